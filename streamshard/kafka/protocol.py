@@ -1,0 +1,249 @@
+"""What streamshard needs from Kafka. Apache Kafka and the in-memory cluster both provide it.
+
+Every call that waits has a bound, and raises `Unavailable` past it. No error of the client library
+escapes: a refused login or a missing ACL is a `ConfigurationError` that names it.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from streamshard.errors import StreamshardError
+from streamshard.wire.records import Fetched, Outgoing, Partition
+
+
+class KafkaFailure(StreamshardError):
+    """Kafka refused a request, for a reason that has no class of its own."""
+
+
+class UnknownTopic(KafkaFailure):
+    """A topic does not exist."""
+
+
+class OutOfRange(KafkaFailure):
+    """A reader's position is not in its partition. That partition delivers nothing until assigned again."""
+
+    def __init__(self, partition: Partition) -> None:
+        super().__init__(f"The next offset to read from {partition[0]}[{partition[1]}] is not in the log.")
+        self.partition = partition
+
+
+class MustAbort(KafkaFailure):
+    """The open transaction did not commit and never will. After `abort`, the transactor works again."""
+
+
+class TransactorLost(KafkaFailure):
+    """The transactor was fenced, or its transaction's outcome is unknown. It must be replaced."""
+
+
+class IdentityTaken(KafkaFailure):
+    """Another process joined the group with this member's instance id."""
+
+
+@dataclass(frozen=True)
+class TopicSpec:
+    name: str
+    partitions: int
+    config: Mapping[str, str] = field(default_factory=dict)
+    replication: int | None = None
+    """None takes the cluster's default."""
+
+
+class TopicInfo(NamedTuple):
+    id: str
+    partitions: int
+
+
+class GroupOffset(NamedTuple):
+    next_offset: int
+    note: str = ""
+    """Kafka's offset metadata."""
+
+
+class GroupMember(NamedTuple):
+    instance_id: str | None
+    partitions: frozenset[Partition]
+
+
+class Admin(Protocol):
+    """Safe across threads."""
+
+    def cluster_id(self) -> str: ...
+
+    def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
+        """Leaves out topics that do not exist, and never creates one."""
+
+    def list_topics(self) -> set[str]: ...
+
+    def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        """Each topic's effective settings, defaults included."""
+
+    def create(self, specs: Collection[TopicSpec]) -> None:
+        """Returns once every topic can be used. One that exists is left as it is."""
+
+    def delete(self, topics: Collection[str]) -> None:
+        """Returns once they are gone. One that does not exist is no error."""
+
+    def add_partitions(self, topic: str, total: int) -> None: ...
+
+    def set_config(self, topic: str, config: Mapping[str, str]) -> None: ...
+
+    def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+
+    def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """High watermarks, which lie beyond any open transaction's records."""
+
+    def delete_before(self, first_offsets: Mapping[Partition, int]) -> None: ...
+
+    def group_offsets(
+        self, group: str, partitions: Collection[Partition], timeout_s: float
+    ) -> dict[Partition, GroupOffset]:
+        """Committed offsets, without the partitions that have none.
+
+        Waits for any transaction that has sent an offset for one of them, and is `Unavailable` if it must
+        wait past the timeout.
+        """
+
+    def group_members(self, group: str) -> list[GroupMember]:
+        """Empty if the group does not exist. During a rebalance, members may show no partitions."""
+
+    def delete_group(self, group: str) -> None:
+        """Fails while the group has members. One that does not exist is no error."""
+
+
+class Reader(Protocol):
+    """A `read_committed` consumer of partitions chosen by hand. For one thread at a time."""
+
+    def assign(self, next_offsets: Mapping[Partition, int]) -> None:
+        """Adds partitions that are not assigned yet."""
+
+    def unassign(self, partitions: Collection[Partition]) -> None:
+        """Ignores those that are not assigned."""
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Fetched]:
+        """Returns as soon as there is anything, and possibly early with nothing.
+
+        A broker that is away gives nothing, and no error. An error never costs records: those fetched
+        beside it are returned, and it is raised by the next call.
+        """
+
+    def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """For each assigned partition, an offset below which `poll` has returned every committed record.
+
+        It starts at the assigned offset. With further polls it reaches the high watermark, over markers,
+        aborted records and compacted gaps, but it never passes an open transaction. Makes no request.
+        """
+
+    def pause(self, partitions: Collection[Partition]) -> None: ...
+
+    def resume(self, partitions: Collection[Partition]) -> None:
+        """Goes on from the first record that `poll` has not returned."""
+
+    def close(self) -> None: ...
+
+
+class Rebalances(Protocol):
+    """Called inside a member's `poll` and `leave`, with partition numbers of the topic it subscribes to.
+
+    `revoked` and `lost` may call the member's `unassign` and `metadata`; none may call `assign` or raise.
+    """
+
+    def assigned(self, numbers: Sequence[int]) -> None:
+        """Called after every rebalance that this member completes, even with nothing new."""
+
+    def revoked(self, numbers: Sequence[int]) -> None: ...
+
+    def lost(self, numbers: Sequence[int]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Membership:
+    group: str
+    topic: str
+    instance_id: str
+    session_timeout_s: float
+    assignor: str = "cooperative-sticky"
+
+
+class Member(Reader, Protocol):
+    """A static member of a consumer group, which also reads partitions that it adds by hand.
+
+    `poll` never returns records of the subscribed topic, or of a partition unassigned during the call.
+    It raises `IdentityTaken`. `close` alone keeps the member's place until its session times out.
+    """
+
+    def metadata(self) -> object:
+        """The member id and generation as of now, for `Transactor.send_offsets`."""
+
+    def leave(self) -> None:
+        """Revokes everything, and has the group reassign it at once."""
+
+
+class Producer(Protocol):
+    """Idempotent and ordered, outside transactions. Safe across threads."""
+
+    def write(self, record: Outgoing, done: Callable[[StreamshardError | None], None] | None = None) -> None:
+        """Queues a record, waiting a bounded time for room. An oversize one is an `InvalidValue`.
+
+        `done` is called once, from any thread and with no further call needed, when Kafka has the record
+        or never will confirm it. Without `done`, the next `flush` raises the failure.
+        """
+
+    def flush(self, timeout_s: float) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Transactor(Protocol):
+    """A transactional producer. For one thread at a time.
+
+    Every failure of `begin`, `write`, `send_offsets` and `commit` is a `MustAbort` or a `TransactorLost`,
+    or a `ConfigurationError` for a missing right. After any failed `write`, `commit` fails too.
+    """
+
+    def begin(self) -> None: ...
+
+    def write(self, records: Iterable[Outgoing]) -> None: ...
+
+    def write_tracked(self, records: Iterable[Outgoing]) -> None:
+        """Like `write`, and `commit` reports where they landed. Slower for each record."""
+
+    def send_offsets(self, offsets: Mapping[Partition, GroupOffset], metadata: object) -> None: ...
+
+    def commit(self) -> dict[Partition, int]:
+        """Returns the offset after each partition's last tracked record.
+
+        A timeout or a broken connection is a `TransactorLost`: a request that is still in the network
+        could otherwise end this producer's next transaction.
+        """
+
+    def abort(self) -> None:
+        """Any failure is a `TransactorLost`."""
+
+    def close(self) -> None:
+        """Does not wait for the broker, or end an open transaction."""
+
+
+class Kafka(Protocol):
+    """A way to reach one cluster. It owns `admin`; callers close whatever else they open."""
+
+    @property
+    def admin(self) -> Admin: ...
+
+    @property
+    def partition_for(self) -> Callable[[str, int], int]:
+        """Java's murmur2 choice for a key's UTF-8 bytes, among so many partitions."""
+
+    def reader(self) -> Reader: ...
+
+    def member(self, membership: Membership, rebalances: Rebalances) -> Member: ...
+
+    def producer(self) -> Producer: ...
+
+    def transactor(self, transactional_id: str, timeout_s: float) -> Transactor:
+        """Initialises the id, which fences its last holder and ends that one's open transaction.
+
+        `timeout_s` is how long the broker lets a transaction stay open.
+        """
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""What travels through Kafka and rests there: topic names, headers, keys and the engine's records."""
