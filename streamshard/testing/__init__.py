@@ -1,0 +1,1 @@
+"""Tools for testing an app without a broker."""
