@@ -22,7 +22,7 @@ def classpath() -> str:
     home = _cache_dir() / "streamshard" / f"kafka-{KAFKA_VERSION}"
     jars = _cached(home)
     if not jars:
-        held = f"Another process has been downloading Apache Kafka to {home} for too long. End it, and try again."
+        held = f"Another process is stuck downloading Apache Kafka to {home}. End it, and try again."
         release = locks.acquire(home / "lock", _DOWNLOAD_TIMEOUT_S, held)
         try:
             jars = _cached(home) or _download(home)

@@ -1,0 +1,1 @@
+"""The Kafka protocols on confluent-kafka and librdkafka."""

@@ -1,0 +1,250 @@
+"""Topics, offsets and groups."""
+
+import contextlib
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
+from confluent_kafka.cimpl import NewPartitions, NewTopic
+
+from streamshard.clock import SystemClock
+from streamshard.errors import ConfigurationError, Unavailable
+from streamshard.kafka.confluent.connection import AdminConnection
+from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, listed
+from streamshard.kafka.confluent.settings import Settings
+from streamshard.kafka.protocol import GroupMember, GroupOffset, TopicInfo, TopicSpec, UnknownTopic
+from streamshard.wire.records import Partition
+
+_CHANGE_TIMEOUT_S = 60.0
+
+_clock = SystemClock()
+
+
+class ConfluentAdmin:
+    def __init__(self, settings: Settings) -> None:
+        self._connection = AdminConnection(settings)
+        self._client, self._monitor = self._connection.client, self._connection.monitor
+        self._ask = self._connection.ask
+
+    def cluster_id(self) -> str:
+        answers = self._ask(
+            [""],
+            lambda _, left_s: {"": self._client.describe_cluster(request_timeout=left_s)},
+            lambda _: Attempt("describe the cluster"),
+        )
+        return str(answers[""].cluster_id)
+
+    def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
+        answers = self._ask(
+            topics,
+            lambda names, left_s: self._client.describe_topics(
+                TopicCollection(names), request_timeout=left_s
+            ),
+            lambda name: Attempt(f"describe topic {name}", "Describe", [name]),
+            harmless=NO_TOPIC,
+        )
+        return {
+            name: TopicInfo(str(found.topic_id), len(found.partitions)) for name, found in answers.items()
+        }
+
+    def list_topics(self) -> set[str]:
+        def request(_: list[str], left_s: float) -> dict[str, Future[Any]]:
+            answer: Future[Any] = Future()
+            try:
+                answer.set_result(self._client.list_topics(timeout=left_s))
+            except KafkaException as error:
+                answer.set_exception(error)
+            return {"": answer}
+
+        topics = self._ask([""], request, lambda _: Attempt("list topics"))[""].topics
+        return {name for name in topics if name not in ("__consumer_offsets", "__transaction_state")}
+
+    def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        answers = self._ask(
+            [ConfigResource(ResourceType.TOPIC, name) for name in topics],
+            lambda resources, left_s: self._client.describe_configs(resources, request_timeout=left_s),
+            lambda topic: Attempt(f"read the settings of {topic.name}", "DescribeConfigs", [topic.name]),
+        )
+        return {
+            topic.name: {name: entry.value for name, entry in entries.items() if entry.value is not None}
+            for topic, entries in answers.items()
+        }
+
+    def create(self, specs: Collection[TopicSpec]) -> None:
+        by_name = {spec.name: spec for spec in specs}
+
+        def request(names: list[str], left_s: float) -> Mapping[str, Future[Any]]:
+            topics = [
+                NewTopic(spec.name, spec.partitions, spec.replication or -1, config=dict(spec.config))
+                for spec in map(by_name.__getitem__, names)
+            ]
+            return self._client.create_topics(topics, request_timeout=left_s, operation_timeout=left_s)
+
+        # Kafka wants the right to create even for a topic that exists.
+        try:
+            missing = by_name.keys() - self.describe(by_name).keys()
+        except ConfigurationError:
+            missing = set(by_name)
+        self._ask(
+            missing,
+            request,
+            lambda name: Attempt(f"create topic {name}", "Create", [name]),
+            harmless={KafkaError.TOPIC_ALREADY_EXISTS},
+            timeout_s=_CHANGE_TIMEOUT_S,
+        )
+        self._until(lambda: self._are_usable(dict.fromkeys(by_name, 1)), f"create {listed(by_name)}")
+
+    def delete(self, topics: Collection[str]) -> None:
+        self._ask(
+            topics,
+            lambda names, left_s: self._client.delete_topics(names, request_timeout=left_s),
+            lambda name: Attempt(f"delete topic {name}", "Delete", [name]),
+            harmless=NO_TOPIC,
+            timeout_s=_CHANGE_TIMEOUT_S,
+        )
+        self._until(lambda: not self.describe(topics), f"delete {listed(topics)}")
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        attempt = Attempt(f"add partitions to {topic}", "Alter", [topic])
+        self._ask(
+            [topic],
+            lambda _, left_s: self._client.create_partitions(
+                [NewPartitions(topic, total)], request_timeout=left_s
+            ),
+            lambda _: attempt,
+        )
+        self._until(lambda: self._are_usable({topic: total}), attempt.doing)
+
+    def set_config(self, topic: str, config: Mapping[str, str]) -> None:
+        entries = [ConfigEntry(k, v, incremental_operation=AlterConfigOpType.SET) for k, v in config.items()]
+        attempt = Attempt(f"change the settings of {topic}", "AlterConfigs", [topic])
+        self._ask(
+            [ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)] if entries else [],
+            lambda resources, left_s: self._client.incremental_alter_configs(
+                resources, request_timeout=left_s
+            ),
+            lambda _: attempt,
+        )
+        # Brokers learn of it a moment later. They may also respell a value, so this proves nothing.
+        with contextlib.suppress(Unavailable):
+            self._until(lambda: config.items() <= self.configs([topic])[topic].items(), attempt.doing, 3.0)
+
+    def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+    def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+    def delete_before(self, first_offsets: Mapping[Partition, int]) -> None:
+        self._check_exist(first_offsets)
+        self._ask(
+            [TopicPartition(*partition, offset) for partition, offset in first_offsets.items()],
+            lambda parts, left_s: self._client.delete_records(parts, request_timeout=left_s),
+            lambda part: Attempt(f"delete old records of {part.topic}", "Delete", [part.topic]),
+        )
+
+    def group_offsets(
+        self, group: str, partitions: Collection[Partition], timeout_s: float
+    ) -> dict[Partition, GroupOffset]:
+        if not partitions:
+            return {}
+        attempt = Attempt(f"read the offsets of group {group}", "Describe", {t for t, _ in partitions}, group)
+        wanted = [ConsumerGroupTopicPartitions(group, [TopicPartition(*p) for p in set(partitions)])]
+        deadline_s = _clock.monotonic_s() + timeout_s
+        while True:
+            found = self._ask(
+                [group],
+                lambda _, left_s: self._client.list_consumer_group_offsets(
+                    wanted, require_stable=True, request_timeout=left_s
+                ),
+                lambda _: attempt,
+                timeout_s=deadline_s - _clock.monotonic_s(),
+            )[group].topic_partitions
+            error = next((p.error for p in found if p.error and p.error.code() not in NO_TOPIC), None)
+            if error is None:
+                stored = (p for p in found if p.offset >= 0)
+                return {(p.topic, p.partition): GroupOffset(p.offset, p.metadata or "") for p in stored}
+            if error.code() not in PASSING or _clock.monotonic_s() > deadline_s:
+                raise failure(error, attempt, self._monitor)
+            _clock.sleep(0.02)
+
+    def group_members(self, group: str) -> list[GroupMember]:
+        answers = self._ask(
+            [group],
+            lambda groups, left_s: self._client.describe_consumer_groups(groups, request_timeout=left_s),
+            lambda _: Attempt(f"describe group {group}", "Describe", group=group),
+            harmless={KafkaError.GROUP_ID_NOT_FOUND},
+        )
+        return [
+            GroupMember(
+                member.group_instance_id,
+                frozenset((p.topic, p.partition) for p in member.assignment.topic_partitions),
+            )
+            for member in (answers[group].members if answers else ())
+        ]
+
+    def delete_group(self, group: str) -> None:
+        self._ask(
+            [group],
+            lambda groups, left_s: self._client.delete_consumer_groups(groups, request_timeout=left_s),
+            lambda _: Attempt(f"delete group {group}", "Delete", group=group),
+            harmless={KafkaError.GROUP_ID_NOT_FOUND},
+        )
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _offsets(self, partitions: Collection[Partition], spec: OffsetSpec) -> dict[Partition, int]:
+        self._check_exist(partitions)
+        answers = self._ask(
+            [TopicPartition(*partition) for partition in partitions],
+            lambda parts, left_s: self._client.list_offsets(
+                dict.fromkeys(parts, spec),
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=left_s,
+            ),
+            lambda part: Attempt(f"read the offsets of {part.topic}", "Describe", [part.topic]),
+        )
+        return {(part.topic, part.partition): found.offset for part, found in answers.items()}
+
+    def _check_exist(self, partitions: Collection[Partition]) -> None:
+        # librdkafka would look for the leader of a missing partition until the request timed out.
+        known = self.describe({topic for topic, _ in partitions})
+        for topic, number in partitions:
+            if topic not in known:
+                raise UnknownTopic(f"Topic {topic} does not exist.")
+            if not 0 <= number < known[topic].partitions:
+                raise UnknownTopic(f"Topic {topic} has no partition {number}.")
+
+    def _are_usable(self, least_partitions: Mapping[str, int]) -> bool:
+        """Whether the leader of every partition answers."""
+        known = self.describe(least_partitions)
+        if any(name not in known or known[name].partitions < n for name, n in least_partitions.items()):
+            return False
+        try:
+            self.end_offsets([(name, n) for name, info in known.items() for n in range(info.partitions)])
+        except UnknownTopic:
+            return False
+        return True
+
+    def _until(self, is_done: Callable[[], bool], doing: str, timeout_s: float = _CHANGE_TIMEOUT_S) -> None:
+        deadline_s = _clock.monotonic_s() + timeout_s
+        while not is_done():
+            if _clock.monotonic_s() > deadline_s:
+                raise self._monitor.timed_out(doing)
+            _clock.sleep(0.01)

@@ -1,0 +1,111 @@
+"""librdkafka's errors, as ours."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError
+
+from streamshard.errors import ConfigurationError, StreamshardError
+from streamshard.kafka.confluent.monitor import Monitor
+from streamshard.kafka.protocol import KafkaFailure, UnknownTopic
+
+NO_TOPIC = frozenset(
+    {
+        KafkaError.UNKNOWN_TOPIC_OR_PART,
+        KafkaError.UNKNOWN_TOPIC_ID,
+        KafkaError._UNKNOWN_TOPIC,
+        KafkaError._UNKNOWN_PARTITION,
+    }
+)
+PASSING = frozenset(
+    {
+        KafkaError._ALL_BROKERS_DOWN,
+        KafkaError._MSG_TIMED_OUT,
+        KafkaError._RESOLVE,
+        KafkaError._TIMED_OUT,
+        KafkaError._TIMED_OUT_QUEUE,
+        KafkaError._TRANSPORT,
+        KafkaError._WAIT_COORD,
+        KafkaError._DESTROY_BROKER,
+        KafkaError._AUTHENTICATION,
+        KafkaError._SSL,
+        KafkaError.BROKER_NOT_AVAILABLE,
+        KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+        KafkaError.COORDINATOR_NOT_AVAILABLE,
+        KafkaError.CONCURRENT_TRANSACTIONS,
+        KafkaError.FENCED_LEADER_EPOCH,
+        KafkaError.KAFKA_STORAGE_ERROR,
+        KafkaError.LEADER_NOT_AVAILABLE,
+        KafkaError.NETWORK_EXCEPTION,
+        KafkaError.NOT_CONTROLLER,
+        KafkaError.NOT_COORDINATOR,
+        KafkaError.NOT_ENOUGH_REPLICAS,
+        KafkaError.NOT_LEADER_FOR_PARTITION,
+        KafkaError.OFFSET_NOT_AVAILABLE,
+        KafkaError.REPLICA_NOT_AVAILABLE,
+        KafkaError.REQUEST_TIMED_OUT,
+        KafkaError.UNKNOWN_LEADER_EPOCH,
+        KafkaError.UNSTABLE_OFFSET_COMMIT,
+    }
+)
+"""What an outage or an election causes. It may be gone at the next try."""
+
+_INVALID = frozenset(
+    {
+        KafkaError.INVALID_CONFIG,
+        KafkaError.INVALID_REPLICATION_FACTOR,
+        KafkaError.INVALID_SESSION_TIMEOUT,
+        KafkaError.INVALID_TRANSACTION_TIMEOUT,
+        KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+        KafkaError.POLICY_VIOLATION,
+        KafkaError.TOPIC_EXCEPTION,
+    }
+)
+
+
+class Attempt(NamedTuple):
+    """What a request was for, and the ACL operation that it needs on each kind of resource."""
+
+    doing: str
+    operation: str = "Describe"
+    topics: Collection[str] = ()
+    group: str = ""
+    transactional_id: str = ""
+
+
+def missing_acl(error: KafkaError, attempt: Attempt) -> ConfigurationError | None:
+    match error.code():
+        case KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            acl = f"{attempt.operation} on Topic {listed(attempt.topics)}"
+        case KafkaError.GROUP_AUTHORIZATION_FAILED:
+            acl = f"{attempt.operation} on Group {attempt.group}"
+        case KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
+            acl = f"Write on TransactionalId {attempt.transactional_id}"
+        case KafkaError.CLUSTER_AUTHORIZATION_FAILED if attempt.operation == "Write":
+            acl = f"Write on Topic {listed(attempt.topics)}, or IdempotentWrite on the Cluster"
+        case KafkaError.CLUSTER_AUTHORIZATION_FAILED:
+            acl = f"{attempt.operation} on the Cluster"
+        case _:
+            return None
+    return ConfigurationError(
+        f"Could not {attempt.doing}: this account lacks the ACL {acl}. Have an operator grant it."
+    )
+
+
+def failure(error: KafkaError, attempt: Attempt, monitor: Monitor) -> StreamshardError:
+    if denied := missing_acl(error, attempt):
+        return denied
+    code = error.code()
+    if code in PASSING:
+        return monitor.timed_out(attempt.doing)
+    if code in NO_TOPIC:
+        return UnknownTopic(
+            f"Could not {attempt.doing}: no such topic or partition ({listed(attempt.topics)})."
+        )
+    kind = ConfigurationError if code in _INVALID else KafkaFailure
+    return kind(f"Could not {attempt.doing}: {error.str()}")
+
+
+def listed(topics: Collection[str]) -> str:
+    names = sorted(topics)
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,208 @@
+"""A transactional producer."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from streamshard.clock import SystemClock
+from streamshard.errors import StreamshardError
+from streamshard.kafka.confluent.failures import Attempt, failure, missing_acl
+from streamshard.kafka.confluent.member import GroupMetadata
+from streamshard.kafka.confluent.settings import Settings
+from streamshard.kafka.protocol import GroupOffset, MustAbort, TransactorLost
+from streamshard.wire.records import Outgoing, Partition
+
+_INIT_TIMEOUT_S = 30.0
+
+_clock = SystemClock()
+
+
+class ConfluentTransactor:
+    def __init__(self, settings: Settings, transactional_id: str, timeout_s: float) -> None:
+        self._id = transactional_id
+        self._timeout_s = max(timeout_s, 1.0)
+        self._monitor = settings.monitor()
+        config = settings.transactor(transactional_id, timeout_s)
+        self._client = settings.open(confluent_kafka.Producer, config, self._monitor)
+        self._is_open = False
+        self._is_closed = False
+        self._failed: StreamshardError | None = None
+        """Why the open transaction must not commit. A `TransactorLost` stays for good."""
+        self._landed: dict[Partition, int] = {}
+        try:
+            self._initialise()
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self) -> None:
+        self._call(self._client.begin_transaction, self._attempt("begin a transaction"))
+        self._is_open = True
+        self._landed = {}
+
+    def write(self, records: Iterable[Outgoing]) -> None:
+        self._write(records, None)
+
+    def write_tracked(self, records: Iterable[Outgoing]) -> None:
+        self._write(records, self._track)
+
+    def send_offsets(self, offsets: Mapping[Partition, GroupOffset], metadata: object) -> None:
+        if not isinstance(metadata, GroupMetadata):
+            raise self._fail(MustAbort("Offsets need the metadata of a member of this cluster."))
+        # librdkafka drops a negative offset silently, and with it the group's fencing.
+        if any(offset.next_offset < 0 for offset in offsets.values()):
+            raise self._fail(MustAbort("An offset to commit cannot be negative."))
+        parts = [TopicPartition(*partition, *offset) for partition, offset in offsets.items()]
+        self._call(
+            lambda: self._client.send_offsets_to_transaction(parts, metadata.opaque, self._timeout_s),
+            Attempt("commit offsets", "Read", {topic for topic, _ in offsets}, metadata.group, self._id),
+        )
+
+    def commit(self) -> dict[Partition, int]:
+        self._end(self._client.commit_transaction, "commit a transaction")
+        return self._landed
+
+    def abort(self) -> None:
+        if not isinstance(self._failed, TransactorLost):
+            self._failed = None
+            if not self._is_open:
+                return
+        try:
+            self._end(self._client.abort_transaction, "abort a transaction")
+        except StreamshardError as error:
+            raise self._fail(TransactorLost(str(error))) from None
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = self._monitor.is_quiet = True
+            self._failed = TransactorLost("The transactor is closed.")
+            self._client.purge()
+            with contextlib.suppress(KafkaException):
+                self._client.close()
+
+    def _initialise(self) -> None:
+        attempt = self._attempt(f"initialise the transactional id {self._id}")
+        deadline_s = _clock.monotonic_s() + _INIT_TIMEOUT_S
+        # In short steps, which librdkafka joins up, so that a signal or a refused login is noticed.
+        while True:
+            try:
+                return self._client.init_transactions(0.5)
+            except KafkaException as raised:
+                error = raised.args[0]
+            self._serve_events()
+            if not error.retriable() or self._monitor.refusal or _clock.monotonic_s() > deadline_s:
+                raise failure(error, attempt, self._monitor)
+
+    def _write(self, records: Iterable[Outgoing], report: Callable[[Any, Any], None] | None) -> None:
+        self._check()
+        produce: Any = self._client.produce
+        topic = ""
+        try:
+            # The hot path: positional arguments cost half as much as keywords.
+            for topic, value, key, partition, headers in records:
+                try:
+                    if headers is None:
+                        produce(topic, value, key, partition, report)
+                    else:
+                        produce(topic, value, key, partition, report, None, 0, headers)
+                except BufferError:
+                    self._wait_for_room((topic, value, key, partition, report, None, 0, headers))
+        except KafkaException as raised:
+            raise self._fail(self._write_failure(raised.args[0], topic)) from None
+        except BaseException as error:
+            # librdkafka would commit the transaction without the records that it never got.
+            self._failed = self._failed or MustAbort(f"Could not write to {topic}: {error!r}")
+            if isinstance(error, Exception):
+                raise self._failed from error
+            raise
+
+    def _wait_for_room(self, arguments: tuple[Any, ...]) -> None:
+        deadline_s = _clock.monotonic_s() + self._timeout_s
+        while _clock.monotonic_s() < deadline_s:
+            self._client.poll(0.01)
+            with contextlib.suppress(BufferError):
+                return self._client.produce(*arguments)
+        raise self._fail(TransactorLost(str(self._monitor.timed_out(f"write to {arguments[0]}"))))
+
+    def _write_failure(self, error: KafkaError, topic: str) -> StreamshardError:
+        attempt = Attempt(f"write to {topic}", "Write", [topic], transactional_id=self._id)
+        if error.code() not in (KafkaError._STATE, KafkaError._FATAL):
+            return missing_acl(error, attempt) or MustAbort(str(failure(error, attempt, self._monitor)))
+        if self._is_open:
+            # The transaction has failed already, and only a transactional call says why.
+            try:
+                self._client.begin_transaction()
+            except KafkaException as raised:
+                error = raised.args[0]
+        return self._classify(error, attempt)
+
+    def _track(self, error: KafkaError | None, message: Any) -> None:
+        if error is not None:
+            return  # It fails the transaction too.
+        partition, offset = (message.topic(), message.partition()), message.offset()
+        if offset is None or offset < 0:
+            # A broker may confirm a repeated batch without saying where the first went.
+            self._fail(MustAbort(f"Kafka did not say where a record for {partition[0]} landed."))
+        elif offset >= self._landed.get(partition, 0):
+            self._landed[partition] = offset + 1
+
+    def _end(self, end: Callable[[float], None], doing: str) -> None:
+        self._check()
+        self._serve_events()
+        breaks_before = self._monitor.coordinator_breaks
+        try:
+            self._call(lambda: end(self._timeout_s), self._attempt(doing))
+            self._is_open = False
+        finally:
+            # librdkafka repeats the request after a break, and the first copy may still be in the network.
+            # It hides the third report of the same break, so after two nothing is certain any more.
+            self._serve_events()
+            if self._monitor.coordinator_breaks > min(breaks_before, 1):
+                raise self._fail(
+                    TransactorLost(f"The connection to Kafka broke during an attempt to {doing}.")
+                )
+        if self._failed:
+            raise self._fail(TransactorLost(str(self._failed)))
+
+    def _call(self, call: Callable[[], None], attempt: Attempt) -> None:
+        self._check()
+        try:
+            call()
+        except KafkaException as raised:
+            raise self._fail(self._classify(raised.args[0], attempt)) from None
+        except BaseException:
+            self._fail(TransactorLost(f"An attempt to {attempt.doing} was interrupted."))
+            raise
+
+    def _classify(self, error: KafkaError, attempt: Attempt) -> StreamshardError:
+        self._serve_events()
+        if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED and self._monitor.denied_topics:
+            attempt = attempt._replace(operation="Write", topics=sorted(self._monitor.denied_topics))
+            self._monitor.denied_topics.clear()
+        if denied := missing_acl(error, attempt):
+            return denied
+        if error.txn_requires_abort() and not error.fatal():
+            return MustAbort(f"Could not {attempt.doing}: {error.str()}")
+        return TransactorLost(f"Could not {attempt.doing} as {self._id}: {error.str()}")
+
+    def _serve_events(self) -> None:
+        # A fatal error, which `poll` raises once, also fails every later call.
+        for _ in range(3):
+            with contextlib.suppress(KafkaException):
+                self._client.poll(0)
+                return
+
+    def _attempt(self, doing: str) -> Attempt:
+        return Attempt(doing, "Write", transactional_id=self._id)
+
+    def _fail(self, error: StreamshardError) -> StreamshardError:
+        if not isinstance(self._failed, TransactorLost):
+            self._failed = error
+        return self._failed
+
+    def _check(self) -> None:
+        if self._failed:
+            raise self._failed.with_traceback(None)

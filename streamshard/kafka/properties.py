@@ -1,0 +1,97 @@
+"""The librdkafka properties that users may pass. A value never appears in an error."""
+
+import re
+from collections.abc import Mapping
+
+from streamshard.errors import ConfigurationError
+
+HIDDEN = "********"
+
+_EXACTLY_ONCE = "exactly-once processing depends on it"
+_ORDER = "records must be written once and in order"
+_ROUTING = "a key's partition must be the same for every client"
+_POSITIONS = "streamshard stores its positions in its own transactions"
+_GROUP = "streamshard sets up the consumer group from the app and the region's settings"
+_LOGS = "streamshard reads the client's events itself, and passes them to the logger streamshard.kafka"
+
+_REFUSED = {
+    "bootstrap.servers": "give the addresses with --brokers or the `brokers` setting",
+    "metadata.broker.list": "give the addresses with --brokers or the `brokers` setting",
+    "isolation.level": "records of aborted transactions must never be read",
+    "transactional.id": "each region derives its own, which fences its predecessor",
+    "transaction.timeout.ms": "it is one of the region's own settings",
+    "enable.idempotence": _EXACTLY_ONCE,
+    "enable.gapless.guarantee": _EXACTLY_ONCE,
+    "acks": "a write counts only once every in-sync replica has it",
+    "request.required.acks": "a write counts only once every in-sync replica has it",
+    "retries": _ORDER,
+    "message.send.max.retries": _ORDER,
+    "max.in.flight": _ORDER,
+    "max.in.flight.requests.per.connection": _ORDER,
+    "queuing.strategy": _ORDER,
+    "partitioner": _ROUTING,
+    "enable.auto.commit": _POSITIONS,
+    "auto.commit.enable": _POSITIONS,
+    "auto.commit.interval.ms": _POSITIONS,
+    "enable.auto.offset.store": _POSITIONS,
+    "offset.store.method": _POSITIONS,
+    "offset.store.path": _POSITIONS,
+    "offset.store.sync.interval.ms": _POSITIONS,
+    "auto.offset.reset": "records that are gone must be reported, never skipped",
+    "enable.partition.eof": "a restore needs it to find the end of a changelog",
+    "allow.auto.create.topics": "a topic made that way has the wrong partitions and retention",
+    "topic.blacklist": "it hides topics from the app",
+    "group.id": _GROUP,
+    "group.instance.id": _GROUP,
+    "group.protocol": _GROUP,
+    "group.protocol.type": _GROUP,
+    "group.remote.assignor": _GROUP,
+    "partition.assignment.strategy": _GROUP,
+    "session.timeout.ms": _GROUP,
+    "delivery.report.only.error": "streamshard needs every delivery report",
+    "test.mock.num.brokers": "the mock cluster has no real transactions",
+    "default.topic.config": "give each of its properties by name",
+    "enabled_events": _LOGS,
+    "log.connection.close": _LOGS,
+    "log.queue": _LOGS,
+    "log_level": _LOGS,
+    "logger": _LOGS,
+}
+
+_SECRET = re.compile(
+    r"password|passphrase|secret|jaas|credential|user\.info|token$|key\.pem|^ssl[._]key$"
+    r"|oauthbearer\.(config|extensions)"
+)
+
+
+def check_properties(properties: Mapping[str, str]) -> None:
+    """Raises `ConfigurationError` for a property that is ours to set, unknown, or has a bad value."""
+    for name, value in properties.items():
+        if reason := _refusal(name):
+            raise ConfigurationError(f"The Kafka property {name} cannot be set: {reason}. Remove it.")
+        if not isinstance(value, str | int | float) or "\0" in f"{name}{value}":
+            raise ConfigurationError(
+                f"The Kafka property {name!r} must be plain text, a number or a boolean."
+            )
+    if properties:
+        from streamshard.kafka.confluent.settings import check_known
+
+        for name, value in properties.items():
+            check_known(name, value)
+
+
+def is_secret(name: str) -> bool:
+    return _SECRET.search(name.lower()) is not None
+
+
+def redact(properties: Mapping[str, str]) -> dict[str, str]:
+    """A copy that is fit to print."""
+    return {name: HIDDEN if is_secret(name) else value for name, value in properties.items()}
+
+
+def _refusal(name: str) -> str | None:
+    # librdkafka also takes a topic's property with `topic.` in front.
+    bare = name.removeprefix("topic.")
+    if bare.endswith("_cb") or bare in ("on_delivery", "on_commit"):
+        return "it takes a function, and properties are text"
+    return _REFUSED.get(name) or _REFUSED.get(bare)
