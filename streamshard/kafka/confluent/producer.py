@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from streamshard.clock import SystemClock
 from streamshard.errors import InvalidValue, StreamshardError, Unavailable
 from streamshard.kafka.confluent.failures import Attempt, failure
+from streamshard.kafka.confluent.metadata import warm_up
 from streamshard.kafka.confluent.monitor import log
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import KafkaFailure
@@ -118,6 +119,7 @@ class ConfluentProducer:
 
     def _serve(self) -> None:
         client = self._client
+        warm_up(client)
         while not self._is_closed:
             self._has_work.wait(1.0)
             self._has_work.clear()

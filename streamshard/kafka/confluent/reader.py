@@ -6,13 +6,15 @@ is paused by taking it from librdkafka, and resumed or rewound by giving it back
 """
 
 from collections.abc import Collection, Mapping
-from itertools import groupby
+from itertools import compress, count, groupby
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from streamshard.errors import StreamshardError
-from streamshard.kafka.confluent.failures import PASSING, Attempt, failure
+from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure
+from streamshard.kafka.confluent.metadata import refresh
+from streamshard.kafka.confluent.monitor import warn
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import KafkaFailure, OutOfRange
 from streamshard.wire.records import Fetched, Partition
@@ -29,6 +31,7 @@ class ConfluentReader:
         self._monitor = settings.monitor()
         self._consumer = settings.open(Consumer, settings.reader(group), self._monitor)
         self._next_offsets: dict[Partition, int] = {}
+        self._seen: set[Partition] = set()
         self._fetching: set[Partition] = set()
         self._delivering: set[Partition] = set()
         """Those that gave a record since their fetch began. Until then librdkafka's position may be stale."""
@@ -42,8 +45,11 @@ class ConfluentReader:
         new = {p: offset for p, offset in next_offsets.items() if p not in self._next_offsets}
         if any(offset < 0 for offset in new.values()):
             raise ValueError("An offset to read from cannot be negative.")
+        self._check_open()
         self._next_offsets.update(new)
         self._start(new)
+        refresh(self._consumer, {topic for topic, _ in new.keys() - self._seen})
+        self._seen.update(new)
 
     def unassign(self, partitions: Collection[Partition]) -> None:
         self._stop(partitions)
@@ -106,15 +112,14 @@ class ConfluentReader:
     def _sort(self, messages: list[Message]) -> list[Fetched]:
         # The hot path: each step over the records runs in C.
         batches: list[Fetched] = []
-        has_events = any(map(Message.error, messages))
-        for error, run in groupby(messages, Message.error) if has_events else [(None, iter(messages))]:
-            if error is not None:
-                for event in run:
-                    self._on_event(event)
-                continue
-            for topic, of_topic in groupby(run, Message.topic):
+        start = 0
+        for end in [*compress(count(), map(Message.error, messages)), len(messages)]:
+            for topic, of_topic in groupby(messages[start:end], Message.topic):
                 for number, records in groupby(of_topic, Message.partition):
                     self._accept(batches, topic, number, list(records))
+            if end < len(messages):
+                self._on_event(messages[end])
+            start = end + 1
         return batches
 
     def _accept(self, batches: list[Fetched], topic: Any, number: Any, records: list[Any]) -> None:
@@ -140,6 +145,9 @@ class ConfluentReader:
             return
         elif code == KafkaError._PARTITION_EOF:
             self._next_offsets[partition] = max(self._next_offsets[partition], event.offset())
+        elif code in NO_TOPIC:
+            self._seen.discard(partition)
+            warn(topic, f"Waiting to read {topic}[{partition[1]}], which does not exist.")
         elif code in _OUT_OF_RANGE:
             self._stop([partition])
             self._out_of_range.add(partition)

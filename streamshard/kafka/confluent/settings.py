@@ -16,6 +16,7 @@ Client = TypeVar("Client")
 
 _MIB = 1024 * 1024
 _BROKER_BATCH_LIMIT_BYTES = _MIB + 12
+_TICK_MS = 100
 
 _ALIASES = {
     "queue.buffering.max.ms": "linger.ms",
@@ -114,9 +115,12 @@ class Settings:
     def member(self, membership: Membership) -> dict[str, Any]:
         session_ms = round(membership.session_timeout_s * 1000)
         return {
-            "heartbeat.interval.ms": max(1, min(200, session_ms // 3)),
+            "heartbeat.interval.ms": max(1, min(200, session_ms // 3) - _TICK_MS // 2),
             "max.poll.interval.ms": max(300_000, session_ms),
             **self.reader(membership.group),
+            # librdkafka sends a heartbeat only when something wakes its main thread, which otherwise
+            # happens twice a second. Nothing reads the statistics: their timer is the alarm clock.
+            "statistics.interval.ms": _TICK_MS,
             "group.protocol": "classic",
             "group.instance.id": membership.instance_id,
             "session.timeout.ms": session_ms,

@@ -1,7 +1,15 @@
-"""A transactional producer."""
+"""A transactional producer.
+
+Kafka refuses a request while the transaction's last change is still being recorded. librdkafka tries again
+after a millisecond for offsets, but after a fixed 20 ms when it registers partitions. So a transactor
+that sends offsets holds a small transaction's records back until its offsets are in: by then the way
+is clear. A large transaction hides the wait behind its own writing.
+"""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, islice
 from typing import Any
 
 import confluent_kafka
@@ -11,11 +19,16 @@ from streamshard.clock import SystemClock
 from streamshard.errors import StreamshardError
 from streamshard.kafka.confluent.failures import Attempt, failure, missing_acl
 from streamshard.kafka.confluent.member import GroupMetadata
+from streamshard.kafka.confluent.metadata import warm_up
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import GroupOffset, MustAbort, TransactorLost
 from streamshard.wire.records import Outgoing, Partition
 
+Report = Callable[[Any, Any], None] | None
+
 _INIT_TIMEOUT_S = 30.0
+_MOST_HELD_RECORDS = 4000
+_LONGEST_HOLD_S = 0.25
 
 _clock = SystemClock()
 
@@ -28,10 +41,16 @@ class ConfluentTransactor:
         config = settings.transactor(transactional_id, timeout_s)
         self._client = settings.open(confluent_kafka.Producer, config, self._monitor)
         self._is_open = False
-        self._is_closed = False
         self._failed: StreamshardError | None = None
         """Why the open transaction must not commit. A `TransactorLost` stays for good."""
         self._landed: dict[Partition, int] = {}
+        self._sent_offsets = False
+        self._room_to_hold = 0
+        self._held: list[tuple[list[Outgoing], Report]] = []
+        self._holding = threading.RLock()
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="streamshard-transactor", daemon=True)
+        self._watcher.start()
         try:
             self._initialise()
         except BaseException:
@@ -42,6 +61,8 @@ class ConfluentTransactor:
         self._call(self._client.begin_transaction, self._attempt("begin a transaction"))
         self._is_open = True
         self._landed = {}
+        self._room_to_hold = _MOST_HELD_RECORDS if self._sent_offsets else 0
+        self._sent_offsets = False
 
     def write(self, records: Iterable[Outgoing]) -> None:
         self._write(records, None)
@@ -60,12 +81,16 @@ class ConfluentTransactor:
             lambda: self._client.send_offsets_to_transaction(parts, metadata.opaque, self._timeout_s),
             Attempt("commit offsets", "Read", {topic for topic, _ in offsets}, metadata.group, self._id),
         )
+        self._sent_offsets = True
+        self._release()
 
     def commit(self) -> dict[Partition, int]:
+        self._release()
         self._end(self._client.commit_transaction, "commit a transaction")
         return self._landed
 
     def abort(self) -> None:
+        self._drop_held()
         if not isinstance(self._failed, TransactorLost):
             self._failed = None
             if not self._is_open:
@@ -76,9 +101,11 @@ class ConfluentTransactor:
             raise self._fail(TransactorLost(str(error))) from None
 
     def close(self) -> None:
-        if not self._is_closed:
-            self._is_closed = self._monitor.is_quiet = True
+        if not self._closing.is_set():
+            self._closing.set()
+            self._monitor.is_quiet = True
             self._failed = TransactorLost("The transactor is closed.")
+            self._watcher.join()
             self._client.purge()
             with contextlib.suppress(KafkaException):
                 self._client.close()
@@ -86,6 +113,7 @@ class ConfluentTransactor:
     def _initialise(self) -> None:
         attempt = self._attempt(f"initialise the transactional id {self._id}")
         deadline_s = _clock.monotonic_s() + _INIT_TIMEOUT_S
+        warm_up(self._client)
         # In short steps, which librdkafka joins up, so that a signal or a refused login is noticed.
         while True:
             try:
@@ -96,8 +124,53 @@ class ConfluentTransactor:
             if not error.retriable() or self._monitor.refusal or _clock.monotonic_s() > deadline_s:
                 raise failure(error, attempt, self._monitor)
 
-    def _write(self, records: Iterable[Outgoing], report: Callable[[Any, Any], None] | None) -> None:
+    def _write(self, records: Iterable[Outgoing], report: Report) -> None:
         self._check()
+        try:
+            with self._holding:
+                if self._room_to_hold:
+                    rest = iter(records)
+                    first = list(islice(rest, self._room_to_hold))
+                    self._room_to_hold -= len(first)
+                    if self._room_to_hold:
+                        self._held.append((first, report))
+                        return
+                    self._release()
+                    records = chain(first, rest)
+                self._produce(records, report)
+        except BaseException as error:
+            # librdkafka would commit the transaction without the records that it never got.
+            self._failed = self._failed or MustAbort(f"Could not write a record: {error!r}")
+            if isinstance(error, Exception) and error is not self._failed:
+                raise self._failed from error
+            raise
+
+    def _release(self) -> None:
+        with self._holding:
+            held = self._held
+            self._drop_held()
+            try:
+                for records, report in held:
+                    self._write(records, report)
+            except BaseException:
+                self._failed = self._failed or MustAbort("Writing was interrupted.")
+                raise
+
+    def _drop_held(self) -> None:
+        with self._holding:
+            self._held, self._room_to_hold = [], 0
+
+    def _watch(self) -> None:
+        """Sends the records of a transaction that is left open, which other clients may be waiting to see."""
+        seen = None
+        while not self._closing.wait(_LONGEST_HOLD_S):
+            # A failure is kept, and the next call raises it.
+            with self._holding, contextlib.suppress(StreamshardError):
+                if self._held and self._held is seen:
+                    self._release()
+                seen = self._held
+
+    def _produce(self, records: Iterable[Outgoing], report: Report) -> None:
         produce: Any = self._client.produce
         topic = ""
         try:
@@ -112,12 +185,6 @@ class ConfluentTransactor:
                     self._wait_for_room((topic, value, key, partition, report, None, 0, headers))
         except KafkaException as raised:
             raise self._fail(self._write_failure(raised.args[0], topic)) from None
-        except BaseException as error:
-            # librdkafka would commit the transaction without the records that it never got.
-            self._failed = self._failed or MustAbort(f"Could not write to {topic}: {error!r}")
-            if isinstance(error, Exception):
-                raise self._failed from error
-            raise
 
     def _wait_for_room(self, arguments: tuple[Any, ...]) -> None:
         deadline_s = _clock.monotonic_s() + self._timeout_s
