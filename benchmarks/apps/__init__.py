@@ -1,0 +1,1 @@
+"""The streamshard apps under measurement, and their clients."""

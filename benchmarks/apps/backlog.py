@@ -1,0 +1,92 @@
+"""A backlog of deposits: what is in it, and how it is loaded."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError, Producer
+
+from benchmarks.harness.checks import LedgerCheck
+from benchmarks.harness.lab import client_config
+from benchmarks.harness.workload import RunFailed
+from benchmarks.peers.streams import PRODUCER_TUNING
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """Each round gives every key one deposit, in a new order, so that no cache sees a cycle."""
+
+    keys: int
+    rounds: int
+
+    @property
+    def total(self) -> int:
+        return self.keys * self.rounds
+
+    def accounts(self) -> list[str]:
+        return [f"a{number}" for number in range(self.keys)]
+
+    def amounts(self) -> list[int]:
+        return [1 + number % 9 for number in range(self.rounds)]
+
+    def check(self) -> LedgerCheck:
+        return LedgerCheck(dict.fromkeys(self.accounts(), self.rounds), self.amounts())
+
+    def each_round(self) -> Iterator[tuple[list[str], int]]:
+        shuffle, accounts = random.Random(0).shuffle, self.accounts()
+        for amount in self.amounts():
+            shuffle(accounts)
+            yield accounts.copy(), amount
+
+
+def deposit_json(amount: int) -> bytes:
+    return b'{"op":"deposit","args":{"amount":%d}}' % amount
+
+
+class JsonSender:
+    """A plain producer, as a program in any language would use."""
+
+    def __init__(self, brokers: str, topic: str, linger_ms: int) -> None:
+        self._topic = topic
+        self._errors: list[KafkaError] = []
+        self._producer = Producer(
+            {
+                **PRODUCER_TUNING,
+                **client_config(brokers),
+                "enable.idempotence": True,
+                "linger.ms": linger_ms,
+                "queue.buffering.max.messages": 0,  # Only the queue's bytes are bounded.
+                "delivery.report.only.error": True,
+                "on_delivery": lambda error, _: self._errors.append(error),
+            }
+        )
+
+    def send(self, accounts: list[str], amount: int) -> None:
+        produce, topic, value = self._producer.produce, self._topic, deposit_json(amount)
+        for account in accounts:
+            produce(topic, value, account)
+
+    def flush(self) -> None:
+        if self._producer.flush(120) or self._errors:
+            raise RunFailed(f"Could not send to {self._topic}: {self._errors[:1] or 'timed out'}")
+
+
+def load_json(backlog: Backlog, brokers: str, topic: str) -> None:
+    sender = JsonSender(brokers, topic, linger_ms=100)
+    for accounts, amount in backlog.each_round():
+        sender.send(accounts, amount)
+    sender.flush()
+
+
+def load_avro(backlog: Backlog, brokers: str) -> None:
+    """Call it in a child that has the deployment's environment."""
+    from benchmarks.apps.bank import Account, app
+    from streamshard import Client
+
+    with Client(app, brokers=brokers) as client:
+        for accounts, amount in backlog.each_round():
+            for account in accounts:
+                client.send(Account.deposit(account, amount), wait=False)
+        client.flush()

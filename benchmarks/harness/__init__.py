@@ -1,0 +1,1 @@
+"""What every workload shares: processes, topics, clocks, checks and the report."""

@@ -1,0 +1,152 @@
+"""A contender's process: its log, its memory, and an end that leaves nothing behind."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+import psutil
+
+from benchmarks.harness.workload import RunFailed
+
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Process:
+    """Runs a command in the project's root, in a process group of its own, until the block ends."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        grace_s: float = 15,
+    ) -> None:
+        self.log = log
+        self._grace_s = grace_s
+        with log.open("ab") as output:
+            self._child = subprocess.Popen(
+                command,
+                cwd=ROOT,
+                env={**os.environ, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self.pid = self._child.pid
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def require_running(self) -> None:
+        if self._child.poll() is not None:
+            raise self.failure(f"exited with code {self._child.returncode}")
+
+    def failure(self, cause: str) -> RunFailed:
+        tail = self.log.read_text(errors="replace").splitlines()[-25:]
+        return RunFailed("\n    ".join([f"{self.log.stem} {cause}. Its log ends:", *tail]))
+
+    def wait_until(self, condition: Callable[[], object], what: str, timeout_s: float = 90) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not condition():
+            self.require_running()
+            if time.monotonic() > deadline:
+                raise self.failure(f"waited {timeout_s:g} s for {what}")
+            time.sleep(0.05)
+
+    def finish(self, timeout_s: float) -> None:
+        """Waits for a command that ends by itself, and requires that it succeeds."""
+        try:
+            code = self._child.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            raise self.failure(f"did not end within {timeout_s:g} s") from None
+        if code:
+            raise self.failure(f"exited with code {code}")
+
+    def stop(self) -> None:
+        if self._child.poll() is None:
+            self._child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(self._grace_s)
+        self.kill()
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._child.wait()
+
+    def peak_memory_mb(self) -> float:
+        """The sum of the resident peaks of the process and its descendants. Ask before it ends."""
+        return sum(_peak_bytes(member) for member in self._tree()) / 1e6
+
+    def cpu_s(self) -> float:
+        return float(sum(sum(member.cpu_times()[:2]) for member in self._tree()))
+
+    def require_loopback(self) -> None:
+        for member in self._tree():
+            for connection in member.net_connections("inet"):
+                if connection.status == psutil.CONN_LISTEN and connection.laddr[0] != "127.0.0.1":
+                    raise self.failure(f"listens on {connection.laddr}, which is not loopback")
+
+    def _tree(self) -> list[psutil.Process]:
+        self.require_running()
+        root = psutil.Process(self.pid)
+        return [root, *root.children(recursive=True)]
+
+
+def _peak_bytes(process: psutil.Process) -> int:
+    """Linux keeps the peak, so nothing has to sample it. Elsewhere this is the present size."""
+    with suppress(FileNotFoundError):
+        for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1024
+    return int(process.memory_info().rss)
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def in_child(
+    function: Callable[..., T], *args: object, env: Mapping[str, str] | None = None, timeout_s: float = 300
+) -> T:
+    """Calls a module-level function in a fresh interpreter, so that no client inherits another's heap."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(_call, (function, args, dict(env or {}))).get(timeout_s)
+        except multiprocessing.TimeoutError:
+            raise RunFailed(f"The client gave no result within {timeout_s:g} s.") from None
+
+
+def _call(function: Callable[..., T], args: tuple[object, ...], env: dict[str, str]) -> T:
+    os.environ.update(env)
+    try:
+        return function(*args)
+    except RunFailed:
+        raise
+    except Exception as error:
+        # An exception that the parent cannot unpickle would hang the pool.
+        raise RunFailed(f"The client failed: {error!r}") from error

@@ -1,0 +1,1 @@
+"""The other contenders: their programs, and how each is installed and started."""
