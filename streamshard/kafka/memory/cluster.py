@@ -64,7 +64,7 @@ class MemoryCluster:
             self._broker.transactions.write_marker(marker)
 
     def compact(self, topics: Collection[str] | None = None) -> None:
-        """Runs the log cleaner once. A tombstone goes in a later run, `delete.retention.ms` after its first."""
+        """Runs the log cleaner once. A tombstone outlives its first run by `delete.retention.ms`."""
         with self._broker:
             for topic in self._topics(topics):
                 topic.compact(self.clock.now_ms())
@@ -95,7 +95,7 @@ class MemoryCluster:
                 self._broker.settle()
 
     def committed(self, partition: Partition) -> list[Record]:
-        """Every committed record still in the log, also those that await a marker or lie behind one that does."""
+        """Every committed record still in the log, also those past the last stable offset."""
         with self._broker:
             log = self._broker.log(partition)
             hidden = {

@@ -78,7 +78,7 @@ class MemoryMember(MemoryReader):
         return []
 
     def _run_callbacks(self) -> None:
-        """Runs those that are pending now, with no lock held. Any that they lead to wait for the next poll."""
+        """Runs those that are pending now, with no lock held. Later ones wait for the next poll."""
         session = self._session
         for _ in range(len(session.callbacks)):
             if session.fenced:

@@ -73,7 +73,7 @@ class MemoryTransactor(Client):
         super().__init__(process)
         if timeout_s > _MAX_TRANSACTION_TIMEOUT_S:
             raise ConfigurationError(
-                f"A transaction timeout of {timeout_s:g} s is over the broker's {_MAX_TRANSACTION_TIMEOUT_S} s."
+                f"A transaction timeout of {timeout_s:g} s exceeds Kafka's {_MAX_TRANSACTION_TIMEOUT_S} s."
             )
         self._id = transactional_id
         self._timeout_ms = round(timeout_s * 1000)
@@ -81,6 +81,14 @@ class MemoryTransactor(Client):
         self._reset()
         with self._broker:
             self._epoch = self._broker.transactions.fence(transactional_id)
+
+    def _reset(self) -> None:
+        self._begun = False
+        self._used = False
+        self._doomed: str | None = None
+        self._undelivered: str | None = None
+        self._transaction: Transaction | None = None
+        self._landed: dict[Partition, int] = {}
 
     @hooked("transactor.begin")
     def begin(self) -> None:
@@ -196,14 +204,6 @@ class MemoryTransactor(Client):
         self._reset()
         if transaction is not None:
             self._broker.transactions.decide(transaction, committed)
-
-    def _reset(self) -> None:
-        self._begun = False
-        self._used = False
-        self._doomed: str | None = None
-        self._undelivered: str | None = None
-        self._transaction: Transaction | None = None
-        self._landed: dict[Partition, int] = {}
 
     def _flaw_in(self, offsets: Mapping[Partition, GroupOffset]) -> str | None:
         for partition, offset in offsets.items():

@@ -1,0 +1,1 @@
+"""The coordinator log: its events, and the pure fold that turns them into the cluster's state."""
