@@ -1,0 +1,26 @@
+"""What the user says about a file. Whatever is left out is worked out from its content."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import tzinfo
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    key: str
+    """The column that holds the entity's key."""
+    args: Mapping[str, str] = field(default_factory=dict)
+    """Argument name to column name."""
+    columns: tuple[str, ...] = ()
+    """The names of the columns of a file that has no header."""
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    """A point or a comma."""
+    date_order: str | None = None
+    """dmy, mdy or ymd."""
+    timezone: tzinfo | None = None
+    epoch: str | None = None
+    """What a number means as a time: s, ms, us or excel."""
+    nulls: tuple[str, ...] = ()
+    keep_totals: bool = False

@@ -1,0 +1,147 @@
+"""A file as messages for one operation. Both passes read through here, so they cannot disagree."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from streamshard.codec import RecordCodec
+from streamshard.errors import InvalidValue
+from streamshard.files.cells import Cells, Converter
+from streamshard.files.evidence import Evidence
+from streamshard.files.faults import Fault, Unreadable, counted, shown
+from streamshard.files.formats import open_table
+from streamshard.files.limits import MAX_LISTED_FAULTS
+from streamshard.files.mapping import map_columns, wanted_names
+from streamshard.files.options import ReadOptions
+from streamshard.files.source import Source
+from streamshard.files.table import ABSENT
+
+MAX_KEY_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """Such as `Account.deposit`."""
+    topic: str
+    arguments: RecordCodec
+    max_record_bytes: int
+    """Of a key and a value together."""
+
+
+class BadRow(NamedTuple):
+    faults: list[Fault]
+    original: Any
+
+
+@dataclass
+class Report:
+    """What the first pass found."""
+
+    good_rows: int = 0
+    bad_rows: int = 0
+    fault_count: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    """The first few."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Reading:
+    def __init__(self, source: Source, target: Target, options: ReadOptions) -> None:
+        self.source = source
+        self.target = target
+        self.options = options
+        self.table = open_table(source, options, wanted_names(target.arguments.fields, options))
+        self.mapping = map_columns(source.name, self.table.columns, target.arguments.fields, options)
+        self._evidence = Evidence(self.table, self.mapping.key)
+        self._steps = [self._step(name, column) for name, column in self.mapping.args.items()]
+
+    def messages(self) -> Iterator[tuple[bytes, bytes] | BadRow]:
+        """Each row's key and value, or what is wrong with it."""
+        steps, encode, limit = self._steps, self.target.arguments.encode, self.target.max_record_bytes
+        for number, cells, original in self.table.rows(self.mapping.columns):
+            if isinstance(cells, Unreadable):
+                yield BadRow([Fault(self._place(number), None, str(cells))], original)
+                continue
+            try:
+                key = _key(cells[0])
+                value = encode(tuple([read(cells[index]) for index, read in steps]))
+                if len(key) + len(value) > limit:
+                    raise Unreadable(
+                        f"makes a record of {len(key) + len(value):,} bytes, and the limit is {limit:,}."
+                    )
+            except (Unreadable, InvalidValue) as error:
+                yield BadRow(self._faults(number, cells, error), original)
+            else:
+                yield key, value
+
+    def check(
+        self, reject: Callable[[str], None] | None = None, advanced: Callable[[], None] = lambda: None
+    ) -> Report:
+        """The first pass. `reject` gets each bad row as text, and `advanced` is called now and then."""
+        report = Report()
+        spaced_keys = 0
+        for count, message in enumerate(self.messages()):
+            if not count % 4096:
+                advanced()
+            if isinstance(message, BadRow):
+                report.bad_rows += 1
+                report.fault_count += len(message.faults)
+                report.faults += message.faults[: MAX_LISTED_FAULTS - len(report.faults)]
+                if reject:
+                    reject(self.table.reject(message.original, " ".join(map(str, message.faults))))
+            else:
+                report.good_rows += 1
+                spaced_keys += message[0] != message[0].strip()
+        report.notes = [*self._evidence.describe(), *self.table.warnings]
+        if spaced_keys:
+            report.notes.append(
+                f"Space around the key is kept as part of it, in {counted(spaced_keys, 'row')}."
+            )
+        return report
+
+    def _step(self, name: str, column: str | None) -> tuple[int, Converter]:
+        """Where an argument's cell is in a row, and what reads it. A default ignores its cell."""
+        arguments = self.target.arguments
+        if column is None:
+            default = arguments.defaults[name]
+            return 0, lambda _: default()
+        codec = arguments.codecs[name]
+        cells = Cells(codec, arguments.defaults.get(name), column, self.table, self.options, self._evidence)
+        return self.mapping.columns.index(column), cells.read
+
+    def _faults(self, number: int, cells: Sequence[Any], error: Exception) -> list[Fault]:
+        """Goes over a failed row again, to name every bad cell and not just the first."""
+        faults = []
+        for index, read in [(0, _key), *self._steps]:
+            try:
+                read(cells[index])
+            except (Unreadable, InvalidValue) as fault:
+                faults.append(Fault(self._place(number), self.mapping.columns[index], str(fault)))
+        return faults or [Fault(self._place(number), None, str(error))]
+
+    def _place(self, number: int) -> str:
+        return f"{self.table.unit} {number}"
+
+
+def _key(cell: Any) -> bytes:
+    try:
+        key = (cell if type(cell) is str else _key_text(cell)).encode()
+    except UnicodeError:
+        raise Unreadable("the key is not valid Unicode text.") from None
+    if not key.strip():
+        raise Unreadable("the key is empty.")
+    if len(key) > MAX_KEY_BYTES:
+        raise Unreadable(f"the key has {len(key):,} bytes, and the limit is {MAX_KEY_BYTES:,}.")
+    return key
+
+
+def _key_text(cell: Any) -> str:
+    if cell is None or cell is ABSENT:
+        return ""
+    if isinstance(cell, bytes):
+        return cell.decode()
+    if type(cell) is int or isinstance(cell, UUID):
+        return str(cell)
+    raise Unreadable(f"a key is text or a whole number, and this is {shown(cell)}.")
