@@ -70,3 +70,10 @@ class OperationError(Exception):
 
 class Cancelled(Exception):
     """Raised once inside a workflow that was cancelled. Later steps still work, so it can compensate."""
+
+
+class TryLater(BaseException):
+    """A service that streamshard needs is away, so the message waits and is not at fault.
+
+    It passes through users' code, and is no `Exception` so that they do not catch it by accident.
+    """

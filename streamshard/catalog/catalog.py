@@ -1,0 +1,108 @@
+"""A process's copy of an app's schemas topic."""
+
+import logging
+import threading
+from collections.abc import Iterable
+from contextlib import closing
+
+import msgspec
+
+from streamshard.catalog import entries
+from streamshard.catalog.entries import Entry, Manifest, Placement, Release
+from streamshard.clock import Clock
+from streamshard.codec import Schema
+from streamshard.errors import StreamshardError
+from streamshard.kafka.protocol import Kafka
+from streamshard.kafka.scan import scan_between
+from streamshard.wire.topics import Topics
+
+log = logging.getLogger("streamshard.catalog")
+
+_PUBLISH_TIMEOUT_S = 30
+_READ_TIMEOUT_S = 20
+_UNPUBLISHED = 1 << 63
+
+
+class Catalog:
+    """Safe across threads. The schemas topic must exist."""
+
+    def __init__(self, kafka: Kafka, clock: Clock, app_name: str) -> None:
+        self.topics = Topics(app_name)
+        self.manifest: Manifest | None = None
+        self.placements: dict[str, Placement] = {}
+        """Entity types and workflows, by name."""
+        self.source_placements: dict[str, Placement] = {}
+        self.schemas: dict[bytes, Schema] = {}
+        """By fingerprint, in the order of publication."""
+        self.releases: list[Release] = []
+        self._kafka = kafka
+        self._clock = clock
+        self._lock = threading.RLock()
+        self._offsets: dict[bytes, int] = {}
+        self._next_offset = 0
+
+    @property
+    def roles(self) -> list[str]:
+        return sorted({p.role for p in (*self.placements.values(), *self.source_placements.values())})
+
+    def refresh(self) -> None:
+        """Reads the topic to its end."""
+        partition = (self.topics.schemas, 0)
+        with self._lock:
+            ends = self._kafka.admin.end_offsets([partition])
+            starts = {partition: self._next_offset}
+            for fetched in scan_between(self._kafka, self._clock, starts, ends, _READ_TIMEOUT_S):
+                for record in fetched.records:
+                    self._learn(record.offset(), record.key() or b"", record.value())
+            self._next_offset = max(self._next_offset, ends[partition])
+
+    def publish(self, new: Iterable[Entry]) -> None:
+        """Returns once Kafka has each of them. Costs nothing for those that it is known to have."""
+        records = {key: value for key, value in map(entries.encode, new) if key not in self._offsets}
+        if not records:
+            return
+        with self._lock:
+            self.refresh()
+            with closing(self._kafka.producer()) as producer:
+                for key, value in records.items():
+                    if key not in self._offsets:
+                        producer.write((self.topics.schemas, value, key, 0, None))
+                producer.flush(_PUBLISH_TIMEOUT_S)
+            self.refresh()
+
+    def get(self, fingerprint: bytes) -> Schema | None:
+        if fingerprint not in self.schemas:
+            self.refresh()
+        return self.schemas.get(fingerprint)
+
+    def order(self, entry: Entry) -> int:
+        """When it was first published. What is not published yet comes last."""
+        return self._offsets.get(entries.encode(entry)[0], _UNPUBLISHED)
+
+    def is_newer(self, writer: Schema, own: Schema) -> bool:
+        return self.order(writer) > self.order(own)
+
+    def _learn(self, offset: int, key: bytes, value: bytes | None) -> None:
+        if value is None or key in self._offsets:
+            return
+        try:
+            entry = entries.decode(key, value)
+        except (ValueError, msgspec.DecodeError, StreamshardError) as error:
+            log.warning(
+                "Skipping the unreadable record at %s offset %d: %s", self.topics.schemas, offset, error
+            )
+            return
+        if entry is None:
+            return
+        # Readers on other threads iterate without the lock, so collections are replaced, not changed.
+        if isinstance(entry, Schema):
+            self.schemas = {**self.schemas, entry.fingerprint: entry}
+        elif isinstance(entry, Release):
+            self.releases = [*self.releases, entry]
+        elif isinstance(entry, Manifest):
+            self.manifest = self.manifest or entry
+        elif entry.kind == "source":
+            self.source_placements = {entry.name: entry, **self.source_placements}
+        else:
+            self.placements = {entry.name: entry, **self.placements}
+        self._offsets[key] = offset

@@ -1,0 +1,73 @@
+"""Records of the schemas topic.
+
+Compaction keeps a key's last record, but the first manifest must win. So each entry's key holds a hash
+of its value, and an entry is never written again.
+"""
+
+import hashlib
+from typing import TypeAlias
+
+import msgspec
+
+from streamshard.codec import Schema
+from streamshard.model.app import AnyType
+
+FORMAT = 1
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    shards: int
+
+
+class Placement(msgspec.Struct, frozen=True):
+    """Where an entity type, a workflow or a source lives. A source's name is its topic."""
+
+    format: int
+    name: str
+    kind: str
+    role: str
+
+
+class Release(msgspec.Struct, frozen=True):
+    """One version of a type's code. Its place in the topic tells older code from newer."""
+
+    format: int
+    name: str
+    fingerprints: tuple[str, ...]
+    dropped: tuple[str, ...]
+
+    @classmethod
+    def of(cls, declared: AnyType) -> "Release":
+        fingerprints = sorted({schema.fingerprint.hex() for schema in declared.schemas()})
+        return cls(
+            FORMAT, declared.name, tuple(fingerprints), tuple(sorted(getattr(declared, "dropped", ())))
+        )
+
+
+Entry: TypeAlias = Manifest | Placement | Release | Schema
+
+_KINDS: dict[bytes, type[Manifest | Placement | Release]] = {
+    b"manifest": Manifest,
+    b"placement": Placement,
+    b"release": Release,
+}
+
+
+def encode(entry: Entry) -> tuple[bytes, bytes]:
+    """The record's key and value."""
+    if isinstance(entry, Schema):
+        return b"schema/" + entry.fingerprint.hex().encode(), entry.text.encode()
+    value = msgspec.json.encode(entry)
+    return f"{type(entry).__name__.lower()}/{hashlib.sha256(value).hexdigest()[:16]}".encode(), value
+
+
+def decode(key: bytes, value: bytes) -> Entry | None:
+    """None for a record of a kind that this code does not know. Raises `ValueError` for a damaged one."""
+    kind = key.partition(b"/")[0]
+    if kind == b"schema":
+        return Schema.parse(value.decode())
+    if kind not in _KINDS:
+        return None
+    entry: Entry = msgspec.json.decode(value, type=_KINDS[kind])
+    return entry

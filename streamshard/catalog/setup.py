@@ -1,0 +1,98 @@
+"""What a process does before it touches an app: checks it against the cluster, and creates what is missing."""
+
+from streamshard.catalog import topics
+from streamshard.catalog.catalog import Catalog
+from streamshard.catalog.entries import FORMAT, Manifest, Placement
+from streamshard.clock import Clock
+from streamshard.errors import ConfigurationError
+from streamshard.kafka.protocol import Kafka, TopicSpec
+from streamshard.model.app import App
+from streamshard.settings import Settings
+from streamshard.wire.topics import Topics
+
+
+def open_app(kafka: Kafka, clock: Clock, app: App, settings: Settings) -> Catalog:
+    """Raises `ConfigurationError`, before it changes anything, if the app disagrees with what is there."""
+    app.prepare()
+    _ensure(kafka, settings, [topics.schemas_spec(app.name, settings.replication)])
+    catalog = Catalog(kafka, clock, app.name)
+    catalog.refresh()
+    _refuse(disagreements(catalog, app) or topics.problems(kafka.admin, app, with_missing=False))
+    catalog.publish([Manifest(FORMAT, app.shards)])
+    # Another process may have published first, in the meantime.
+    _refuse(disagreements(catalog, app))
+    specs = topics.own_specs(app, settings.replication) + topics.output_specs(app, settings.replication)
+    _ensure(kafka, settings, specs)
+    catalog.publish(_placements(app))
+    _refuse(disagreements(catalog, app))
+    return catalog
+
+
+def open_by_name(kafka: Kafka, clock: Clock, app_name: str) -> Catalog:
+    """For a process that does not have the app's code, or must create nothing. The manifest is there."""
+    catalog = Catalog(kafka, clock, app_name)
+    if kafka.admin.describe([Topics(app_name).schemas]):
+        catalog.refresh()
+    if catalog.manifest is None:
+        raise ConfigurationError(
+            f"This cluster has no app named {app_name}. Run it once, or use `streamshard topics create`."
+        )
+    _refuse(_format_problems(catalog.manifest, app_name))
+    return catalog
+
+
+def disagreements(catalog: Catalog, app: App) -> list[str]:
+    if catalog.manifest is None:
+        return []
+    said = _format_problems(catalog.manifest, app.name)
+    if (shards := catalog.manifest.shards) != app.shards:
+        said.append(
+            f"{app.name} was created with {shards} shards, but this code declares {app.shards}. Keys would "
+            f"move away from their state. Declare shards={shards}, or start a new app name."
+        )
+    for ours in _placements(app):
+        known = catalog.source_placements if ours.kind == "source" else catalog.placements
+        theirs = known.get(ours.name, ours)
+        if theirs.kind != ours.kind:
+            said.append(f"{ours.name} was created as a {theirs.kind}, not a {ours.kind}. Give it a new name.")
+        elif theirs.role != ours.role:
+            said.append(
+                f"{ours.name} was created in {_role(theirs.role)}, but this code puts it in "
+                f"{_role(ours.role)}. Its offsets, timers and mail would stay behind. "
+                "Keep its role, or give it a new name."
+            )
+    return said
+
+
+def _format_problems(manifest: Manifest, app_name: str) -> list[str]:
+    if manifest.format <= FORMAT:
+        return []
+    return [f"{app_name} is stored in format {manifest.format}; this release reads {FORMAT}. Upgrade it."]
+
+
+def _placements(app: App) -> list[Placement]:
+    return [
+        *(Placement(FORMAT, name, declared.kind, declared.role) for name, declared in app.types.items()),
+        *(Placement(FORMAT, topic, "source", source.role) for topic, source in app.sources.items()),
+    ]
+
+
+def _role(role: str) -> str:
+    return f"the role {role}" if role else "the default role"
+
+
+def _ensure(kafka: Kafka, settings: Settings, specs: list[TopicSpec]) -> None:
+    found = kafka.admin.describe([spec.name for spec in specs])
+    missing = [spec for spec in specs if spec.name not in found]
+    if missing and not settings.create_topics:
+        raise ConfigurationError(
+            f"These topics do not exist, and create_topics is off: {', '.join(s.name for s in missing)}. "
+            "Create them with `streamshard topics create`."
+        )
+    if missing:
+        kafka.admin.create(missing)
+
+
+def _refuse(reasons: list[str]) -> None:
+    if reasons:
+        raise ConfigurationError("\n".join(reasons))

@@ -1,0 +1,1 @@
+"""What users declare: apps, entities, operations, workflows, sources and resources."""

@@ -1,0 +1,167 @@
+"""An app: a name, a shard count, and everything declared under them."""
+
+import importlib
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+
+from streamshard.errors import DeclarationError
+from streamshard.model.context import Middleware
+from streamshard.model.durations import Duration, declared_ms
+from streamshard.model.entity import Entity
+from streamshard.model.entity_type import EntityOptions, EntityType
+from streamshard.model.names import as_names, check_name, check_topic_name
+from streamshard.model.resource import Resource
+from streamshard.model.source import Record, Source, SourceContext
+from streamshard.model.workflow import Workflow, WorkflowOptions
+
+E = TypeVar("E", bound=Entity)
+P = ParamSpec("P")
+R = TypeVar("R")
+M = TypeVar("M", bound=Middleware)
+H = TypeVar("H", bound=Callable[[SourceContext, Record], None])
+
+AnyType: TypeAlias = EntityType | Workflow[..., Any]
+
+
+class _WorkflowDecorator(Protocol):
+    def __call__(
+        self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /
+    ) -> Workflow[P, R]: ...
+
+
+class App:
+    """
+    `shards` is fixed for the app's life. `topics` are outputs to create with the app's own, and `include`
+    names modules with more declarations. A message id is remembered for `deduplicate_for`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        shards: int = 12,
+        topics: Iterable[str] = (),
+        include: Iterable[str] = (),
+        deduplicate_for: Duration = 24 * 3600,
+    ) -> None:
+        self.name = check_name(name, "The app's name")
+        if type(shards) is not int or not 1 <= shards <= 10_000:
+            raise DeclarationError(f"shards must be a whole number from 1 to 10,000, not {shards!r}.")
+        self.shards = shards
+        self.topics = tuple(map(check_topic_name, as_names(topics)))
+        self.deduplicate_ms = declared_ms(deduplicate_for, "deduplicate_for")
+        self.entities: dict[str, EntityType] = {}
+        self.workflows: dict[str, Workflow[..., Any]] = {}
+        self.sources: dict[str, Source] = {}
+        self.resources: list[Resource[Any]] = []
+        self.middlewares: list[Middleware] = []
+        self._include = as_names(include)
+
+    def __repr__(self) -> str:
+        return f"<App {self.name}>"
+
+    @property
+    def types(self) -> dict[str, AnyType]:
+        return {**self.entities, **self.workflows}
+
+    @property
+    def roles(self) -> list[str]:
+        """The roles that have something to host. The default role is the empty string."""
+        roles = {declared.role for declared in self.types.values()}
+        return sorted(roles | {source.role for source in self.sources.values()})
+
+    def prepare(self) -> None:
+        """Imports the included modules, and raises `DeclarationError` for any mistake in a declaration."""
+        for module in self._include:
+            try:
+                importlib.import_module(module)
+            except ModuleNotFoundError as error:
+                raise DeclarationError(f"{self.name} includes {module}, but: {error}.") from None
+        for declared in self.types.values():
+            declared.schemas()
+
+    @overload
+    def entity(self, cls: type[E], /, **options: Unpack[EntityOptions]) -> type[E]: ...
+
+    @overload
+    def entity(self, /, **options: Unpack[EntityOptions]) -> Callable[[type[E]], type[E]]: ...
+
+    def entity(self, cls: type[E] | None = None, /, **options: Unpack[EntityOptions]) -> Any:
+        """Makes a subclass of `Entity` an entity type."""
+
+        def declare(cls: type[E]) -> type[E]:
+            entity_type = EntityType(cls, options)
+            self._claim(entity_type.name, cls)
+            self.entities[entity_type.name] = entity_type
+            return cls
+
+        return declare if cls is None else declare(cls)
+
+    @overload
+    def workflow(
+        self,
+        function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
+        /,
+        **options: Unpack[WorkflowOptions],
+    ) -> Workflow[P, R]: ...
+
+    @overload
+    def workflow(self, /, **options: Unpack[WorkflowOptions]) -> _WorkflowDecorator: ...
+
+    def workflow(self, function: Any = None, /, **options: Unpack[WorkflowOptions]) -> Any:
+        """Makes an `async def`, whose first parameter is a `Context`, a workflow."""
+
+        def declare(function: Callable[..., Coroutine[Any, Any, Any]]) -> Workflow[..., Any]:
+            workflow: Workflow[..., Any] = Workflow(function, options)
+            self._claim(workflow.name, function)
+            self.workflows[workflow.name] = workflow
+            return workflow
+
+        return declare if function is None else declare(function)
+
+    def source(
+        self, topic: str, *, start: Literal["earliest", "latest"], role: str | None = None
+    ) -> Callable[[H], H]:
+        """Routes the records of another program's topic. `start` applies the first time only."""
+        if start not in ("earliest", "latest"):
+            raise DeclarationError(
+                f"The source {topic}: start must be 'earliest' or 'latest', not {start!r}."
+            )
+        if check_topic_name(topic).startswith(f"{self.name}.") and topic.split(".")[1] in self.types:
+            raise DeclarationError(f"{topic} is one of {self.name}'s own topics, so it cannot be a source.")
+
+        def declare(handler: H) -> H:
+            if topic in self.sources:
+                raise DeclarationError(f"The topic {topic} has two sources. Let one function call both.")
+            if inspect.iscoroutinefunction(handler):
+                raise DeclarationError(
+                    f"The source {handler.__name__} must be a plain def. Send to an async operation for I/O."
+                )
+            self.sources[topic] = Source(topic, start, check_name(role, "The role") if role else "", handler)
+            return handler
+
+        return declare
+
+    def resource(self, generator: Callable[[], Iterator[R] | AsyncIterator[R]], /) -> Resource[R]:
+        """Declares something that each region opens once, and closes at exit."""
+        resource: Resource[R] = Resource(generator)
+        self.resources.append(resource)
+        return resource
+
+    def middleware(self, generator: M, /) -> M:
+        """Wraps every operation. The first one declared is the outermost."""
+        if not inspect.isgeneratorfunction(generator):
+            raise DeclarationError(
+                f"The middleware {generator!r} must be a plain generator: write `return (yield)` "
+                "where the operation runs."
+            )
+        self.middlewares.append(generator)
+        return generator
+
+    def _claim(self, name: str, declared: Any) -> None:
+        if name in self.entities or name in self.workflows:
+            raise DeclarationError(
+                f"{self.name} has two types named {name}; the second is "
+                f"{declared.__module__}.{declared.__qualname__}. Pass name= to one of them."
+            )

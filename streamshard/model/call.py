@@ -1,0 +1,61 @@
+"""An invocation that has been built and not sent."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from streamshard.model.resource import OPEN_RESOURCES
+from streamshard.model.signature import Signature
+from streamshard.wire import messages
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Call(Generic[R_co]):
+    """What `Account.deposit("alice", 5)` builds. It is inert until a client or a `ctx` dispatches it."""
+
+    __slots__ = ("_must_dispatch", "arguments", "key", "operation", "signature", "type_name")
+
+    def __init__(
+        self,
+        type_name: str,
+        operation: str,
+        key: str,
+        arguments: tuple[Any, ...] | Mapping[str, Any],
+        signature: Signature | None = None,
+    ) -> None:
+        self._must_dispatch = OPEN_RESOURCES.get() is not None
+        self.type_name = type_name
+        self.operation = operation
+        self.key = key
+        self.arguments = arguments
+        self.signature = signature
+
+    @staticmethod
+    def named(
+        type_name: str, operation: str, key: str, arguments: Mapping[str, Any] | None = None
+    ) -> "Call[Any]":
+        """A call that needs none of the app's code. Its arguments and its result are in the JSON form."""
+        return Call(type_name, operation, key, arguments or {})
+
+    def encode(self) -> bytes:
+        """The message's value, with the arguments as they are now. This counts as its dispatch."""
+        self._must_dispatch = False
+        if isinstance(self.arguments, tuple) and self.signature is not None:
+            return self.signature.arguments.encode(self.arguments)
+        return messages.named(self.operation, self.arguments)
+
+    def discard(self) -> None:
+        """Says that this call is left unsent on purpose."""
+        self._must_dispatch = False
+
+    def __repr__(self) -> str:
+        return f"<Call {self.type_name}.{self.operation} for {self.key!r}>"
+
+    def __del__(self) -> None:
+        if getattr(self, "_must_dispatch", False):
+            warnings.warn(
+                f"{self!r} was built and never dispatched. Pass it to ctx.send or ctx.call.",
+                RuntimeWarning,
+                stacklevel=2,
+            )

@@ -1,0 +1,80 @@
+"""What an operation sees of the world."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Protocol, TypeAlias
+
+from streamshard.model.call import Call
+from streamshard.model.durations import Duration
+
+UserHeaders: TypeAlias = Mapping[str, str | bytes | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    id: str
+    """The sender's id, or else one made from the record's position. It is the same on a rerun."""
+    timestamp: datetime
+    """The record's own, carried through from a source."""
+    headers: Mapping[str, bytes | None]
+    attempt: int
+    """From 1."""
+
+
+class EntityContext(Protocol):
+    """`self.ctx`. Its effects happen with the operation's own, or not at all."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def now(self) -> datetime:
+        """The shard's time, which never goes back."""
+
+    @property
+    def message(self) -> Message: ...
+
+    def send(
+        self,
+        call: Call[Any],
+        *,
+        id: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        every: Duration | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Signals an entity or starts a workflow, now or later.
+
+        A `name` makes a timer that replaces this entity's last of that name. One that repeats `every` so
+        often is named after its operation unless you name it.
+        """
+
+    def cancel_timer(self, name: str) -> None: ...
+
+    def emit(
+        self, topic: str, value: Any, *, key: str | bytes | None = None, headers: UserHeaders | None = None
+    ) -> None:
+        """Writes to a topic that exists: bytes as they are, None as a tombstone, the rest as JSON."""
+
+    def delete(self) -> None:
+        """Deletes this entity and its named timers when the operation ends."""
+
+    def passivate(self) -> None:
+        """Stops this entity and frees its memory when the operation ends. Its state stays."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    """What middleware is told of the operation that it wraps."""
+
+    entity: str
+    key: str
+    operation: str
+    arguments: Mapping[str, Any]
+    message: Message
+
+
+Middleware: TypeAlias = Callable[[Dispatch], Generator[None, Any, Any]]
+"""A generator that yields once. The `yield` gives the result or raises the error, and it returns a result."""

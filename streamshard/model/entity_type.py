@@ -1,0 +1,140 @@
+"""An entity class as the engine uses it: its options, its operations and its codecs."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias, TypedDict
+
+from streamshard.codec import MessageDecoder, Schema, StateCodec
+from streamshard.errors import DeclarationError
+from streamshard.model.durations import Duration, declared_ms
+from streamshard.model.entity import HOOKS, RESERVED, Entity, fields_of
+from streamshard.model.names import as_names, check_name, check_type_name
+from streamshard.model.operation import TYPE_ATTRIBUTE, Operation, Policy
+from streamshard.model.signature import Signature
+
+Migration: TypeAlias = Callable[[dict[str, Any], int], dict[str, Any]]
+
+
+class EntityOptions(TypedDict, total=False):
+    name: str
+    idle_timeout: Duration | None
+    """None keeps it in memory until it is evicted."""
+    remember: bool
+    ttl: Duration | None
+    role: str | None
+    dropped: str | Iterable[str]
+    """Fields and operations that are gone for good."""
+    version: int
+    migrate: Migration | None
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """An operation of one entity type."""
+
+    signature: Signature
+    policy: Policy
+    direct: Callable[..., Any] | None
+    """The function, if running it needs nothing but its arguments."""
+
+
+class EntityType:
+    kind = "entity"
+
+    def __init__(self, cls: type[Entity], options: EntityOptions) -> None:
+        _check_class(cls, options)
+        where = cls.__name__
+        self.cls = cls
+        self.name = check_type_name(options.get("name", cls.__name__))
+        self.role = check_name(role, f"{where}: the role") if (role := options.get("role")) else ""
+        self.remember = options.get("remember", False)
+        idle, ttl = options.get("idle_timeout", 120), options.get("ttl")
+        self.idle_ms = None if idle is None else declared_ms(idle, f"{where}: idle_timeout")
+        self.ttl_ms = None if ttl is None else declared_ms(ttl, f"{where}: ttl")
+        self.dropped = as_names(options.get("dropped"))
+        self.version = options.get("version", 1)
+        self.migrate = options.get("migrate")
+        if type(self.version) is not int or self.version < 1:
+            raise DeclarationError(f"{where}: version must be 1 or more, not {self.version!r}.")
+        self.hooks = frozenset(hook for hook in HOOKS if getattr(cls, hook) is not getattr(Entity, hook))
+        self.operations = self._find_operations()
+        setattr(cls, TYPE_ATTRIBUTE, self)
+
+    @cached_property
+    def state(self) -> StateCodec:
+        return StateCodec(
+            self.cls,
+            self.name,
+            fields_of(self.cls),
+            version=self.version,
+            dropped=self.dropped,
+            migrate=self.migrate,
+        )
+
+    @cached_property
+    def by_any_name(self) -> dict[str, Method]:
+        """Operations by their names and their former names."""
+        methods = dict(self.operations)
+        for method in self.operations.values():
+            for name in method.policy.was:
+                if methods.setdefault(name, method) is not method:
+                    raise DeclarationError(f"{method.signature.where} was {name!r}, which is still in use.")
+        return methods
+
+    @cached_property
+    def decoder(self) -> MessageDecoder[Method]:
+        operations = {name: (m.signature.arguments, m) for name, m in self.by_any_name.items()}
+        return MessageDecoder(operations, self.name)
+
+    def schemas(self) -> list[Schema]:
+        """Every schema that this type writes. Finding them checks the whole declaration."""
+        schemas = [self.state.schema]
+        for method in self.by_any_name.values():
+            schemas += [method.signature.arguments.schema, method.signature.result.schema]
+        return schemas
+
+    def _find_operations(self) -> dict[str, Method]:
+        members: dict[str, Any] = {}
+        for base in reversed(self.cls.__mro__):
+            members.update(vars(base))
+        methods = {}
+        for name, member in members.items():
+            if isinstance(member, Operation):
+                if name in RESERVED:
+                    raise DeclarationError(
+                        f"{self.name}.{name}: that name is reserved. Rename the operation."
+                    )
+                signature, policy = Signature(member.function, self.name, name), member.policy
+                is_direct = not policy.is_task and not policy.readonly
+                methods[name] = Method(signature, policy, signature.positional if is_direct else None)
+        return methods
+
+
+def type_of(cls: type) -> EntityType:
+    entity_type = vars(cls).get(TYPE_ATTRIBUTE) if isinstance(cls, type) else None
+    if not isinstance(entity_type, EntityType):
+        raise DeclarationError(f"{cls!r} is not an entity type. Add @app.entity to its class.")
+    return entity_type
+
+
+def _check_class(cls: type[Entity], options: EntityOptions) -> None:
+    if not isinstance(cls, type) or not issubclass(cls, Entity):
+        raise DeclarationError(f"@app.entity goes on a subclass of streamshard.Entity, not on {cls!r}.")
+    where = cls.__name__
+    if unknown := sorted(options.keys() - EntityOptions.__annotations__.keys()):
+        known = ", ".join(EntityOptions.__annotations__)
+        raise DeclarationError(f"{where}: @app.entity has no option {unknown[0]}. It has {known}.")
+    if cls.__init__ is not Entity.__init__:
+        raise DeclarationError(
+            f"{where} has an __init__, which would never run. Remove it (or @dataclass), "
+            "give the fields defaults, and use on_start for the rest."
+        )
+    if hasattr(cls, "ctx"):
+        raise DeclarationError(f"{where}.ctx: the name ctx is reserved. Rename it.")
+    for hook in HOOKS:
+        member = inspect.getattr_static(cls, hook)
+        if inspect.isfunction(member) and inspect.iscoroutinefunction(member) != (hook == "background"):
+            form = "an async def" if hook == "background" else "a plain def; await things in background"
+            raise DeclarationError(f"{where}.{hook} must be {form}.")

@@ -1,0 +1,87 @@
+"""A function's arguments and result as Avro records. Hints are resolved on first use."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from streamshard.codec import MISSING, Field, RecordCodec
+from streamshard.errors import DeclarationError, InvalidValue
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def hints_of(owner: Any, where: str) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(owner, include_extras=True)
+    except Exception as error:
+        raise DeclarationError(
+            f"The type hints of {where} cannot be resolved: {error}. "
+            "Define or import that name at the top level of its module."
+        ) from None
+
+
+def value_record(hint: Any, about: Mapping[str, str], where: str) -> RecordCodec:
+    """A record with the one field `value`: a result or an event."""
+    return RecordCodec(about["kind"].title(), [Field("value", hint)], dict(about), where)
+
+
+class Signature:
+    """The function's first parameter, `self` or `ctx`, is where a caller puts the key."""
+
+    def __init__(self, function: Callable[..., Any], type_name: str, name: str) -> None:
+        self.function = function
+        self.type_name = type_name
+        self.name = name
+        self.where = f"{type_name}.{name}"
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
+            raise DeclarationError(f"{self.where} needs a first parameter, self or ctx.")
+        self._parameters = parameters[1:]
+        self._signature = inspect.Signature(self._parameters)
+        self._keywords = [p.name for p in self._parameters if p.kind is inspect.Parameter.KEYWORD_ONLY]
+
+    @cached_property
+    def arguments(self) -> RecordCodec:
+        hints = hints_of(self.function, self.where)
+        fields = []
+        for parameter in self._parameters:
+            if parameter.kind in _VARIADIC:
+                raise DeclarationError(f"{self.where} takes {parameter}. Name each argument instead.")
+            if parameter.name not in hints:
+                raise DeclarationError(f"{self.where}: the argument {parameter.name} needs a type hint.")
+            default = MISSING if parameter.default is parameter.empty else parameter.default
+            fields.append(Field(parameter.name, hints[parameter.name], default))
+        return RecordCodec(self.name, fields, self._about("operation"), self.where)
+
+    @cached_property
+    def result(self) -> RecordCodec:
+        """Without a hint, the result must be None."""
+        hint = hints_of(self.function, self.where).get("return", type(None))
+        return value_record(hint, self._about("result"), f"The result of {self.where}")
+
+    @cached_property
+    def positional(self) -> Callable[..., Any]:
+        """The function, taking every argument by position."""
+        function, names = self.function, self._keywords
+        if not names:
+            return function
+
+        def call(*values: Any) -> Any:
+            return function(*values[: -len(names)], **dict(zip(names, values[-len(names) :], strict=True)))
+
+        return call
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        if not kwargs and len(args) == len(self._parameters) and not self._keywords:
+            return args
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InvalidValue(f"{self.where}: {error}. The key goes first, then the arguments.") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _about(self, kind: str) -> dict[str, str]:
+        return {"type": self.type_name, "kind": kind, "name": self.name}

@@ -1,0 +1,55 @@
+"""Every setting, with its default. Durations are in seconds, and sizes in bytes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Settings:
+    brokers: str = "localhost:9092"
+    kafka: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """librdkafka properties, for every client."""
+    schema_registry: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Properties of Confluent's registry client, such as `url`."""
+
+    create_topics: bool = True
+    replication: int | None = None
+    """For the topics that we create. None takes the cluster's default."""
+
+    state_dir: str = ".streamshard"
+    keep_files: float = 3_600
+    """How long the store of a shard that left is kept."""
+    skip_missing_input: bool = False
+    """Go on when input was deleted before it was processed."""
+
+    role: str = ""
+    min_regions: int = 1
+    standby: bool = False
+    assignor: str = "cooperative-sticky"
+    session_timeout: float = 6
+    transaction_timeout: float = 30
+    handoff_timeout: float = 1
+    """How long a handoff waits for async operations and background tasks."""
+    shard_backoff: float = 1
+    """The first wait before a shard that failed starts again. It doubles, up to 30 times this."""
+    restore_timeout: float = 60
+    """How long a restore may make no progress."""
+    snapshot_every: int = 1_000
+
+    max_active: int = 100_000
+    """Entities and workflows in memory."""
+    active_bytes: int = 128 << 20
+    """An estimate of their memory."""
+    store_bytes: int = 128 << 20
+    """RocksDB's block cache and write buffers, for all shards."""
+    max_tasks: int = 10_000
+    """Async operations and workflow steps in flight."""
+
+    slow_operation: float = 1
+    hang_timeout: float = 120
+    """A region that is stuck in one operation for this long exits."""
+    restart_backoff: float = 10
+    """Before a remembered entity that failed starts again."""
+    remember_batch: int | None = None
+    """Remembered entities that a shard restarts in each interval. None restarts them all at once."""
+    remember_interval: float = 1

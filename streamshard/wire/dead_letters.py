@@ -1,0 +1,80 @@
+"""A dead letter is the original key, value and headers, with its cause and source in further headers."""
+
+from dataclasses import dataclass
+
+from streamshard.wire.limits import ENGINE_RECORD_BYTES, KEY_BYTES, record_size
+from streamshard.wire.messages import Failure
+from streamshard.wire.records import Headers, Incoming, Outgoing, headers_of
+from streamshard.wire.stored import Envelope
+
+PREFIX = "streamshard.dead."
+VERSION = 1
+_KEPT_BYTES = 500_000
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    position: tuple[int, int]
+    """Its own partition and offset."""
+    failed_ms: int
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+    type_name: str
+    cause: str
+    traceback: str
+    truncated: bool
+    """The record was too large to keep whole. The original is at its source position."""
+
+
+def encode(topic: str, shard: int, key: bytes | None, envelope: Envelope, failure: Failure) -> Outgoing:
+    facts = {
+        "version": VERSION,
+        "type": failure.type_name,
+        "cause": failure.message,
+        "traceback": failure.traceback,
+        "topic": envelope.topic,
+        "partition": envelope.partition,
+        "offset": envelope.offset,
+        "timestamp": envelope.timestamp_ms,
+    }
+    ours: Headers = [(PREFIX + name, str(fact).encode()) for name, fact in facts.items()]
+    value, headers = envelope.value, envelope.headers + ours
+    if record_size(key, value, headers) > ENGINE_RECORD_BYTES:
+        key, value = key and key[:KEY_BYTES], value and value[:_KEPT_BYTES]
+        headers = [*ours, (PREFIX + "truncated", b"1")]
+    return topic, value, key, shard, headers
+
+
+def decode(partition: int, record: Incoming) -> DeadLetter | None:
+    """None for a record that is not a dead letter."""
+    headers = headers_of(record) or []
+    starts = [index for index, (name, _) in enumerate(headers) if name == PREFIX + "version"]
+    if not starts:
+        return None
+    facts = {
+        name.removeprefix(PREFIX): (value or b"").decode(errors="replace")
+        for name, value in headers[starts[-1] :]
+    }
+    try:
+        return DeadLetter(
+            position=(partition, record.offset()),
+            failed_ms=record.timestamp()[1],
+            topic=facts["topic"],
+            partition=int(facts["partition"]),
+            offset=int(facts["offset"]),
+            timestamp_ms=int(facts["timestamp"]),
+            key=record.key(),
+            value=record.value(),
+            headers=headers[: starts[-1]],
+            type_name=facts["type"],
+            cause=facts["cause"],
+            traceback=facts["traceback"],
+            truncated="truncated" in facts,
+        )
+    except (KeyError, ValueError):
+        return None

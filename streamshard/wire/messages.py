@@ -1,0 +1,106 @@
+"""Messages that shards send to each other, and the built-in operations that anyone may send."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from streamshard.codec import ClassCodec, dump_json
+
+T = TypeVar("T")
+
+AVRO = b"\xc3\x01"
+PREFIX_BYTES = 10
+
+READ = "$read"
+STATUS = "$status"
+START = "$start"
+
+
+def named(operation: str, arguments: Any = None) -> bytes:
+    """A message in the JSON form."""
+    return dump_json({"op": operation, "args": arguments} if arguments else {"op": operation})
+
+
+def engine_codec(cls: type[T]) -> ClassCodec[T]:
+    return ClassCodec(cls, {"kind": "engine", "name": cls.__name__})
+
+
+@dataclass(slots=True)
+class Failure:
+    type_name: str
+    message: str
+    traceback: str = ""
+    refusal: str = ""
+    """`module:name` of the class, if it is a subclass of `OperationError`."""
+    properties: str = ""
+    """A JSON object, or nothing."""
+
+
+@dataclass(slots=True, frozen=True)
+class Caller:
+    """A step of one run of a workflow, so that a stale message is never taken for a new one."""
+
+    workflow: str
+    id: str
+    run: str
+    step: int
+    section: int = -1
+    """The step that asked for the locks under which this one runs. In a lock's holder, `step` itself."""
+
+    def same_section(self, other: "Caller") -> bool:
+        return (
+            self.section == other.section
+            and self.run == other.run
+            and self.id == other.id
+            and self.workflow == other.workflow
+        )
+
+
+@dataclass(slots=True, frozen=True, order=True)
+class EntityId:
+    type_name: str
+    key: str
+
+
+@dataclass(slots=True)
+class LockRequest:
+    """Travels through `entities` in order. `index` is the one that it is addressed to."""
+
+    holder: Caller
+    entities: list[EntityId]
+    index: int
+    transaction: bool
+
+
+@dataclass(slots=True)
+class LockGranted:
+    """The last entity's answer. It lists them all, so that even a workflow that is gone can release them."""
+
+    holder: Caller
+    entities: list[EntityId]
+
+
+@dataclass(slots=True)
+class Release:
+    holder: Caller
+    commit: bool
+    """Publishes a transaction's tentative work. Otherwise it is discarded."""
+    confirm_step: int = -1
+    """If not negative, the entity answers with an empty `Reply` for this step."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """An answer to a workflow's step. The result is an Avro record with one field, or absent."""
+
+    run: str
+    step: int
+    result: bytes | None
+    failure: Failure | None
+
+
+LOCK_REQUEST = engine_codec(LockRequest)
+LOCK_GRANTED = engine_codec(LockGranted)
+RELEASE = engine_codec(Release)
+REPLY = engine_codec(Reply)
+
+CODECS: list[ClassCodec[Any]] = [LOCK_REQUEST, LOCK_GRANTED, RELEASE, REPLY]

@@ -1,0 +1,147 @@
+"""A message's options, which travel as record headers so that a plain signal pays for none."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from streamshard.errors import InvalidValue
+from streamshard.wire.limits import KEY_BYTES, NAME_BYTES, decode_text, encode_text
+from streamshard.wire.messages import Caller
+from streamshard.wire.records import Headers
+
+PREFIX = "streamshard."
+ID = "streamshard.id"
+AT = "streamshard.at"
+REPLY = "streamshard.reply"
+CALLER = "streamshard.caller"
+TIMESTAMP = "streamshard.timestamp"
+REDRIVE = "streamshard.redrive"
+TRACEPARENT = "traceparent"
+TRACESTATE = "tracestate"
+
+LATEST_MS = 253_402_300_799_999
+"""The end of the year 9999."""
+
+_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_REPLY = re.compile(rb"(\d{1,6}):([!-~]{1,%d})" % NAME_BYTES)
+_CALLER = msgspec.json.Decoder(tuple[str, str, str, int, int])
+
+
+@dataclass(slots=True)
+class Options:
+    id: str | None = None
+    at_ms: int | None = None
+    reply: tuple[int, bytes] | None = None
+    """A client's partition of the replies topic, and the key to answer under."""
+    caller: Caller | None = None
+    timestamp_ms: int | None = None
+    """The time of the record that this message stems from."""
+    redrive: bool = False
+    trace: Headers | None = None
+    """Valid W3C trace context, as headers."""
+
+    @property
+    def is_call(self) -> bool:
+        return self.reply is not None or self.caller is not None
+
+    def headers(self) -> Headers | None:
+        headers: Headers = list(self.trace or ())
+        if self.id is not None:
+            headers.append((ID, encode_text(self.id, "The message id", NAME_BYTES)))
+        if self.at_ms is not None:
+            headers.append((AT, b"%d" % self.at_ms))
+        if self.reply is not None:
+            headers.append((REPLY, b"%d:%b" % self.reply))
+        if (c := self.caller) is not None:
+            headers.append((CALLER, msgspec.json.encode((c.workflow, c.id, c.run, c.step, c.section))))
+        if self.timestamp_ms is not None:
+            headers.append((TIMESTAMP, b"%d" % self.timestamp_ms))
+        if self.redrive:
+            headers.append((REDRIVE, b"1"))
+        return headers or None
+
+
+def parse_options(headers: Headers) -> Options:
+    """Raises `InvalidValue` for a malformed header of ours. Malformed trace context is only ignored."""
+    options = Options()
+    for name, value in headers:
+        if name == REPLY:
+            options.reply = _reply(value)
+        elif name == CALLER:
+            options.caller = _caller(value)
+        elif name == ID:
+            options.id = decode_text(value, f"The header {ID}", NAME_BYTES)
+        elif name == AT:
+            options.at_ms = _time_ms(name, value)
+        elif name == TIMESTAMP:
+            options.timestamp_ms = _time_ms(name, value)
+        elif name == REDRIVE:
+            options.redrive = True
+        elif name == TRACEPARENT:
+            options.trace = trace_context(headers)
+        elif name.startswith(PREFIX):
+            raise InvalidValue(f"The header {name[:80]!r} is not an option that streamshard knows.")
+    return options
+
+
+def reply_options(headers: Headers) -> Options:
+    """Only whom to answer, for a message whose other options are malformed."""
+    try:
+        return parse_options([header for header in headers if header[0] in (REPLY, CALLER)])
+    except InvalidValue:
+        return Options()
+
+
+def trace_context(headers: Headers) -> Headers | None:
+    found = dict(headers)
+    parent, state = found.get(TRACEPARENT), found.get(TRACESTATE)
+    if not parent or not _TRACEPARENT.fullmatch(parent):
+        return None
+    if state and len(state) <= 512 and state.isascii():
+        return [(TRACEPARENT, parent), (TRACESTATE, state)]
+    return [(TRACEPARENT, parent)]
+
+
+def _malformed(name: str, value: bytes | None, expected: str) -> InvalidValue:
+    return InvalidValue(f"The header {name} must be {expected}, not {(value or b'')[:60]!r}.")
+
+
+def _time_ms(name: str, value: bytes | None) -> int:
+    value = value or b""
+    try:
+        if value.isdigit() and len(value) < 16:
+            time_ms = int(value)
+        else:
+            time = datetime.fromisoformat(value[:64].decode())
+            time_ms = -1 if time.tzinfo is None else -int(-time.timestamp() * 1000 // 1)
+    except (ValueError, OverflowError):
+        time_ms = -1
+    if not 0 <= time_ms <= LATEST_MS:
+        raise _malformed(name, value, "milliseconds since 1970, or an RFC 3339 time with its zone")
+    return time_ms
+
+
+def _reply(value: bytes | None) -> tuple[int, bytes]:
+    match = _REPLY.fullmatch(value or b"")
+    if match is None:
+        raise _malformed(REPLY, value, "a partition, a colon and a token of printable ASCII")
+    return int(match[1]), match[2]
+
+
+def _caller(value: bytes | None) -> Caller:
+    try:
+        caller = Caller(*_CALLER.decode(value or b""))
+        check_caller(caller)
+    except (msgspec.DecodeError, ValueError):
+        raise _malformed(CALLER, value, "a workflow's step") from None
+    return caller
+
+
+def check_caller(caller: Caller) -> None:
+    encode_text(caller.workflow, "The workflow's name", NAME_BYTES)
+    encode_text(caller.id, "The workflow's id", KEY_BYTES)
+    encode_text(caller.run, "The workflow's run", NAME_BYTES)
+    if not (0 <= caller.step < 2**62 and -1 <= caller.section < 2**62):
+        raise InvalidValue("The workflow's step is out of range.")
