@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from benchmarks.harness.process import Process
@@ -106,7 +106,8 @@ class Lab:
     def end_offsets(self, topic: str, *, committed: bool = True) -> tuple[int, ...]:
         """Each partition's last stable offset, or its high watermark, in one request."""
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
-        wanted = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(PARTITIONS)}
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        wanted = {TopicPartition(topic, number): latest for number in range(PARTITIONS)}
         futures = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=30)
         ends = {partition.partition: future.result().offset for partition, future in futures.items()}
         return tuple(ends[number] for number in range(PARTITIONS))

@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 
 from benchmarks.harness.workload import RunFailed
 
@@ -136,7 +136,7 @@ def in_child(
     """Calls a module-level function in a fresh interpreter, so that no client inherits another's heap."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         try:
-            return pool.apply_async(_call, (function, args, dict(env or {}))).get(timeout_s)
+            return cast(T, pool.apply_async(_call, (function, args, dict(env or {}))).get(timeout_s))
         except multiprocessing.TimeoutError:
             raise RunFailed(f"The client gave no result within {timeout_s:g} s.") from None
 

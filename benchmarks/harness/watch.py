@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.process import Process
-from benchmarks.harness.workload import RunFailed
+from benchmarks.harness.workload import RunFailed, Sample
 
 INTERVAL_S = 0.05
 STALL_S = 90
@@ -43,8 +43,8 @@ def watch(lab: Lab, process: Process, topic: str, total: int) -> Trace:
     return Trace(first_write_s, looks)
 
 
-def rate(trace: Trace, count_below: Callable[[Sequence[int]], int]) -> tuple[float, bool]:
-    """Committed records a second, and whether the run was long enough to time from commit to commit.
+def rate(trace: Trace, count_below: Callable[[Sequence[int]], int]) -> Sample:
+    """Committed records a second, and the same for the second half, when a JVM has compiled its code.
 
     The span starts at the first commit, so start-up and the group join are outside it. It ends at
     the last commit but one, because the last waits out a commit interval with no work left.
@@ -59,6 +59,13 @@ def rate(trace: Trace, count_below: Callable[[Sequence[int]], int]) -> tuple[flo
         for before, seen, after in zip([(0.0, 0), *points], points, points[1:], strict=False)
         if before[1] < seen[1] and after[1] < total
     ]
-    if commits and commits[-1][1] - commits[0][1] >= total / 2:
-        return (commits[-1][1] - commits[0][1]) / (commits[-1][0] - commits[0][0]), True
-    return total / (last_s - trace.first_write_s), False
+    if not commits or commits[-1][1] - commits[0][1] < total / 2:
+        note = "too short to time from commit to commit, so timed from its first write"
+        return Sample(total / (last_s - trace.first_write_s), note=note)
+    late = [commit for commit in commits if commit[1] >= total / 2]
+    return Sample(_slope(commits), details={"second half": _slope(late)} if len(late) > 1 else {})
+
+
+def _slope(commits: Sequence[tuple[float, int]]) -> float:
+    (first_s, first), (last_s, last) = commits[0], commits[-1]
+    return (last - first) / (last_s - first_s)

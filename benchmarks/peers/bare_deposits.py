@@ -103,7 +103,7 @@ def open_store(directory: str) -> Rdict:
     options.set_memtable_whole_key_filtering(True)
     store = Rdict(directory, options)
     writes = WriteOptions()
-    writes.disable_wal = True
+    writes.disable_wal = True  # type: ignore[assignment, method-assign]
     store.set_write_options(writes)
     return store
 

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found"
 """The deposits on Quix Streams. Runs in the peers' environment, with its settings as one JSON argument."""
 
 import json

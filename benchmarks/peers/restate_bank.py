@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-not-found, untyped-decorator"
 """The bank on Restate. Granian serves it, in the peers' environment."""
 
 from typing import Any

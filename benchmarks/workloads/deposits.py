@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from benchmarks.apps.backlog import Backlog, load_avro, load_json
@@ -27,9 +28,7 @@ def drain(lab: Lab, process: Process, topic: str, backlog: Backlog) -> Sample:
             memory_mb = process.peak_memory_mb()
             process.stop()
             ledger.finish()
-    per_s, is_steady = rate(trace, ledger.count_below)
-    note = "" if is_steady else "too short to time from commit to commit, so timed from its first write"
-    return Sample(per_s, memory_mb, note=note)
+    return replace(rate(trace, ledger.count_below), memory_mb=memory_mb)
 
 
 def run_streamshard(size: Sizer, lab: Lab, *, avro: bool = False) -> Sample:
