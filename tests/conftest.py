@@ -74,3 +74,13 @@ def app_name(request):
     """A name that no other test uses."""
     words = re.findall(r"[a-z0-9]+", request.node.name.lower())[1:4]
     return "-".join(["t", *(word[:10] for word in words), uuid.uuid4().hex[:8]])
+
+
+@pytest.fixture(scope="session")
+def secure_broker(tmp_path_factory):
+    """A `SecureBroker`, one for each worker that needs it."""
+    from tests.support.secure import SecureBroker
+
+    require_java()
+    with SecureBroker(tmp_path_factory.mktemp("certificates")) as secure:
+        yield secure

@@ -21,7 +21,9 @@ Key = TypeVar("Key")
 _TIMEOUT_S = 15.0
 _LEAST_TIMEOUT_S = 0.2
 _CONNECT_TIMEOUT_S = 8.0
-_CLOSED_PORT_TIMEOUT_S = 2.0
+_TURNED_AWAY_TIMEOUT_S = 2.0
+_IF_IT_HANGS_UP = "If it wants TLS or a login, or neither, set the Kafka property security.protocol to match."
+_IF_NOTHING_LISTENS = "Check the address, or start one with `streamshard broker`."
 
 _clock = SystemClock()
 
@@ -118,12 +120,13 @@ class AdminConnection:
             self.client.poll(0)
             if refusal := monitor.refusal:
                 raise refusal
-            is_closed_port = monitor.all_down and "refused" in monitor.cause
-            limit_s = _CLOSED_PORT_TIMEOUT_S if is_closed_port else _CONNECT_TIMEOUT_S
+            hangs_up = "Disconnected" in monitor.cause
+            is_turned_away = monitor.all_down and (hangs_up or "refused" in monitor.cause)
+            limit_s = _TURNED_AWAY_TIMEOUT_S if is_turned_away else _CONNECT_TIMEOUT_S
             if _clock.monotonic_s() - started_s > limit_s:
+                advice = _IF_IT_HANGS_UP if hangs_up else _IF_NOTHING_LISTENS
                 raise Unavailable(
-                    f"No Kafka broker answers at {brokers} ({monitor.cause or 'timed out'}). "
-                    "Check the address, or start one with `streamshard broker`."
+                    f"No Kafka broker answers at {brokers} ({monitor.cause or 'timed out'}). {advice}"
                 )
             if answer.done():
                 _clock.sleep(0.1)

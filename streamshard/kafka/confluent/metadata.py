@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 _TIMEOUT_S = 0.25
 _ANY_TOPIC = "__transaction_state"
@@ -22,3 +22,13 @@ def warm_up(client: Producer) -> None:
     with contextlib.suppress(KafkaException):
         client.list_topics(_ANY_TOPIC, _TIMEOUT_S)
         client.list_topics(_ANY_TOPIC, _TIMEOUT_S)
+
+
+def topic_error(client: Consumer | Producer, topic: str) -> KafkaError | None:
+    """Why a topic cannot be seen, which librdkafka does not always report. None also if no answer comes."""
+    try:
+        found = client.list_topics(topic, _TIMEOUT_S).topics.get(topic)
+    except KafkaException:
+        return None
+    error: KafkaError | None = found and found.error
+    return error

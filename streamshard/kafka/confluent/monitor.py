@@ -16,6 +16,17 @@ _REPEAT_AFTER_S = 30.0
 _RECENT_S = 35.0
 """A little longer than librdkafka holds back an error that repeats."""
 
+_HANG_UP = re.compile(r"Disconnected|transport failure|Timed out|reset by peer|unexpected eof")
+"""A broker that dies in the middle of a handshake has not refused it."""
+
+_AWAY = (
+    KafkaError._TRANSPORT,
+    KafkaError._RESOLVE,
+    KafkaError._TIMED_OUT,
+    KafkaError._SSL,
+    KafkaError._AUTHENTICATION,
+)
+
 _clock = SystemClock()
 _warned_at_s: dict[str, float] = {}
 _warned_lock = threading.Lock()
@@ -71,14 +82,14 @@ class Monitor:
         code, text = error.code(), _plain(self._scrub(error.str()))
         if code == KafkaError._ALL_BROKERS_DOWN:
             self.all_down = True
-        elif code == KafkaError._AUTHENTICATION:
+        elif code == KafkaError._AUTHENTICATION and not _HANG_UP.search(text):
             self._refuse(f"Kafka at {self._brokers} refused the login: {text}. Check the sasl.* properties.")
-        elif code == KafkaError._SSL:
+        elif (code == KafkaError._SSL and not _HANG_UP.search(text)) or "SSL alert number" in text:
             self._refuse(
                 f"The TLS handshake with Kafka at {self._brokers} failed: {text}. "
                 "Check security.protocol and the ssl.* properties."
             )
-        elif code in (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._TIMED_OUT):
+        elif code in _AWAY:
             self._cause, self._cause_at_s = text, _clock.monotonic_s()
             if not self.is_quiet:
                 warn(self._brokers, f"A broker of {self._brokers} is away ({text}). Waiting for it.")

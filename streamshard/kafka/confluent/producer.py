@@ -23,6 +23,7 @@ Done = Callable[[StreamshardError | None], None]
 
 _ROOM_TIMEOUT_S = 60.0
 _CLOSE_TIMEOUT_S = 2.0
+_PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
 _clock = SystemClock()
@@ -43,6 +44,7 @@ class ConfluentProducer:
         self._unsettled: set[threading.Event] = set()
         self._lock = threading.Lock()
         self._receipt = partial(self._reports.__setitem__)
+        self._fatal: KafkaError | None = None
         self._is_closed = False
         self._has_work = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="streamshard-producer", daemon=True)
@@ -86,6 +88,8 @@ class ConfluentProducer:
         try:
             self._client.produce(topic, value, key, partition, report, None, 0, headers)  # type: ignore[arg-type]
         except KafkaException as error:
+            if error.args[0].code() == KafkaError._FATAL:
+                self._await_fatal()
             raise self._failure(error.args[0], topic, len(value or b"") + len(key or b"")) from None
         finally:
             del report  # A traceback keeps this frame, which must not keep the receipt.
@@ -101,6 +105,13 @@ class ConfluentProducer:
                 return self._produce(record, done)
         raise self._monitor.timed_out(f"queue a record for {record[0]}") from None
 
+    def _await_fatal(self) -> None:
+        """The cause of a fatal error reaches only the serving thread."""
+        deadline_s = _clock.monotonic_s() + 1.0
+        while self._fatal is None and _clock.monotonic_s() < deadline_s:
+            self._has_work.set()
+            _clock.sleep(0.005)
+
     def _report(self, receipt: object, done: Done, error: KafkaError | None, message: Message) -> None:
         del receipt  # A logged traceback keeps this frame.
         try:
@@ -109,11 +120,13 @@ class ConfluentProducer:
             log.exception("A delivery callback failed.")
 
     def _failure(self, error: KafkaError, topic: str | None, size_bytes: int) -> StreamshardError:
+        if self._fatal and error.code() in (KafkaError._FATAL, *_PURGED):
+            error = self._fatal
         if error.code() in _TOO_LARGE:
             return InvalidValue(
                 f"A record of {size_bytes:,} bytes is too large for {topic}. Kafka's default limit is 1 MiB."
             )
-        if error.code() in (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT):
+        if error.code() in _PURGED:
             return Unavailable(f"The producer stopped before Kafka confirmed a record for {topic}.")
         return failure(error, Attempt(f"write to {topic}", "Write", [str(topic)]), self._monitor)
 
@@ -139,4 +152,4 @@ class ConfluentProducer:
             self._client.poll(timeout_s)
         except KafkaException as error:
             # librdkafka fails every queued record after a fatal error, and refuses new ones.
-            log.error("The producer has stopped: %s", error.args[0].str())
+            self._fatal = error.args[0]

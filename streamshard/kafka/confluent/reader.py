@@ -11,9 +11,10 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from streamshard.clock import SystemClock
 from streamshard.errors import StreamshardError
 from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure
-from streamshard.kafka.confluent.metadata import refresh
+from streamshard.kafka.confluent.metadata import refresh, topic_error
 from streamshard.kafka.confluent.monitor import warn
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import KafkaFailure, OutOfRange
@@ -24,6 +25,10 @@ _UNUSED_GROUP = "streamshard-reader"
 
 _IGNORED = PASSING | {KafkaError.GROUP_AUTHORIZATION_FAILED}
 _OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE)
+_FIRST_CHECK_S = 0.5
+_CHECK_EVERY_S = 5.0
+
+_clock = SystemClock()
 
 
 class ConfluentReader:
@@ -35,6 +40,9 @@ class ConfluentReader:
         self._fetching: set[Partition] = set()
         self._delivering: set[Partition] = set()
         """Those that gave a record since their fetch began. Until then librdkafka's position may be stale."""
+        self._silent: set[Partition] = set()
+        """Those that gave neither a record nor their end since their fetch began."""
+        self._check_at_s = 0.0
         self._out_of_range: set[Partition] = set()
         self._errors: dict[Partition, StreamshardError] = {}
         self._must_rewind = False
@@ -78,6 +86,8 @@ class ConfluentReader:
                 raise failure(error.args[0], Attempt("read records"), self._monitor) from None
             raise
         if not batches:
+            if self._silent and _clock.monotonic_s() > self._check_at_s:
+                self._check_silent()
             self._raise_pending()
         return batches
 
@@ -132,6 +142,7 @@ class ConfluentReader:
         if records:
             self._next_offsets[partition] = records[-1].offset() + 1
             self._delivering.add(partition)
+            self._silent.discard(partition)
             batches.append(Fetched(topic, number, records))
 
     def _on_event(self, event: Any) -> None:
@@ -145,15 +156,29 @@ class ConfluentReader:
             return
         elif code == KafkaError._PARTITION_EOF:
             self._next_offsets[partition] = max(self._next_offsets[partition], event.offset())
-        elif code in NO_TOPIC:
-            self._seen.discard(partition)
-            warn(topic, f"Waiting to read {topic}[{partition[1]}], which does not exist.")
+            self._silent.discard(partition)
         elif code in _OUT_OF_RANGE:
             self._stop([partition])
             self._out_of_range.add(partition)
             self._errors[partition] = OutOfRange(partition)
         else:
+            self._on_refusal(partition, error)
+
+    def _on_refusal(self, partition: Partition, error: KafkaError) -> None:
+        topic = partition[0]
+        if error.code() in NO_TOPIC:
+            self._seen.discard(partition)
+            warn(topic, f"Waiting to read {topic}[{partition[1]}], which does not exist.")
+        elif error.code() not in _IGNORED:
             self._errors[partition] = failure(error, Attempt(f"read {topic}", "Read", [topic]), self._monitor)
+
+    def _check_silent(self) -> None:
+        """librdkafka says nothing about an assigned topic that the account may not even describe."""
+        self._check_at_s = _clock.monotonic_s() + _CHECK_EVERY_S
+        if not self._monitor.cause:
+            for topic, number in dict(self._silent).items():
+                if error := topic_error(self._consumer, topic):
+                    self._on_refusal((topic, number), error)
 
     def _raise_pending(self) -> None:
         if self._errors:
@@ -172,12 +197,15 @@ class ConfluentReader:
         if partitions:
             self._check_open()
             self._fetching.update(partitions)
+            self._silent.update(partitions)
+            self._check_at_s = _clock.monotonic_s() + _FIRST_CHECK_S
             self._consumer.incremental_assign([TopicPartition(*p, self._next_offsets[p]) for p in partitions])
 
     def _stop(self, partitions: Collection[Partition]) -> None:
         if fetching := self._fetching.intersection(partitions):
             self._fetching -= fetching
             self._delivering -= fetching
+            self._silent -= fetching
             self._consumer.incremental_unassign([TopicPartition(*partition) for partition in fetching])
 
     def _check_open(self) -> None:

@@ -129,7 +129,7 @@ class Settings:
 
     def producer(self) -> dict[str, Any]:
         tuned = {
-            "linger.ms": 1,
+            "linger.ms": 0,
             "message.timeout.ms": 120_000,
             "message.max.bytes": _BROKER_BATCH_LIMIT_BYTES,
         }

@@ -17,9 +17,9 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from streamshard.clock import SystemClock
 from streamshard.errors import StreamshardError
-from streamshard.kafka.confluent.failures import Attempt, failure, missing_acl
+from streamshard.kafka.confluent.failures import NO_TOPIC, Attempt, failure, missing_acl
 from streamshard.kafka.confluent.member import GroupMetadata
-from streamshard.kafka.confluent.metadata import warm_up
+from streamshard.kafka.confluent.metadata import topic_error, warm_up
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import GroupOffset, MustAbort, TransactorLost
 from streamshard.wire.records import Outgoing, Partition
@@ -44,6 +44,7 @@ class ConfluentTransactor:
         self._failed: StreamshardError | None = None
         """Why the open transaction must not commit. A `TransactorLost` stays for good."""
         self._landed: dict[Partition, int] = {}
+        self._topics: set[str] = set()
         self._sent_offsets = False
         self._room_to_hold = 0
         self._held: list[tuple[list[Outgoing], Report]] = []
@@ -58,9 +59,10 @@ class ConfluentTransactor:
             raise
 
     def begin(self) -> None:
-        self._call(self._client.begin_transaction, self._attempt("begin a transaction"))
+        self._call(lambda: self._client.begin_transaction(), self._attempt("begin a transaction"))
         self._is_open = True
         self._landed = {}
+        self._topics.clear()
         self._room_to_hold = _MOST_HELD_RECORDS if self._sent_offsets else 0
         self._sent_offsets = False
 
@@ -86,7 +88,7 @@ class ConfluentTransactor:
 
     def commit(self) -> dict[Partition, int]:
         self._release()
-        self._end(self._client.commit_transaction, "commit a transaction")
+        self._end(lambda: self._client.commit_transaction(self._timeout_s), "commit a transaction")
         return self._landed
 
     def abort(self) -> None:
@@ -96,7 +98,7 @@ class ConfluentTransactor:
             if not self._is_open:
                 return
         try:
-            self._end(self._client.abort_transaction, "abort a transaction")
+            self._end(lambda: self._client.abort_transaction(self._timeout_s), "abort a transaction")
         except StreamshardError as error:
             raise self._fail(TransactorLost(str(error))) from None
 
@@ -107,8 +109,10 @@ class ConfluentTransactor:
             self._failed = TransactorLost("The transactor is closed.")
             self._watcher.join()
             self._client.purge()
-            with contextlib.suppress(KafkaException):
-                self._client.close()
+            self._serve_events()
+            # The client's own `close` aborts an open transaction, and waits for the broker to do so.
+            # Freeing it does neither, so no frame that a traceback may keep ever refers to it.
+            del self._client
 
     def _initialise(self) -> None:
         attempt = self._attempt(f"initialise the transactional id {self._id}")
@@ -172,10 +176,11 @@ class ConfluentTransactor:
 
     def _produce(self, records: Iterable[Outgoing], report: Report) -> None:
         produce: Any = self._client.produce
-        topic = ""
+        topic, note_topic = "", self._topics.add
         try:
             # The hot path: positional arguments cost half as much as keywords.
             for topic, value, key, partition, headers in records:
+                note_topic(topic)
                 try:
                     if headers is None:
                         produce(topic, value, key, partition, report)
@@ -185,6 +190,8 @@ class ConfluentTransactor:
                     self._wait_for_room((topic, value, key, partition, report, None, 0, headers))
         except KafkaException as raised:
             raise self._fail(self._write_failure(raised.args[0], topic)) from None
+        finally:
+            del produce
 
     def _wait_for_room(self, arguments: tuple[Any, ...]) -> None:
         deadline_s = _clock.monotonic_s() + self._timeout_s
@@ -216,12 +223,12 @@ class ConfluentTransactor:
         elif offset >= self._landed.get(partition, 0):
             self._landed[partition] = offset + 1
 
-    def _end(self, end: Callable[[float], None], doing: str) -> None:
+    def _end(self, end: Callable[[], None], doing: str) -> None:
         self._check()
         self._serve_events()
         breaks_before = self._monitor.coordinator_breaks
         try:
-            self._call(lambda: end(self._timeout_s), self._attempt(doing))
+            self._call(end, self._attempt(doing))
             self._is_open = False
         finally:
             # librdkafka repeats the request after a break, and the first copy may still be in the network.
@@ -251,6 +258,11 @@ class ConfluentTransactor:
             self._monitor.denied_topics.clear()
         if denied := missing_acl(error, attempt):
             return denied
+        if error.txn_requires_abort() and error.code() in (KafkaError._INCONSISTENT, *NO_TOPIC):
+            # A record failed, and librdkafka does not say which.
+            for topic in sorted(self._topics):
+                if cause := topic_error(self._client, topic):
+                    return self._write_failure(cause, topic)
         if error.txn_requires_abort() and not error.fatal():
             return MustAbort(f"Could not {attempt.doing}: {error.str()}")
         return TransactorLost(f"Could not {attempt.doing} as {self._id}: {error.str()}")
