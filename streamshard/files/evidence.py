@@ -40,6 +40,11 @@ class Evidence:
             if len(found) == 1
         ]
 
+    def flags(self) -> list[str]:
+        """What a part of the file needs in order to be read as the whole was."""
+        settled = (f"{flag} {next(iter(found))}" for _, flag, _, found in self._watched if len(found) == 1)
+        return list(dict.fromkeys(settled))
+
     def _gather(self) -> None:
         self._is_gathered = True
         for number, cells, _ in self._table.rows([self._key, *(column for column, *_ in self._watched)]):

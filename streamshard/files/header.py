@@ -40,11 +40,11 @@ def find_header(text: Text, options: ReadOptions, wanted: Collection[str]) -> He
         return _given(text, lines, delimiters, options.columns)
     key, names = plain_name(options.key), {plain_name(name) for name in wanted}
 
-    def rank(header: Header) -> tuple[bool, int, int, int]:
+    def rank(header: Header) -> tuple[bool, int, bool, int, int]:
         found = names.intersection(map(plain_name, header.names))
         # A line of data must not win for being wider, or the rows above it would be taken for a title.
         earliness = -header.first_line if found else 0
-        return key in found, len(found), earliness, len(header.names)
+        return key in found, len(found), len(header.names) > 1, earliness, len(header.names)
 
     header = max(_candidates(lines, delimiters), key=rank, default=None)
     if header is None:

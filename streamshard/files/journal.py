@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 import msgspec
 
 from streamshard.clock import Clock
-from streamshard.errors import InvalidData, NeedsNewerCode, Unavailable
+from streamshard.errors import InvalidData, NeedsNewerCode
 from streamshard.kafka.protocol import Kafka
+from streamshard.kafka.scan import scan_between
 from streamshard.wire.records import Incoming, Outgoing
 
 VERSION = 1
 KEEP_RECEIPTS_MS = 30 * 24 * 3600 * 1000
 MAX_RECEIPTS = 1000
-_READ_TIMEOUT_S = 90.0
+_READ_TIMEOUT_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -90,17 +91,8 @@ def read_journal(kafka: Kafka, topic: str, clock: Clock) -> Journal:
     """Reads to the high watermark: committed progress can lie behind another loader's open transaction."""
     journal = Journal(topic)
     partition = (topic, 0)
-    end = kafka.admin.end_offsets([partition])[partition]
-    deadline_s = clock.monotonic_s() + _READ_TIMEOUT_S
-    reader = kafka.reader()
-    try:
-        reader.assign(kafka.admin.first_offsets([partition]))
-        while reader.positions([partition])[partition] < end:
-            if clock.monotonic_s() > deadline_s:
-                raise Unavailable(f"{topic} could not be read in {_READ_TIMEOUT_S:.0f} s. Nothing was sent.")
-            for fetched in reader.poll(0.05, 1000):
-                for record in fetched.records:
-                    journal.apply(record)
-    finally:
-        reader.close()
+    ends = kafka.admin.end_offsets([partition])
+    for fetched in scan_between(kafka, clock, {partition: 0}, ends, _READ_TIMEOUT_S):
+        for record in fetched.records:
+            journal.apply(record)
     return journal

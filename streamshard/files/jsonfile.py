@@ -12,7 +12,7 @@ from streamshard.files.limits import MAX_NESTING, MAX_ROW_CHARS
 from streamshard.files.records import Record
 from streamshard.files.text import Text
 
-_START = re.compile(r'\s*(?:(?://|#|```).*\s*)*(\{\s*["}\']|\[\s*(?:[{\[]|\]\s*$|$))')
+_START = re.compile(r'\s*+(?:(?://|#|```).*+\s*+)*+(\{\s*+["}\']|\[\s*+(?:[{\[]|\]\s*+$|$))')
 _SPACE = re.compile(r"[ \t\r\n]*")
 _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[\[\]{}]', re.DOTALL)
 _READ_CHARS = 256 * 1024
@@ -133,7 +133,7 @@ class _Scanner:
     def take(self, char: str) -> None:
         found = self.peek()
         if found != char:
-            raise self.broken(f"expecting {char!r}" if found else "the file is cut off")
+            raise self.broken(f"JSON needs {char!r} here, not {found!r}" if found else "the file is cut off")
         self._advance(self._at + 1)
 
     def record(self) -> Record:

@@ -14,11 +14,13 @@ from streamshard.files.journal import VERSION, Entry, Journal, read_journal
 from streamshard.files.reading import BadRow, Reading
 from streamshard.kafka.protocol import Kafka, MustAbort, TransactorLost
 from streamshard.wire.records import BY_KEY, Outgoing
+from streamshard.wire.topics import Topics
 
 CHUNK_ROWS = 10_000
-CHUNK_BYTES = 2 * 1024 * 1024
-# An open transaction holds up every reader of its partitions, so a killed loader's must end soon.
-TRANSACTION_TIMEOUT_S = 15.0
+CHUNK_BYTES = 1024 * 1024
+# A killed loader's open transaction holds up every reader of the schemas topic. Brokers look for expired
+# ones every 10 s, and a process that starts waits 20 s for that topic.
+TRANSACTION_TIMEOUT_S = 8.0
 _ATTEMPTS = 4
 
 
@@ -29,9 +31,8 @@ class AlreadyLoaded(StreamshardError):
 class Load:
     """Creating one fences any other loader of the same file, and ends its open transaction."""
 
-    def __init__(
-        self, kafka: Kafka, clock: Clock, app: str, journal_topic: str, reading: Reading, total: int
-    ) -> None:
+    def __init__(self, kafka: Kafka, clock: Clock, topics: Topics, reading: Reading, total: int) -> None:
+        self._kafka = kafka
         self._clock = clock
         self._reading = reading
         self._name = reading.source.name
@@ -47,26 +48,27 @@ class Load:
         )
         identity = [self._entry.content, self._entry.target, self._entry.settings]
         self._digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
-        self._transactor = kafka.transactor(f"{app}.load.{self._digest}", TRANSACTION_TIMEOUT_S)
-        try:
-            self._journal: Journal = read_journal(kafka, journal_topic, clock)
-        except BaseException:
-            self._transactor.close()
-            raise
-        self._earlier = self._journal.unfinished.get(self._digest)
-        self.sent = self._earlier.sent if self._earlier else 0
+        self._transactor = kafka.transactor(f"{topics.app}.load.{self._digest}", TRANSACTION_TIMEOUT_S)
+        self._journal = Journal(topics.schemas)
+        self.sent = 0
         """Rows known to be committed, by this run and those that it continues."""
 
-    def refuse_repeats(self, again: bool) -> None:
-        """Raises if a row may be sent a second time, unless that is what the user wants."""
-        if self._earlier and self._earlier.total != self._entry.total:
+    def find_start(self, again: bool) -> None:
+        """Comes before `send`. Raises if a row may be sent a second time, unless the user wants that."""
+        self._journal = read_journal(self._kafka, self._journal.topic, self._clock)
+        earlier = self._journal.unfinished.get(self._digest)
+        if earlier and earlier.total != self._entry.total:
             raise DataLoss(
-                f"An interrupted load of {self._name} found {self._earlier.total:,} good rows, and now "
+                f"An interrupted load of {self._name} found {earlier.total:,} good rows, and now "
                 f"there are {self._entry.total:,}, so its place in the file is lost. Finish it with the "
                 "app's code and settings as they were then."
             )
-        if self._earlier or again:
-            return
+        if earlier:
+            self.sent = earlier.sent
+        elif not again:
+            self._refuse_repeats()
+
+    def _refuse_repeats(self) -> None:
         for entry in self._journal.unfinished.values():
             if self._is_alike(entry):
                 raise AlreadyLoaded(self._half_done(entry))

@@ -40,43 +40,34 @@ def wanted_names(fields: Sequence[Field], options: ReadOptions) -> list[str]:
                 f"--arg names {name!r}, which is not an argument. "
                 f"The arguments are: {', '.join(names) or 'none'}."
             )
-    return [options.key, *(name for field in fields for name in _names(field, options))]
+    return [options.key, *(options.args.get(name, name) for name in names)]
 
 
 def map_columns(
     file: str, columns: Sequence[str], fields: Sequence[Field], options: ReadOptions
 ) -> ColumnMapping:
-    key = _find(file, [options.key], columns)
+    key = _find(file, options.key, columns)
     if key is None:
         advice = "Name the key's column with --key. If there is no header, name the columns with --columns"
         raise _missing(file, options.key, columns, advice + ", and an unusual delimiter with --delimiter.")
     args = {}
     for field in fields:
-        names = _names(field, options)
-        args[field.name] = column = _find(file, names, columns)
+        name = options.args.get(field.name, field.name)
+        args[field.name] = column = _find(file, name, columns)
         if column is None and (field.required or field.name in options.args):
-            raise _missing(file, names[0], columns, f"Say which to use with --arg {field.name}=COLUMN.")
+            raise _missing(file, name, columns, f"Say which to use with --arg {field.name}=COLUMN.")
     used = {key, *args.values(), FAULT_COLUMN, ""}
     return ColumnMapping(key, args, [column for column in columns if column not in used])
 
 
-def _names(field: Field, options: ReadOptions) -> list[str]:
-    if field.name in options.args:
-        return [options.args[field.name]]
-    return [field.name, *field.was]
-
-
-def _find(file: str, names: Sequence[str], columns: Sequence[str]) -> str | None:
-    for name in names:
-        found = matching(name, columns)
-        if len(found) > 1:
-            raise ConfigurationError(
-                f"{file} has more than one column that could be {name!r}: {_listed(found)}. "
-                "Rename one, or give the exact name with --key or --arg."
-            )
-        if found:
-            return found[0]
-    return None
+def _find(file: str, name: str, columns: Sequence[str]) -> str | None:
+    found = matching(name, columns)
+    if len(found) > 1:
+        raise ConfigurationError(
+            f"{file} has more than one column that could be {name!r}: {_listed(found)}. "
+            "Rename one, or give the exact name with --key or --arg."
+        )
+    return found[0] if found else None
 
 
 def _missing(file: str, name: str, columns: Sequence[str], advice: str) -> ConfigurationError:

@@ -16,8 +16,7 @@ from streamshard.files.mapping import map_columns, wanted_names
 from streamshard.files.options import ReadOptions
 from streamshard.files.source import Source
 from streamshard.files.table import ABSENT
-
-MAX_KEY_BYTES = 1024
+from streamshard.wire.limits import KEY_BYTES, RECORD_BYTES
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Target:
     """Such as `Account.deposit`."""
     topic: str
     arguments: RecordCodec
-    max_record_bytes: int
+    max_record_bytes: int = RECORD_BYTES
     """Of a key and a value together."""
 
 
@@ -45,6 +44,7 @@ class Report:
     faults: list[Fault] = field(default_factory=list)
     """The first few."""
     notes: list[str] = field(default_factory=list)
+    settled_flags: list[str] = field(default_factory=list)
 
 
 class Reading:
@@ -95,6 +95,7 @@ class Reading:
                 report.good_rows += 1
                 spaced_keys += message[0] != message[0].strip()
         report.notes = [*self._evidence.describe(), *self.table.warnings]
+        report.settled_flags = self._evidence.flags()
         if spaced_keys:
             report.notes.append(
                 f"Space around the key is kept as part of it, in {counted(spaced_keys, 'row')}."
@@ -132,8 +133,8 @@ def _key(cell: Any) -> bytes:
         raise Unreadable("the key is not valid Unicode text.") from None
     if not key.strip():
         raise Unreadable("the key is empty.")
-    if len(key) > MAX_KEY_BYTES:
-        raise Unreadable(f"the key has {len(key):,} bytes, and the limit is {MAX_KEY_BYTES:,}.")
+    if len(key) > KEY_BYTES:
+        raise Unreadable(f"the key has {len(key):,} bytes, and the limit is {KEY_BYTES:,}.")
     return key
 
 

@@ -48,6 +48,10 @@ def test_saved_file_reads_like_the_clean_one(content):
     assert rows(content, ARGS) == ROWS
 
 
+def test_title_that_is_the_keys_name_is_not_the_header():
+    assert rows("Account\naccount;x\na;1\n", {}) == [("a",)]
+
+
 def test_keys_are_never_altered():
     keys = ["007", "1.0", "1e3", "NA", "null", " padded ", "=1+1", "e\u0301"]
     read = Read("account\n" + "\n".join(keys) + "\n", {}, nulls=("NA",))

@@ -70,8 +70,9 @@ def test_format_is_told_by_content_gzipped_or_not(content):
     assert rows(gzip.compress(content), {"n": int}) == ROWS
 
 
-def test_title_in_brackets_is_not_json():
-    assert rows("[Export]\naccount,n\na,1\n", {"n": int}) == [("a", 1)]
+@pytest.mark.parametrize("title", ["[Export]", "#" * 80, '# {"source": 1}'])
+def test_title_is_not_taken_for_json(title):
+    assert rows(title + "\naccount,n\na,1\n", {"n": int}) == [("a", 1)]
 
 
 def test_json_numbers_keep_their_digits():

@@ -16,6 +16,7 @@ from streamshard.files.reading import Reading
 from streamshard.kafka import MustAbort, TopicSpec
 from streamshard.kafka.memory import Crashed, MemoryCluster
 from streamshard.testing.clock import VirtualClock
+from streamshard.wire.topics import Topics
 from tests.support.files import target
 
 NUMBERS = list(range(10))
@@ -40,10 +41,8 @@ class Bank:
             reading = Reading(file, target({"n": int}, limit), ReadOptions("account", **options))
             total = reading.check().good_rows
             checked()
-            with closing(
-                Load(self.cluster.connect(), self.clock, "bank", "bank.schemas", reading, total)
-            ) as run:
-                run.refuse_repeats(again)
+            with closing(Load(self.cluster.connect(), self.clock, Topics("bank"), reading, total)) as run:
+                run.find_start(again)
                 start = run.sent
                 run.send(committed)
                 return start
