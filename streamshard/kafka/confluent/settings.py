@@ -171,7 +171,7 @@ def check_known(name: str, value: object) -> None:
         reason = ""
     if stop in reason:
         return
-    if reason.startswith("No such configuration property"):
+    if reason.startswith(("No such configuration property", "Java ")):
         raise ConfigurationError(
             f"There is no Kafka property {name}. Use librdkafka's names, which differ from Java's in places."
         )

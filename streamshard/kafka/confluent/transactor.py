@@ -27,6 +27,7 @@ from streamshard.wire.records import Outgoing, Partition
 Report = Callable[[Any, Any], None] | None
 
 _INIT_TIMEOUT_S = 30.0
+_REGISTER_TIMEOUT_S = 2.0
 _MOST_HELD_RECORDS = 4000
 _LONGEST_HOLD_S = 0.25
 
@@ -97,6 +98,10 @@ class ConfluentTransactor:
             self._failed = None
             if not self._is_open:
                 return
+            # librdkafka asks to abort even if its request to register partitions was turned away. The
+            # broker then knows of no transaction and answers with a fatal error, so let that finish.
+            with contextlib.suppress(KafkaException):
+                self._client.flush(_REGISTER_TIMEOUT_S)
         try:
             self._end(lambda: self._client.abort_transaction(self._timeout_s), "abort a transaction")
         except StreamshardError as error:

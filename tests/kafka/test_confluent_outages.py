@@ -1,0 +1,129 @@
+"""Connections that break, through a proxy in front of a real broker."""
+
+import contextlib
+import logging
+import socket
+import threading
+from contextlib import closing
+
+import pytest
+
+from streamshard.devbroker import Broker, free_port
+from streamshard.kafka import TopicSpec, TransactorLost, connect
+from tests.support.broker import TEST_PROPERTIES, require_java
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.broker
+
+PRODUCE, END_TXN = 0, 26
+
+
+class Proxy:
+    """Can be away, or hang up after it has passed on a request of some kind."""
+
+    def __init__(self, port, target_port):
+        self.port, self._target_port = port, target_port
+        self.cut_after = []
+        """Kafka's keys of the requests to cut, each once."""
+        self._connections = []
+        self.open()
+
+    def open(self):
+        listener = socket.create_server(("127.0.0.1", self.port))
+        self._connections.append(listener)
+        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+
+    def close(self):
+        while self._connections:
+            self._hang_up(self._connections.pop(0))
+
+    def _hang_up(self, connection):
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+        connection.close()
+
+    def _accept(self, listener):
+        with contextlib.suppress(OSError):
+            while True:
+                client = listener.accept()[0]
+                server = socket.create_connection(("127.0.0.1", self._target_port))
+                self._connections += [client, server]
+                for ends in ((client, server, self.cut_after), (server, client, [])):
+                    threading.Thread(target=self._forward, args=ends, daemon=True).start()
+
+    def _forward(self, source, target, cut_after):
+        with contextlib.suppress(OSError), source.makefile("rb") as stream:
+            while size := stream.read(4):
+                frame = stream.read(int.from_bytes(size))
+                if (key := int.from_bytes(frame[:2])) in cut_after:
+                    cut_after.remove(key)
+                    self._hang_up(source)
+                target.sendall(size + frame)
+
+
+@pytest.fixture(scope="module")
+def proxy():
+    require_java()
+    port = free_port()
+    with (
+        Broker(properties=TEST_PROPERTIES, advertised_port=port) as own,
+        closing(Proxy(port, own.port)) as front,
+    ):
+        yield front
+
+
+@pytest.fixture
+def kafka(proxy, app_name):
+    with closing(connect(f"127.0.0.1:{proxy.port}")) as kafka:
+        kafka.admin.create([TopicSpec(app_name, 1)])
+        yield kafka
+
+
+def read(reader, count):
+    values = []
+
+    def has_all():
+        values.extend(int(record.value()) for batch in reader.poll(0.1, 1000) for record in batch.records)
+        return len(values) >= count
+
+    wait_for(has_all)
+    return values
+
+
+def test_connection_that_breaks_during_a_commit_loses_the_transactor(proxy, kafka, app_name):
+    with closing(kafka.transactor(app_name, 30)) as transactor:
+        transactor.begin()
+        transactor.write([(app_name, b"1", None, 0, None)])
+        proxy.cut_after.append(END_TXN)
+        with pytest.raises(TransactorLost, match="broke"):
+            transactor.commit()
+        with pytest.raises(TransactorLost):
+            transactor.begin()
+
+
+def test_records_stay_in_order_and_single_through_retries(proxy, kafka, app_name):
+    proxy.cut_after += [PRODUCE] * 3
+    with closing(kafka.producer()) as producer, closing(kafka.reader()) as reader:
+        for number in range(50_000):
+            producer.write((app_name, b"%d" % number, None, 0, None))
+        producer.flush(60)
+        assert proxy.cut_after == []
+        assert kafka.admin.end_offsets([(app_name, 0)]) == {(app_name, 0): 50_000}
+        reader.assign({(app_name, 0): 0})
+        assert read(reader, 50_000) == list(range(50_000))
+
+
+def test_broker_that_is_away_draws_one_warning_and_work_goes_on_after(proxy, kafka, app_name, caplog, capfd):
+    caplog.set_level(logging.DEBUG, "streamshard.kafka")
+    with closing(kafka.producer()) as producer, closing(kafka.reader()) as reader:
+        reader.assign({(app_name, 0): 0})
+        producer.write((app_name, b"0", None, 0, None))
+        assert read(reader, 1) == [0]
+        proxy.close()
+        producer.write((app_name, b"1", None, 0, None))
+        wait_for(lambda: reader.poll(0.05, 1) == [] and caplog.text.count("refused") >= 4)
+        proxy.open()
+        assert read(reader, 1) == [1]
+    (warning,) = [record.message for record in caplog.records if record.levelno >= logging.WARNING]
+    assert f"127.0.0.1:{proxy.port} is away" in warning
+    assert capfd.readouterr().err == ""
