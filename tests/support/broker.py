@@ -16,7 +16,6 @@ TEST_PROPERTIES = {
     "log.cleaner.backoff.ms": "200",
     "log.initial.task.delay.ms": "500",
     "log.retention.check.interval.ms": "1000",
-    "log.segment.delete.delay.ms": "1000",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "250",
     "offsets.topic.num.partitions": "2",
     "transaction.state.log.num.partitions": "2",
