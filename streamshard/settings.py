@@ -1,7 +1,13 @@
-"""Every setting, with its default. Durations are in seconds, and sizes in bytes."""
+"""Every setting, with its default.
+
+`streamshard.config` goes by these declarations. A float is a duration in seconds, and an int named `*_bytes`
+is a size. A number must be positive, unless its default is 0 or its metadata has a `min`; it may have a
+`max`. A field with `repr=False` may hold secrets.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -12,12 +18,15 @@ class Settings:
     schema_registry: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Properties of Confluent's registry client, such as `url`."""
 
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
+
     create_topics: bool = True
-    replication: int | None = None
+    replication: int | None = field(default=None, metadata={"max": 32_767})
     """For the topics that we create. None takes the cluster's default."""
 
     state_dir: str = ".streamshard"
-    keep_files: float = 3_600
+    keep_files: float = field(default=3_600, metadata={"min": 0})
     """How long the store of a shard that left is kept."""
     skip_missing_input: bool = False
     """Go on when input was deleted before it was processed."""
@@ -26,9 +35,9 @@ class Settings:
     min_regions: int = 1
     standby: bool = False
     assignor: str = "cooperative-sticky"
-    session_timeout: float = 6
-    transaction_timeout: float = 30
-    handoff_timeout: float = 1
+    session_timeout: float = field(default=6, metadata={"min": 0.1, "max": 3_600})
+    transaction_timeout: float = field(default=30, metadata={"min": 1})
+    handoff_timeout: float = field(default=1, metadata={"min": 0})
     """How long a handoff waits for async operations and background tasks."""
     shard_backoff: float = 1
     """The first wait before a shard that failed starts again. It doubles, up to 30 times this."""
