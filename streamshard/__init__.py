@@ -1,5 +1,6 @@
 """Plain Python classes as durable entities on Apache Kafka."""
 
+from streamshard.client import AsyncClient, Client, EntityStatus
 from streamshard.codec import Json
 from streamshard.errors import (
     Cancelled,
@@ -21,12 +22,15 @@ from streamshard.model.source import Record, Registered, SourceContext
 
 __all__ = [
     "App",
+    "AsyncClient",
     "Call",
     "Cancelled",
+    "Client",
     "ConfigurationError",
     "DeclarationError",
     "Dispatch",
     "Entity",
+    "EntityStatus",
     "InvalidData",
     "InvalidValue",
     "Json",

@@ -1,0 +1,5 @@
+"""The command line. `commands` lists the commands, and `frame` is what each of them stands on."""
+
+from streamshard.cli.commands import main
+
+__all__ = ["main"]

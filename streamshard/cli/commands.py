@@ -1,0 +1,63 @@
+"""The table of commands. A command's module is imported only when it is used."""
+
+import importlib
+from typing import Any
+
+import click
+
+from streamshard.cli.failures import reported
+from streamshard.config.fields import suggestion
+
+# The name, `module:attribute` within this package, and the line for --help.
+COMMANDS = {
+    "broker": ("broker:broker", "Run a single-node Apache Kafka on loopback."),
+    "call": ("call:call", "Call an operation, and print its result."),
+    "state": ("state:state", "Print committed state."),
+    "dead-letters": ("dead_letters:dead_letters", "List the messages that failed, or send them again."),
+    "topics": ("topics:topics", "Create or check an app's topics."),
+    "reset": ("reset:reset", "Delete an app's topics, and with them its state."),
+    "config": ("config:config", "Show the settings, and where each came from."),
+}
+
+_EPILOG = """\b
+Examples:
+  streamshard broker
+  streamshard run bank:app
+  streamshard call bank:app Account deposit alice '{"amount": 5}'
+  streamshard state list bank:app Account
+
+APP is module:attribute, importable from the working directory. Exit codes: 0 done, 1 failed,
+2 wrong usage or configuration, 3 done but with dead letters."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"There is no command {cmd_name!r}.{suggestion(cmd_name, COMMANDS)}")
+        module, _, attribute = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"streamshard.cli.{module}"), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reported():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "streamshard",
+    cls=_Commands,
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="streamshard", message="streamshard %(version)s")
+def main() -> None:
+    """Plain Python classes as durable entities on Apache Kafka."""

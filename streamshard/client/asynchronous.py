@@ -1,0 +1,287 @@
+"""The client for asyncio. Whatever may wait for Kafka runs on a thread."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from datetime import datetime
+from itertools import islice
+from typing import Any, Self, TypeVar, overload
+
+from streamshard.client import core
+from streamshard.client.blocking import TIMEOUT_S, seconds
+from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
+from streamshard.client.exchange import FLUSH_TIMEOUT_S
+from streamshard.client.flights import Flight, Flights, not_sent
+from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
+from streamshard.client.replies import closed
+from streamshard.client.status import EntityStatus
+from streamshard.clock import Clock
+from streamshard.errors import StreamshardError
+from streamshard.kafka import Kafka
+from streamshard.model.app import App
+from streamshard.model.call import Call
+from streamshard.model.durations import Duration
+from streamshard.model.entity import Entity
+from streamshard.model.signature import Signature
+from streamshard.wire import replies
+from streamshard.wire.options import Options
+
+E = TypeVar("E", bound=Entity)
+R = TypeVar("R")
+
+
+class AsyncClient:
+    """`Client`, with every method awaited. It connects on `async with` or on first use.
+
+    It belongs to the event loop on which it connects. Messages leave in the order that they were awaited.
+    """
+
+    def __init__(
+        self,
+        app: App | str,
+        brokers: str | None = None,
+        *,
+        config: Config | None = None,
+        kafka: Kafka | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self._target = Target.of(app, brokers, config, kafka, clock)
+        self._clock = self._target.clock
+        self._flights: Flights | None = None
+        self._opening: asyncio.Future[None] | None = None
+        self._pid = 0
+        self._is_closed = False
+        self._turn = asyncio.Lock()
+        self._queued = 0
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def core(self) -> Core:
+        """The app's catalog and shards, and the codecs of its messages. The client must be connected."""
+        if self._flights is None:
+            raise StreamshardError("The client is not connected yet. Use `async with`.")
+        return self._flights.link.core
+
+    async def send(
+        self,
+        call: Call[Any],
+        *,
+        id: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        wait: bool = True,
+        timeout: Duration = TIMEOUT_S,
+    ) -> None:
+        """Returns once Kafka has the signal. With `wait=False`, `flush` or closing reports a failure."""
+        value, options = encode(call), options_for(self._clock, id, delay, at)
+        await self._dispatch(call.type_name, call.key, value, options, timeout, call.signature, False, wait)
+
+    async def flush(self, timeout: Duration = FLUSH_TIMEOUT_S) -> None:
+        """Waits until Kafka has everything sent so far, and raises if any of it failed."""
+        await _flush(await self._open(), seconds(timeout))
+
+    async def call(self, call: Call[R], *, id: str | None = None, timeout: Duration = TIMEOUT_S) -> R:
+        """After a `TimeoutError` the outcome is unknown. Repeating the call with the same `id` is safe."""
+        value, options = encode(call), options_for(self._clock, id)
+        reply = await self._dispatch(call.type_name, call.key, value, options, timeout, call.signature, True)
+        result: R
+        if (core := self.core).can_decode(reply):
+            result = core.result(call.signature, reply)
+        else:
+            result = await self._learn(core.result, call.signature, reply)
+        return result
+
+    @overload
+    async def read(self, entity: type[E], key: str, *, timeout: Duration = ...) -> E | None: ...
+
+    @overload
+    async def read(self, entity: str, key: str, *, timeout: Duration = ...) -> dict[str, Any] | None: ...
+
+    async def read(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
+        """Committed state, which shows every call that has returned. A type's name gives the JSON form."""
+        link, type_name = (await self._open()).link, name_of(entity)
+        if await _is_hosted(link, type_name):
+            asking = asyncio.ensure_future(self.request(type_name, key, core.READ, None, timeout))
+            try:
+                while not (await asyncio.wait([asking], timeout=LOOK_AGAIN_S))[0]:
+                    if not await _is_hosted(link, type_name):
+                        break
+                else:
+                    if link.core.can_decode(reply := asking.result()):
+                        return link.core.state_in(entity, reply)
+                    return await self._learn(link.core.state_in, entity, reply)
+            finally:
+                if not asking.cancel() and not asking.cancelled():
+                    asking.exception()
+        return await asyncio.to_thread(link.scan_for, entity, key)
+
+    @overload
+    def list(self, entity: type[E]) -> AsyncIterator[tuple[str, E]]: ...
+
+    @overload
+    def list(self, entity: str) -> AsyncIterator[tuple[str, dict[str, Any]]]: ...
+
+    async def list(self, entity: EntityRef) -> AsyncIterator[tuple[str, Any]]:
+        """Every key with its committed state, in the order of keys, for `async for`. It needs no region."""
+        entities = (await self._open()).link.entities(entity)
+        while chunk := await asyncio.to_thread(tuple, islice(entities, 200)):
+            for pair in chunk:
+                yield pair
+
+    async def start(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> None:
+        """Returns once the entity is active."""
+        replies.parse(await self.request(name_of(entity), key, core.START, options_for(self._clock), timeout))
+
+    async def status(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> EntityStatus:
+        """Asks the entity's region about its mailbox, lock and timers."""
+        reply = await self.request(name_of(entity), key, core.STATUS, None, timeout)
+        return EntityStatus.from_json(replies.parse(reply))
+
+    async def request(
+        self,
+        type_name: str,
+        key: str,
+        value: bytes,
+        options: Options | None = None,
+        timeout: Duration = TIMEOUT_S,
+    ) -> bytes:
+        """Calls with a message in its wire form, and returns the reply's, even if that is an error."""
+        options = Options() if options is None else replace(options)
+        return await self._dispatch(type_name, key, value, options, timeout, None, True)
+
+    async def post(
+        self,
+        type_name: str,
+        key: str,
+        value: bytes,
+        options: Options | None = None,
+        timeout: Duration = TIMEOUT_S,
+        *,
+        wait: bool = True,
+    ) -> None:
+        """Sends a message in its wire form, as a signal."""
+        await self._dispatch(type_name, key, value, options or Options(), timeout, None, False, wait)
+
+    async def close(self) -> None:
+        """Flushes first."""
+        if self._is_closed:
+            return
+        self._is_closed = True
+        if self._opening is not None:
+            await asyncio.wait([self._opening])
+        if (flights := self._flights) is None or self._pid != os.getpid():
+            return
+        try:
+            if flights.has_unwaited:
+                await _flush(flights, FLUSH_TIMEOUT_S)
+        finally:
+            flights.abort()
+            await asyncio.to_thread(flights.close)
+
+    async def _dispatch(
+        self,
+        type_name: str,
+        key: str,
+        value: bytes,
+        options: Options,
+        timeout: Duration,
+        signature: Signature | None,
+        is_call: bool,
+        wait: bool = True,
+    ) -> bytes:
+        """The hot path: when the client is ready and has room, it awaits nothing but the outcome."""
+        loop, flights, timeout_s = asyncio.get_running_loop(), self._flights, seconds(timeout)
+        deadline_s = loop.time() + timeout_s
+        if (
+            flights is None
+            or flights.loop is not loop
+            or self._queued
+            or self._is_closed
+            or not flights.has_room
+            or (is_call and flights.replies is None)
+            or not flights.link.core.is_ready(type_name, signature)
+        ):
+            flights = await self._queue(type_name, signature, is_call, timeout_s)
+        token = None
+        if is_call and flights.replies is not None:
+            options.reply = flights.replies.address()
+            token = options.reply[1]
+        record = flights.link.core.record(type_name, key, value, options, signature)
+        if not wait:
+            flights.has_unwaited = True
+            flights.write(record)
+            return b""
+        flight = Flight(record, token, timeout_s)
+        flights.launch(flight, deadline_s)
+        try:
+            return await flight.future
+        finally:
+            flights.forget(flight)
+
+    async def _queue(
+        self, type_name: str, signature: Signature | None, is_call: bool, timeout_s: float
+    ) -> Flights:
+        """Waits, in order of arrival, until a message can be written without blocking."""
+        self._queued += 1
+        try:
+            async with asyncio.timeout(timeout_s), self._turn:
+                flights = await self._open()
+                if not flights.link.core.is_ready(type_name, signature):
+                    await asyncio.to_thread(flights.link.core.make_ready, type_name, signature)
+                if is_call and flights.replies is None:
+                    await asyncio.to_thread(flights.listen)
+                await flights.wait_for_room()
+                return await self._open()
+        except TimeoutError:
+            raise not_sent(timeout_s) from None
+        finally:
+            self._queued -= 1
+
+    async def _open(self) -> Flights:
+        loop = asyncio.get_running_loop()
+        if self._flights is None and not self._is_closed:
+            self._opening = self._opening or loop.create_task(self._connect())
+            await asyncio.shield(self._opening)
+        if self._flights is None or self._is_closed:
+            raise closed()
+        if self._flights.loop is not loop or self._pid != os.getpid():
+            raise StreamshardError(
+                "This AsyncClient connected on another event loop, or before a fork. Make one for each loop."
+            )
+        return self._flights
+
+    async def _connect(self) -> None:
+        try:
+            self._flights = Flights(await asyncio.to_thread(Link, self._target), asyncio.get_running_loop())
+            self._pid = os.getpid()
+        finally:
+            self._opening = None
+
+    def _learn(self, decode: Callable[[Any, bytes], Any], subject: Any, reply: bytes) -> Awaitable[Any]:
+        """Decodes a reply whose schema the catalog has yet to fetch."""
+
+        def fetch_and_decode() -> Any:
+            self.core.catalog.get(reply[2:10])
+            return decode(subject, reply)
+
+        return asyncio.to_thread(fetch_and_decode)
+
+
+async def _is_hosted(link: Link, type_name: str) -> bool:
+    known = link.last_seen_hosted(type_name)
+    return await asyncio.to_thread(link.is_hosted, type_name) if known is None else known
+
+
+async def _flush(flights: Flights, timeout_s: float) -> None:
+    await asyncio.to_thread(flights.link.producer.flush, timeout_s)
+    flights.drain()
+    failure, flights.failure = flights.failure, None
+    if failure is not None:
+        raise failure
