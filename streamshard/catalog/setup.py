@@ -1,4 +1,4 @@
-"""What a process does before it touches an app: checks it against the cluster, and creates what is missing."""
+"""What a process does before it touches an app: checks it, and creates what is missing."""
 
 from streamshard.catalog import topics
 from streamshard.catalog.catalog import Catalog

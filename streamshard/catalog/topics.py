@@ -28,6 +28,7 @@ def own_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
         (topics.queries, 1, _SHORT),
         (topics.replies, shards, {**_SHORT, **_LARGE}),
         (topics.dead_letters, shards, {**_DELETED, **_LARGE, "retention.ms": str(90 * 24 * _HOUR_MS)}),
+        *([(topics.redriven, shards, {**_DELETED, **_LARGE})] if app.sources else []),
         *((topics.engine(role), shards, {**COMPACTED, **_LARGE}) for role in app.roles),
         *((topics.inbox(name), shards, _DELETED) for name in app.types),
         *((topics.changelog(name), shards, COMPACTED) for name in app.entities),

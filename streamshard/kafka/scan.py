@@ -24,7 +24,7 @@ def scan_between(
     end_offsets: Mapping[Partition, int],
     stall_timeout_s: float = STALL_TIMEOUT_S,
 ) -> Iterator[Fetched]:
-    """Waits for a transaction that is open before an end offset, since committed records may lie behind it."""
+    """Waits for a transaction that is open before an end offset, as committed records may lie behind it."""
     positions = {p: offset for p, offset in next_offsets.items() if offset < end_offsets[p]}
     if not positions:
         return

@@ -18,6 +18,7 @@ REPLY = "streamshard.reply"
 CALLER = "streamshard.caller"
 TIMESTAMP = "streamshard.timestamp"
 REDRIVE = "streamshard.redrive"
+SOURCE = "streamshard.source"
 TRACEPARENT = "traceparent"
 TRACESTATE = "tracestate"
 

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-RESERVED = frozenset({"engine", "shards", "coordinator", "schemas", "replies", "dead-letters", "queries"})
+RESERVED = frozenset(
+    {"engine", "shards", "coordinator", "schemas", "replies", "dead-letters", "queries", "redriven"}
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class Topics:
     def queries(self) -> str:
         """Questions that every region answers, such as `status`."""
         return f"{self.app}.queries"
+
+    @property
+    def redriven(self) -> str:
+        """Dead letters of sources, sent again. A source's own topic is not ours to write."""
+        return f"{self.app}.redriven"
 
     @property
     def resets(self) -> str:

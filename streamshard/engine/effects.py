@@ -1,0 +1,52 @@
+"""What a shard asks the region to do."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from streamshard.engine.ledger import Changes
+from streamshard.wire.notes import ShardNote
+from streamshard.wire.records import Outgoing, Partition
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """Users' code that runs on the event loop. It starts only once the batch that asked for it has
+    committed, so nothing that it does in the outside world rests on a decision that could be undone.
+    """
+
+    name: str
+    run: Callable[[], Awaitable[Any]]
+    done: Callable[[Any, BaseException | None], None]
+    """Called once on the polling thread with the result or the error, unless the shard has closed."""
+    timeout_ms: int | None = None
+    """None for a background task, which also does not count as work."""
+    concurrency: int | None = None
+    """A bound on the region's running tasks of this name."""
+    cancelled: bool = False
+    interrupt: Callable[[], None] | None = None
+    """Set by the region once it runs."""
+    post: Callable[[Callable[[], None]], None] | None = None
+    """Set by the region: from any thread, has a function called on the polling thread, before `done`."""
+
+    def cancel(self) -> None:
+        """`done` is still called, with `asyncio.CancelledError` unless the task had ended."""
+        if not self.cancelled:
+            self.cancelled = True
+            if self.interrupt is not None:
+                self.interrupt()
+
+
+@dataclass(slots=True)
+class Effects:
+    """One shard's part of a batch. All of it commits, or none."""
+
+    shard: int
+    records: list[Outgoing]
+    """Sends, emits, replies and dead letters, in order."""
+    changes: dict[str, Changes]
+    """By compacted topic. The checkpoint is among them."""
+    next_offsets: dict[Partition, int]
+    """Of the inputs that moved."""
+    note: ShardNote
+    tasks: list[Task]

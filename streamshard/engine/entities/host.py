@@ -1,0 +1,174 @@
+"""All the entities of one type in one shard, and the hot loop that gives them plain signals."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from streamshard.engine import intake
+from streamshard.engine.entities.cell import Cell, Delivery
+from streamshard.engine.entities.cells import Cells
+from streamshard.engine.entities.dispatcher import Dispatcher
+from streamshard.engine.entities.lifecycle import RESTART
+from streamshard.engine.entities.router import Router
+from streamshard.engine.entities.states import Life
+from streamshard.engine.environment import USER_ERRORS
+from streamshard.engine.site import Site
+from streamshard.errors import InvalidData, NeedsNewerCode, TryLater
+from streamshard.model.entity_type import EntityType, Method
+from streamshard.wire import keys
+from streamshard.wire.limits import KEY_BYTES, RECORD_BYTES
+from streamshard.wire.options import Options, parse_options
+from streamshard.wire.records import Incoming
+from streamshard.wire.stored import Timer, TimerKind
+
+_SWEEP = 5_000
+_ACTIVE = Life.ACTIVE
+
+
+class EntityHost:
+    def __init__(self, site: Site, entity_type: EntityType) -> None:
+        self._site = site
+        self._type = entity_type
+        self._cells = cells = Cells(site, entity_type, lambda cell: lifecycle.release(cell))
+        self._dispatcher = dispatcher = Dispatcher(self, cells)
+        self._router = Router(cells, dispatcher)
+        lifecycle = self._lifecycle = dispatcher.lifecycle
+        self._starts_plainly = cells.can_be_plain and not entity_type.hooks and not entity_type.remember
+
+    def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
+        # The hot loop. A signal with no options, for a plain operation of an entity that has nothing
+        # waiting, runs here with as few calls and objects as possible. All else goes to `_receive`,
+        # which would do the same for that signal too.
+        site, cells = self._site, self._cells
+        pace, directory, context = site.env.pace, site.env.directory, cells.context
+        touched, decode, settle = cells.residents.touched, self._type.decoder.decode, cells.codec.settle
+        sent = context.records
+        is_open = cells.can_be_plain and site.verdict is None
+        remaining: Iterator[Any] = iter(records)
+        for record in remaining:
+            function = None
+            try:
+                if is_open and record.headers() is None and len(value := record.value()) < RECORD_BYTES:
+                    method, arguments = decode(value, directory)
+                    function = method.direct
+            except Exception:
+                pass
+            cell = function and (touched.get(key := record.key()) or self._find(key))
+            if function is None or not cell or not cell.is_plain:
+                self._receive(topic, record)
+            else:
+                entity = cell.entity
+                state = entity.__dict__
+                before, mark = state.copy(), len(sent)
+                context.cell, context.origin = cell, record
+                try:
+                    function(entity, *arguments)
+                    if settle(state, before, RECORD_BYTES) or not cell.exists:
+                        cell.exists = cell.is_dirty = True
+                except (*USER_ERRORS, TryLater) as error:
+                    cells.codec.undo(state, before)
+                    context.take(mark)
+                    self._failed(topic, record, cell, method, error)
+                else:
+                    if context.wishes is not None:
+                        wishes, context.wishes = context.wishes, None
+                        self._dispatcher.grant(cell, wishes)
+            if pace.halt:
+                break
+        return len(records) - operator.length_hint(remaining)
+
+    def _find(self, key: bytes | None) -> Cell | None:
+        """The cell for a key that this batch has not touched, started if that takes no more than loading."""
+        if not key or len(key) > KEY_BYTES:
+            return None
+        cells, env = self._cells, self._site.env
+        cell = cells.touch(key)
+        if cell is not None or not self._starts_plainly:
+            return cell
+        try:
+            name = key.decode()
+            if env.partition_for(name, env.app.shards) != self._site.number:
+                return None
+            cell = cells.add(key, name)
+            if cell.gate is None:
+                cells.load(cell)
+                cell.life, cell.is_plain = _ACTIVE, True
+        except (UnicodeDecodeError, InvalidData, NeedsNewerCode):
+            return None
+        return cell
+
+    def _receive(self, topic: str, record: Incoming) -> None:
+        if (admitted := intake.admit(self._site, topic, record)) is not None:
+            key, envelope, options = admitted
+            self._router.accept(self._cells.get(key), Delivery(envelope, options))
+
+    def _failed(self, topic: str, record: Incoming, cell: Cell, method: Method, error: BaseException) -> None:
+        delivery = Delivery(intake.envelope_of(topic, self._site.number, record), Options())
+        self._dispatcher.failed(cell, delivery, error, method.policy.retry)
+
+    def fire(self, timer: Timer, due_ms: int, timer_id: str) -> None:
+        dispatcher = self._dispatcher
+        if timer.kind is TimerKind.FORGET:
+            dispatcher.deduplicator.forget(timer.key, timer.name, due_ms)
+            return
+        cell, envelope = self._cells.get(timer.key), timer.envelope
+        if timer.kind is TimerKind.NAMED:
+            envelope = dispatcher.timers.envelope(cell, timer.name, timer_id)
+        if envelope is not None:
+            delivery = Delivery(envelope, parse_options(envelope.headers))
+            if self._site.verdict is None:
+                self._router.accept(cell, delivery, is_due=True)
+            else:
+                self._router.convict(cell, delivery)
+        elif timer.kind is TimerKind.WAKE and timer.name == RESTART:
+            if self._site.verdict is None:
+                self._lifecycle.revive(cell, due_ms)
+        elif timer.kind is TimerKind.WAKE and cell.gate is not None and cell.gate.wake_ms == due_ms:
+            dispatcher.mailboxes.wake(cell)
+            dispatcher.move_on(cell)
+
+    def resume(self, key: bytes) -> None:
+        self._router.resume(self._cells.get(key))
+
+    def next_id(self, key: bytes) -> str:
+        cell = self._cells.get(key)
+        lane = cell.lane
+        return self._dispatcher.mailboxes.read(cell, lane).id if lane else "an empty mailbox"
+
+    def recover(self) -> Iterator[bool]:
+        site, prefix = self._site, self._type.name.encode() + b"\0"
+        if site.counts["$mail"]:
+            for key, _ in site.ledger.each(keys.GATE + prefix):
+                site.make_ready(self, keys.split_owner(key)[1])
+                yield False
+        if self._type.remember:
+            batch = site.env.settings.remember_batch
+            for count, (key, _) in enumerate(site.ledger.each(keys.REMEMBERED + prefix), 1):
+                self._lifecycle.revive(self._cells.get(keys.split_owner(key)[1]))
+                yield batch is not None and count % batch == 0
+
+    def sweep(self) -> None:
+        if self._type.idle_ms is not None:
+            self._cells.residents.evict(_SWEEP, last_ms=self._site.now_ms - self._type.idle_ms)
+
+    def flush(self) -> None:
+        self._dispatcher.mailboxes.flush()
+        self._cells.flush()
+
+    def stop(self) -> None:
+        if self._type.hooks:
+            for cell in self._cells.residents:
+                if cell.task is None:
+                    self._lifecycle.passivate(cell)
+
+    def close(self) -> None:
+        self._cells.residents.close()
+
+    def active_keys(self) -> list[str]:
+        return [cell.name for cell in self._cells.residents if cell.life is _ACTIVE]
+
+    def put(self, key: str, state: bytes) -> None:
+        cell = self._cells.get(key.encode())
+        self._cells.replace(cell, state)
+        self._cells.reload(cell)
+        self._dispatcher.timers.renew_ttl(cell)

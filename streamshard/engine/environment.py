@@ -1,0 +1,99 @@
+"""What the shards of one region share, and the read-only interfaces through which they see the world."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from streamshard.codec import Schema, Schemas
+from streamshard.engine.residents import ActiveSet
+from streamshard.model.app import App
+from streamshard.model.source import Registry
+from streamshard.settings import Settings
+from streamshard.wire.messages import Failure
+from streamshard.wire.records import Headers
+from streamshard.wire.topics import Topics
+
+USER_ERRORS = (Exception, SystemExit, GeneratorExit, asyncio.CancelledError, BaseExceptionGroup)
+"""Whatever users' code raises that fails its message, and not the region."""
+
+BATCH_BYTES = 8 << 20
+RECORD_OVERHEAD_BYTES = 100
+
+
+class StoreView(Protocol):
+    """Both methods raise `StoreError`."""
+
+    def get(self, key: bytes, /) -> bytes | None: ...
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        """In key order, from `start` up to but not including `stop`."""
+
+
+class Directory(Schemas, Protocol):
+    """What Kafka says of schemas, types and topics. Any method may raise `TryLater`."""
+
+    def awaits_newer_code(self, type_name: str, operation: str, argument: str | None = None) -> bool:
+        """Whether code that was published after ours has this operation, or this argument of it."""
+
+    def kind_of(self, type_name: str) -> str | None:
+        """`entity` or `workflow`, also for a type that only newer code declares."""
+
+    def check_output(self, topic: str, has_key: bool) -> None:
+        """Raises `InvalidValue` unless a record of any allowed size can be emitted there."""
+
+
+class Span(Protocol):
+    @property
+    def headers(self) -> Headers:
+        """Trace context that makes a message this span's child."""
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Makes it current for users' code."""
+
+    def end(self, failure: Failure | None) -> None: ...
+
+
+class Tracer(Protocol):
+    def start(self, name: str, parent: Headers, attributes: Mapping[str, str | int]) -> Span: ...
+
+
+class Pace:
+    """Tells the engine to hand control back: the batch is full, or the region has run for long enough."""
+
+    __slots__ = ("halt", "size")
+
+    def __init__(self) -> None:
+        self.halt = False
+        self.size = 0
+
+    def add(self, size: int) -> None:
+        self.size += size + RECORD_OVERHEAD_BYTES
+        if self.size > BATCH_BYTES:
+            self.halt = True
+
+
+@dataclass
+class Environment:
+    app: App
+    settings: Settings
+    directory: Directory
+    registry: Registry
+    partition_for: Callable[[str, int], int]
+    tracer: Tracer | None = None
+    replay_always: bool = False
+    """Evicts every workflow after each step, so that tests find code that does not replay."""
+    pace: Pace = field(default_factory=Pace)
+    counters: Counter[str] = field(default_factory=Counter)
+    """Events since the region started, committed or not, for metrics."""
+    checked_outputs: set[str] = field(default_factory=set)
+    new_schemas: list[Schema] = field(default_factory=list)
+    """Schemas that the open batch uses. The region publishes them before it commits."""
+    topics: Topics = field(init=False)
+    active: ActiveSet = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.topics = Topics(self.app.name)
+        self.active = ActiveSet(self.settings.max_active, self.settings.active_bytes)

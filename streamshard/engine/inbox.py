@@ -1,0 +1,62 @@
+"""Records that were fetched for a shard, and how far it has got in each of its inputs."""
+
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+
+from streamshard.wire.records import Incoming, Partition
+
+
+class Inbox:
+    def __init__(self, stored: Mapping[str, int]) -> None:
+        self.next_offsets: dict[Partition, int] = {}
+        """Everything below has taken effect. Inputs that this code does not know are carried along."""
+        self.moved: dict[Partition, int] = {}
+        self.size = 0
+        self._queues: dict[Partition, deque[Sequence[Incoming]]] = {}
+        self._fetched: dict[Partition, int] = {}
+        for name, offset in stored.items():
+            topic, _, number = name.rpartition(":")
+            self.next_offsets[topic, int(number)] = offset
+
+    def stored(self) -> dict[str, int]:
+        return {
+            f"{topic}:{number}": offset for (topic, number), offset in self.next_offsets.items() if offset
+        }
+
+    def add(self, partition: Partition, records: Sequence[Incoming]) -> None:
+        fetched = self._fetched.get(partition) or self.next_offsets.get(partition, 0)
+        if records[0].offset() < fetched:
+            records = [record for record in records if record.offset() >= fetched]
+        if records:
+            self._fetched[partition] = records[-1].offset() + 1
+            self._queues.setdefault(partition, deque()).append(records)
+            self.size += len(records)
+
+    def next(self, stalled: Collection[str]) -> tuple[Partition, Sequence[Incoming]] | None:
+        for partition, queue in self._queues.items():
+            if partition[0] not in stalled:
+                return partition, queue[0]
+        return None
+
+    def took(self, partition: Partition, count: int) -> None:
+        """Also moves the partition to the back of the line, so that a busy one starves no other."""
+        queue = self._queues.pop(partition)
+        if count:
+            records = queue.popleft()
+            self.move(partition, records[count - 1].offset() + 1)
+            self.size -= count
+            if count < len(records):
+                queue.appendleft(records[count:])
+        if queue:
+            self._queues[partition] = queue
+
+    def waiting(self, partition: Partition) -> bool:
+        return partition in self._queues
+
+    def reached(self, partition: Partition, position: int) -> int:
+        """How far the partition has taken effect, given the consumer's position, which passes markers."""
+        next_offset = self.next_offsets.get(partition, 0)
+        return next_offset if partition in self._queues else max(position, next_offset)
+
+    def move(self, partition: Partition, next_offset: int) -> None:
+        self.next_offsets[partition] = self.moved[partition] = next_offset

@@ -1,0 +1,61 @@
+"""Finds a message that kills or hangs its process.
+
+A shard whose last host died starts on probation. It commits a mark, does a short run of work while the
+rest of the region stands still, and clears the mark. If it finds a mark at its next start, the culprit
+is in that run, so it goes one message at a time. A message is convicted only when two hosts have died
+under its own mark: one such death could be a kill from outside.
+"""
+
+from streamshard.wire.messages import Failure
+from streamshard.wire.stored import Probation
+
+RUNS, SINGLES = 1, 2
+RUN_LENGTH = 500
+STRIKES = 2
+
+_WINDOWS = {RUNS: 50_000, SINGLES: RUN_LENGTH}
+"""How much work ends each level. The first covers two full batches, which a death can undo."""
+
+VERDICT = Failure(
+    "ProcessKilled",
+    f"The process died or hung {STRIKES} times while it ran this message alone, so it was not run again.",
+)
+
+
+class Watch:
+    def __init__(self, stored: Probation | None, died: bool) -> None:
+        state = self._state = stored or Probation()
+        if died and state.running and state.level == SINGLES:
+            state.strikes = state.strikes + 1 if state.suspect == state.running else 1
+            state.suspect = state.running
+        elif died:
+            state.level = SINGLES if state.running else max(state.level, RUNS)
+        state.running = ""
+        self._remaining = _WINDOWS.get(state.level, 0)
+
+    @property
+    def level(self) -> int:
+        return self._state.level
+
+    @property
+    def stored(self) -> Probation | None:
+        return self._state if self._state.level or self._state.running else None
+
+    def mark(self, work_id: str) -> None:
+        self._state.running = work_id
+
+    def verdict(self, work_id: str) -> Failure | None:
+        return VERDICT if self._state.suspect == work_id and self._state.strikes >= STRIKES else None
+
+    def clear_mark(self) -> bool:
+        was_marked, self._state.running = bool(self._state.running), ""
+        return was_marked
+
+    def survived(self, count: int) -> None:
+        self._remaining -= count
+        if self._remaining <= 0:
+            self.lower(self._state.level - 1)
+
+    def lower(self, level: int) -> None:
+        self._state.level, self._state.suspect, self._state.strikes = max(level, 0), "", 0
+        self._remaining = _WINDOWS.get(level, 0)
