@@ -1,4 +1,4 @@
-"""Data for standard output and notes for standard error. Users' text never reaches a terminal as a command."""
+"""Data for standard output and notes for standard error. Users' text never controls a terminal."""
 
 import json
 import re
@@ -55,7 +55,7 @@ def print_rows(rows: Iterable[Mapping[str, Any]], as_json: bool, columns: Sequen
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> int:
-    """The first rows set the columns' widths. Nothing is cut: a longer cell pushes its line's others along."""
+    """The first rows set the columns' widths. Nothing is cut: a longer cell pushes the next along."""
     rest = iter(rows)
     first = list(islice(rest, _MEASURED_ROWS))
     if not first:

@@ -3,9 +3,9 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from streamshard.client import core
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
@@ -26,6 +26,7 @@ from streamshard.wire.options import Options
 
 E = TypeVar("E", bound=Entity)
 R = TypeVar("R")
+OnRead: TypeAlias = Callable[[int], None] | None
 
 TIMEOUT_S = 30
 
@@ -110,15 +111,18 @@ class Client:
         return exchange.link.scan_for(entity, key)
 
     @overload
-    def list(self, entity: type[E]) -> Iterator[tuple[str, E]]: ...
+    def list(self, entity: type[E], *, on_read: OnRead = ...) -> Iterator[tuple[str, E]]: ...
 
     @overload
-    def list(self, entity: str) -> Iterator[tuple[str, dict[str, Any]]]: ...
+    def list(self, entity: str, *, on_read: OnRead = ...) -> Iterator[tuple[str, dict[str, Any]]]: ...
 
-    def list(self, entity: EntityRef) -> Iterator[tuple[str, Any]]:
-        """Every key with its committed state, in the order of keys. It needs no region."""
+    def list(self, entity: EntityRef, *, on_read: OnRead = None) -> Iterator[tuple[str, Any]]:
+        """Every key with its committed state, in the order of keys. It needs no region.
+
+        The whole changelog is read before the first key comes. `on_read` is told each batch's size.
+        """
         self.core.role_of_entity(name_of(entity))
-        return self._entities(entity)
+        return self._entities(entity, on_read)
 
     def start(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> None:
         """Returns once the entity is active."""
@@ -178,9 +182,9 @@ class Client:
         self._is_closed = True
         _release(self._opened, self._pid, flush_timeout_s)
 
-    def _entities(self, entity: EntityRef) -> Iterator[tuple[str, Any]]:
+    def _entities(self, entity: EntityRef, on_read: OnRead) -> Iterator[tuple[str, Any]]:
         # This frame keeps the client, and so its connection, for as long as the listing runs.
-        yield from self._exchange.link.entities(entity)
+        yield from self._exchange.link.entities(entity, on_read)
 
     def _request(
         self,

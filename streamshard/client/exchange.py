@@ -50,7 +50,7 @@ class Pending:
 
 
 class Exchange:
-    """On the system's clock one thread reads every caller's replies. On another, the caller that waits does."""
+    """On the system's clock one thread reads all replies. On another, the caller that waits does."""
 
     def __init__(self, link: Link) -> None:
         self.link = link
