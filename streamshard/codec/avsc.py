@@ -60,7 +60,8 @@ class _Writer:
         if kind == "Json":
             return {"type": "string", _KIND: kind}
         if kind == "flag":
-            return {"type": "long", _KIND: kind, _NAME: shape.title}
+            bits = dict(zip(shape.symbols, shape.json_values, strict=True))
+            return {"type": "long", _KIND: kind, _NAME: shape.title, _VALUES: bits}
         if kind in CHOICES:
             return self._head("enum", shape) | {"symbols": shape.symbols, _VALUES: shape.json_values}
         if kind in SEQUENCES:
@@ -139,8 +140,13 @@ def shape_of_definition(definition: Any, named: dict[str, Shape]) -> Shape:
         return Shape("dict", [key, value])
     if avro_type == "array" and (kind is None or kind in SEQUENCES):
         return Shape(kind or "list", [shape_of_definition(definition["items"], named)])
-    if kind in SCALARS or kind in ("Json", "flag"):
-        return Shape(kind, title=definition.get(_NAME, ""))
+    if kind == "flag":
+        bits = dict(definition[_VALUES])
+        return Shape(
+            kind, title=definition[_NAME], symbols=list(bits), json_values=list(map(int, bits.values()))
+        )
+    if kind in SCALARS or kind == "Json":
+        return Shape(kind)
     if kind is not None or "logicalType" in definition:
         raise ValueError(f"unknown type {kind or definition['logicalType']!r}")
     return shape_of_definition(avro_type, named)

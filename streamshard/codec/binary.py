@@ -67,11 +67,13 @@ def read_size(data: bytes, at: int) -> tuple[int, int]:
 
 def read_count(data: bytes, at: int) -> tuple[int, int]:
     """The number of items in an array's or a map's next block. Each of ours takes a byte at least."""
+    if not data[at]:
+        return 0, at + 1
     count, at = read_long(data, at)
     if count < 0:
         count = -count
         _, at = read_size(data, at)
-    if count > len(data) - at:
+    if not 0 < count <= len(data) - at:
         raise Fault(f"the data is truncated, or a count of {count} is wrong")
     return count, at
 

@@ -119,11 +119,9 @@ class Decoders:
             "items = {}" if shape.kind == "dict" else "items = []",
             "while data[at]:",
             "    count, at = read_count(data, at)",
-            "    if not count: break",
             "    for _ in range(count):",
             *indent(indent(step)),
-            "else:",
-            "    at += 1",
+            "at += 1",
             f"value = {_FINISH[shape.kind]}",
         ]
 

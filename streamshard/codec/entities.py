@@ -12,7 +12,7 @@ from streamshard.codec.binary import MAX_INT, MIN_INT, PREFIX_SIZE
 from streamshard.codec.decoders import Decoders, guarded
 from streamshard.codec.encoders import Encoders
 from streamshard.codec.faults import show
-from streamshard.codec.lending import Lent, LentField, deleted
+from streamshard.codec.lending import Lent, LentField, deleted, held_privately
 from streamshard.codec.records import RecordCodec, encoding
 from streamshard.codec.scalars import SCALARS
 from streamshard.codec.shapes import MISSING, Shape
@@ -53,6 +53,7 @@ class EntityCode:
         self._source = Source(record.where)
         self._constant = self._source.constant
         self._cls = self._constant(cls)
+        self._guards = any("__setattr__" in vars(base) for base in cls.__mro__[:-1])
         self._missing = self._constant(MISSING)
         self._parts = [(field.name, part) for field, part in record.shape.named_parts()]
         self._encoders = Encoders(self._source)
@@ -60,14 +61,12 @@ class EntityCode:
     def _entity(self, entries: dict[str, str]) -> Lines:
         # A dict of its own is quicker to copy and to index than one that shares its keys with the class.
         items = "".join(f"{key!r}: {value}, " for key, value in entries.items())
-        return [
-            f"entity = new_object({self._cls})",
-            f"set_attribute(entity, '__dict__', {{{items}'ctx': ctx}})",
-            "return entity",
-        ]
+        d = f"{{{items}'ctx': ctx}}"
+        assign = f"set_attribute(entity, '__dict__', {d})" if self._guards else f"entity.__dict__ = {d}"
+        return [f"entity = new_object({self._cls})", assign, "return entity"]
 
     def new(self) -> Any:
-        entries = {}
+        entries: dict[str, str] = {}
         for field in self._record.fields:
             name, codec = field.name, self._record.codecs[field.name]
             make, factory = self._record.defaults[name], field.default_factory
@@ -84,7 +83,7 @@ class EntityCode:
     def load(self, upgrade: Callable[..., bytes]) -> Any:
         decoders = Decoders(self._source)
         lines: Lines = []
-        entries = {}
+        entries: dict[str, str] = {}
         for index, (name, part) in enumerate(self._parts):
             read = decoders.read(part, f"item{index}")
             if name in self._lent:
@@ -125,9 +124,10 @@ class EntityCode:
             )
         # Every field is present by now, so the count tells whether there is anything else.
         count = len(self._parts) + len(self._lent) + 1
+        check_names, check_size = self._constant(check_attributes), self._constant(self._size_check())
         lines += [
-            f"if len(d) != {count} or 'ctx' not in d: {self._constant(check_attributes)}(d, {self._constant(record)})",
-            f"if changed and {self._size_bound()} > limit: {self._constant(self._size_check())}(d, limit)",
+            f"if len(d) != {count} or 'ctx' not in d: {check_names}(d, {self._constant(record)})",
+            f"if changed and {self._size_bound()} > limit: {check_size}(d, limit)",
             "return changed",
         ]
         return self._source.function("settle", "d, before, limit", lines)
@@ -135,7 +135,7 @@ class EntityCode:
     def _settle_lent(self, lent: LentField) -> Lines:
         return [
             f"if {lent.name!r} in d or type(d[{lent.copy_key!r}]) is {self._constant(Lent)}:",
-            "    if seen is None: seen = set()",
+            f"    if seen is None: seen = {self._constant(held_privately)}(d)",
             f"    if {self._constant(lent.settle)}(d, seen): changed = True",
         ]
 

@@ -97,10 +97,7 @@ class Evolution:
         if own.kind == "dict":
             return dict(self._parts(stored, own, pair, place) for pair in tree)
         if own.kind == "flag":
-            try:
-                return own.cls(tree)
-            except ValueError:
-                raise Fault(f"{tree} is not a combination of {own.title}") from None
+            return _flag(stored, own, tree)
         return tree if own.kind == stored.kind else _WIDENINGS[stored.kind, own.kind](tree)
 
     def _parts(self, stored: Shape, own: Shape, tree: Any, place: _Place) -> tuple[Any, ...]:
@@ -142,7 +139,11 @@ class Evolution:
                     except Fault as fault:
                         yield f"{subject}: {fault.text}. Keep it, or {fix}."
             elif (own := _counterpart(stored, whole, own_whole)) is None:
-                yield f"{subject} is stored as {whole.label}, but is now {own_whole.label}. Keep the type, or {fix}."
+                change = f"is stored as {whole.label}, but is now {own_whole.label}"
+                yield f"{subject} {change}. Keep the type, or {fix}."
+            elif own.kind == "flag":
+                for name in _changed_bits(stored, own):
+                    yield f"{subject}: {stored.title}.{name} is gone or has another value. Keep it, or {fix}."
             elif own.kind == "record":
                 yield from self._record_losses(stored, own, place, seen)
             else:
@@ -173,9 +174,9 @@ def _member(stored: Shape, index: int, whole: Shape, own_whole: Shape) -> Any:
     """Enum members go by name, since `auto()` renumbers them. A Literal's go by value."""
     symbol, value = stored.symbols[index], stored.json_values[index]
     for own in own_whole.branches:
-        if own.kind == stored.kind and symbol in own.symbols:
-            if own.kind == "literal" or own is _counterpart(stored, whole, own_whole):
-                return own.members[own.symbols.index(symbol)]
+        is_same = own.kind == stored.kind == "literal" or own is _counterpart(stored, whole, own_whole)
+        if is_same and own.kind == stored.kind and symbol in own.symbols:
+            return own.members[own.symbols.index(symbol)]
     if stored.kind == "literal" and (symbol[0] != "_" or symbol.startswith(f"_{type(value).__name__}_")):
         for own in own_whole.branches:
             if own.kind in SCALARS and own.kind == KIND_OF_CLASS.get(type(value)):
@@ -186,3 +187,19 @@ def _member(stored: Shape, index: int, whole: Shape, own_whole: Shape) -> Any:
                     return member
     name = f"{stored.title}.{symbol}" if stored.title else show(value)
     raise Fault(f"{name} is stored, but {own_whole.label} does not have it")
+
+
+def _changed_bits(stored: Shape, own: Shape) -> dict[str, int]:
+    now = dict(zip(own.symbols, own.json_values, strict=True))
+    pairs = zip(stored.symbols, stored.json_values, strict=True)
+    return {name: bit for name, bit in pairs if now.get(name) != bit}
+
+
+def _flag(stored: Shape, own: Shape, bits: int) -> Any:
+    for name, bit in _changed_bits(stored, own).items():
+        if bits & bit:
+            raise Fault(f"{stored.title}.{name} is stored, but is gone or has another value")
+    try:
+        return own.cls(bits)
+    except ValueError:
+        raise Fault(f"{bits} is not a combination of {own.title}") from None

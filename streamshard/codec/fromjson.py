@@ -1,6 +1,7 @@
 """Builds typed values from their JSON form, or from the plain values that `migrate` returns."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from streamshard.codec.faults import MAX_DEPTH, Fault, show, too_deep, wrong
@@ -126,12 +127,17 @@ class FromJson:
         return items
 
     def _key(self, shape: Shape, key: Any) -> Any:
-        if key_style(shape) == "json" and type(key) is str:
-            try:
-                return parse_json(key)
-            except InvalidData:
-                pass
-        return key
+        """The name of an object's member is always text, so any other key stands there as JSON text."""
+        if type(key) is not str or key_style(shape) == "text":
+            return key
+        if key_style(shape) is None:
+            with suppress(Fault):
+                self.convert(shape, key)
+                return key
+        try:
+            return parse_json(key)
+        except InvalidData:
+            return key
 
     def _record(self, shape: Shape, value: Any, depth: int) -> Any:
         """Input from outside goes through the class's constructor, so that its validation runs."""

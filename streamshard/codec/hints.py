@@ -17,7 +17,7 @@ _SUPPORTED = (
     "Use None, bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta, an enum, a Literal, "
     "a dataclass, a pydantic model, streamshard.Json, or a list, tuple, set, dict or union of those."
 )
-_EXAMPLES = {
+_EXAMPLES: dict[type, str] = {
     list: "list[int]",
     set: "set[str]",
     frozenset: "frozenset[str]",
@@ -197,7 +197,10 @@ def _may_be_empty(shape: Shape, outer: tuple[Shape, ...] = ()) -> bool:
 
 def _enum(cls: type[Enum], where: str) -> Shape:
     if issubclass(cls, Flag):
-        return Shape("flag", title=cls.__name__, cls=cls)
+        bits = [member.value for member in cls]
+        return Shape(
+            "flag", title=cls.__name__, cls=cls, symbols=[str(m.name) for m in cls], json_values=bits
+        )
     if not len(cls):
         raise DeclarationError(f"{where}: the enum {cls.__name__} has no members. Give it one.")
     return Shape(

@@ -17,6 +17,7 @@ MAX_TEXT_DEPTH = MAX_DEPTH + 4
 """A value at the limit still fits in the objects of a message or a reply."""
 
 _MAX_JSON_INT_BITS = 4096
+_TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 
 
 def parse_number(literal: str) -> float:
@@ -38,11 +39,11 @@ def parse_json(data: bytes | str) -> Any:
     try:
         value = _decode(data)
     except RecursionError:
-        raise InvalidData(f"The JSON is {too_deep().text.partition(',')[0]}.") from None
+        raise InvalidData(_TOO_DEEP) from None
     except (msgspec.MsgspecError, ValueError) as error:
         raise InvalidData(f"Not valid JSON: {error}") from None
     if len(data) > 2 * MAX_TEXT_DEPTH and _deeper_than(value, MAX_TEXT_DEPTH):
-        raise InvalidData(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
+        raise InvalidData(_TOO_DEEP)
     return value
 
 
@@ -71,7 +72,7 @@ def check_json(value: Any, depth: int) -> Any:
         raise too_deep()
     copy: dict[Any, Any] = {}
     is_list = isinstance(value, list)
-    for key, item in enumerate(value) if is_list else value.items():
+    for key, item in enumerate(value) if isinstance(value, list) else value.items():
         try:
             if not is_list and type(key) is not str:
                 raise wrong("a str as the key of a Json object", key)

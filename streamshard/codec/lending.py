@@ -7,14 +7,17 @@ takes it back. `undo` throws it away, which undoes any change, however deep.
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from operator import is_
 from typing import Any
 
+from streamshard.codec.binary import long_bytes
 from streamshard.codec.records import ValueCodec
 from streamshard.codec.sets import StableFrozenSet, StableSet
 from streamshard.codec.shapes import MISSING, Shape
 from streamshard.errors import InvalidValue
 
 RESERVED = "_streamshard_"
+_LONG_LIST = 32
 
 _DECODED_TYPES = {
     "list": list,
@@ -29,10 +32,12 @@ _DECODED_TYPES = {
 class Lent:
     """Stands in the place of the decoded copy while that is lent."""
 
-    __slots__ = ("value",)
+    __slots__ = ("items", "value")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, items: list[Any] | None) -> None:
         self.value = value
+        self.items = items
+        """What a long list of atoms held when it was lent."""
 
 
 class LentField:
@@ -45,9 +50,11 @@ class LentField:
         self._codec = codec
         self._make_default = make_default
         self._declared = declared
-        self._is_flat = all(part.is_atom for branch in codec.shape.branches for part in branch.parts) and all(
-            branch.kind != "Json" for branch in codec.shape.branches
+        shape = codec.shape
+        self._is_flat = all(part.is_atom for branch in shape.branches for part in branch.parts) and all(
+            branch.kind != "Json" for branch in shape.branches
         )
+        self._is_atom_list = self._is_flat and shape.kind == "list"
 
     def __get__(self, entity: Any, owner: type | None = None) -> Any:
         if entity is None:
@@ -63,7 +70,8 @@ class LentField:
         if value is MISSING:
             value = self._codec.decode(d[self.bytes_key])
         d[self.name] = value
-        d[self.copy_key] = Lent(value)
+        is_long = self._is_atom_list and len(value) >= _LONG_LIST
+        d[self.copy_key] = Lent(value, value.copy() if is_long else None)
         return value
 
     def settle(self, d: dict[str, Any], seen: set[int]) -> bool:
@@ -71,15 +79,41 @@ class LentField:
         if self.name not in d:
             raise deleted(self._codec.where)
         value, lent = d[self.name], d[self.copy_key]
-        body = self._codec.encode(value)
-        changed: bool = body != d[self.bytes_key]
+        is_ours = type(lent) is Lent and lent.value is value
+        body = self._appended(lent, d[self.bytes_key]) if is_ours and lent.items else None
+        if body is None:
+            body = self._codec.encode(value)
+            changed: bool = body != d[self.bytes_key]
+            # A new part that is mutable may be shared with other code, which a restored one would not be.
+            keep = (
+                is_ours and (self._is_flat or not changed) and _is_as_decoded(self._codec.shape, value, seen)
+            )
+        else:
+            changed = body is not d[self.bytes_key]
+            keep = id(value) not in seen and _is_as_decoded(
+                self._codec.shape, value[len(lent.items) :], set()
+            )
+            seen.add(id(value))
         if changed:
             d[self.bytes_key] = body
-        # Anything else may be shared with other code, which a restored value would not be.
-        is_ours = type(lent) is Lent and lent.value is value and (self._is_flat or not changed)
-        d[self.copy_key] = value if is_ours and _is_as_decoded(self._codec.shape, value, seen) else MISSING
+        d[self.copy_key] = value if keep else MISSING
         del d[self.name]
         return changed
+
+    def _appended(self, lent: Any, body: bytes) -> bytes | None:
+        """The encoding of a list that was only read or appended to, without encoding its old items again."""
+        value, count = lent.value, len(lent.items)
+        head = long_bytes(count)
+        if len(value) < count or not body.startswith(head) or not all(map(is_, value, lent.items)):
+            return None
+        if len(value) == count:
+            return body
+        try:
+            tail = self._codec.encode(value[count:])
+        except InvalidValue:  # Its text would give the wrong index.
+            return None
+        skip = len(long_bytes(len(value) - count))
+        return b"".join((long_bytes(len(value)), memoryview(body)[len(head) : -1], tail[skip:]))
 
     def was_touched(self, d: dict[str, Any], before: dict[str, Any]) -> bool:
         """Whether the decoded copy in `before` may have been changed since."""
@@ -89,6 +123,11 @@ class LentField:
             or d.get(self.copy_key) is not before[self.copy_key]
             or d.get(self.bytes_key) is not before[self.bytes_key]
         )
+
+
+def held_privately(d: dict[str, Any]) -> set[int]:
+    """A copy that a `_private` attribute refers to could be changed without being lent."""
+    return {id(value) for name, value in d.items() if name[:1] == "_" and not name.startswith(RESERVED)}
 
 
 def deleted(where: str) -> InvalidValue:
@@ -133,7 +172,9 @@ def _are_as_decoded(shape: Shape, values: Any, seen: set[int]) -> bool:
             t is not float and issubclass(t, float) for t in types
         ):
             return False
-    return "datetime" not in kinds or all(type(v) is not datetime or v.tzinfo is UTC for v in values)
+    return "datetime" not in kinds or all(
+        type(v) is not datetime or (v.tzinfo is UTC and not v.fold) for v in values
+    )
 
 
 def _is_plain_json(value: Any, seen: set[int]) -> bool:

@@ -72,7 +72,7 @@ class MessageDecoder(Generic[T]):
             by_struct[struct] = (target, finish)
         # msgspec insists on the tag only in a union, so there is always a second member.
         other = msgspec.defstruct("Other", [], tag_field="op", tag="?" + max(self._operations, key=len))
-        union: Any = Union[(*by_struct, other)]  # type: ignore[valid-type]
+        union: Any = Union[(*by_struct, other)]
         parse = msgspec.json.Decoder(union, float_hook=parse_number).decode
         by_prefix, exactly = self._by_prefix, self.decode_exactly
 
@@ -158,7 +158,8 @@ def _message_struct(name: str, codec: RecordCodec) -> tuple[type, Callable[[Any]
         if hint is not Any and field.default is not MISSING:
             default = codec.defaults[field.name]()
         elif not field.required:
-            value = f"({source.constant(codec.defaults[field.name])}() if {plain[-1]} is {source.constant(MISSING)} else {value})"
+            make = source.constant(codec.defaults[field.name])
+            value = f"({make}() if {plain[-1]} is {source.constant(MISSING)} else {value})"
         spec = (
             msgspec.field(name=field.name)
             if field.required

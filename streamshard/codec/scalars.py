@@ -95,12 +95,12 @@ def _check_decimal(value: Any) -> Decimal:
 def _check_datetime(value: Any) -> datetime:
     if type(value) is not datetime:
         raise wrong("datetime", value)
-    if value.tzinfo is UTC:
+    if value.tzinfo is UTC and not value.fold:
         return value
     if value.utcoffset() is None:
         raise Fault(f"the datetime {value} is naive; give it a time zone, such as tzinfo=UTC")
     try:
-        return value.astimezone(UTC)
+        return value.astimezone(UTC).replace(fold=0)
     except OverflowError:
         raise Fault(f"{value} is outside the years 1 to 9999 in UTC") from None
 
