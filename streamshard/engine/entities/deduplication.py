@@ -1,4 +1,4 @@
-"""Message ids. A repeat that arrives behind a pending message waits in the mailbox, and so finds its result."""
+"""Message ids. A repeat that arrives behind a pending message waits in the mailbox, and finds its result."""
 
 from streamshard.engine.entities.cell import Cell, Delivery
 from streamshard.engine.entities.cells import Cells

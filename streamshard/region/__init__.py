@@ -1,0 +1,1 @@
+"""One processor: the loop that polls, commits, restores and hands off, and the process around it."""

@@ -1,0 +1,1 @@
+"""Local stores: caches of the changelogs that may be behind, and never ahead."""

@@ -1,0 +1,37 @@
+"""What a region needs from its disk. Every failure is a `StoreError`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol, TypeAlias
+
+Writes: TypeAlias = Iterable[tuple[bytes, Mapping[bytes, bytes | None]]]
+"""Prefixes, each with the changes to keys under it. None deletes."""
+
+
+class Store(Protocol):
+    """One shard's keys. One thread may write while another reads."""
+
+    def get(self, key: bytes, /) -> bytes | None: ...
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        """In key order, from `start` up to but not including `stop`."""
+
+    def write(self, writes: Writes) -> None:
+        """All or nothing. A crash may lose the latest writes, and never an earlier one alone."""
+
+    def flush(self) -> None:
+        """Has what was written so far outlast a crash."""
+
+    def close(self) -> None:
+        """Flushes if it can, and never raises."""
+
+
+class Stores(Protocol):
+    """One region's stores, by shard. Each is open at most once."""
+
+    def open(self, shard: int) -> Store:
+        """Creates an empty one if there is none."""
+
+    def remove(self, shard: int) -> None:
+        """Of a store that is closed, damaged or absent."""
+
+    def shards(self) -> list[int]: ...

@@ -1,0 +1,57 @@
+"""What a region says of itself, to `status`, the dashboard and the metrics.
+
+Anyone can ask: a record on the queries topic with the header `streamshard.reply` and the value
+`{"op": "status"}`, or `{"op": "status", "args": {"keys": true}}`. Every region answers on the replies
+topic, under that token, with `{"result": <RegionReport>}`.
+"""
+
+from typing import Literal
+
+import msgspec
+
+STATUS = "status"
+KEYS_SHOWN = 1_000
+"""The most active keys of one type that a region lists."""
+
+COMMIT_BUCKETS_S = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
+
+ShardState = Literal["fencing", "restoring", "running", "handing off", "backoff", "standby"]
+
+
+class ShardReport(msgspec.Struct):
+    shard: int
+    state: ShardState
+    epoch: int = 0
+    lag: int = 0
+    """Input offsets that have not taken effect, as of the last look at the ends of the inputs."""
+    restored: int = 0
+    """Changelog offsets that this restore, or this standby, has passed."""
+    to_restore: int = 0
+    """And how many it has to pass in all."""
+    counts: dict[str, int] = {}
+    """Stored entities by type, and the engine's own: `$timers`, `$mail`, `$gates`, `$dead_letters`, ..."""
+    active: int = 0
+    keys: dict[str, list[str]] = {}
+    """Active keys by type, if they were asked for."""
+    problem: str = ""
+    """Why it does not run, or what it waits for."""
+
+
+class RegionReport(msgspec.Struct):
+    version: int
+    region: str
+    role: str
+    at_ms: int
+    is_ready: bool
+    """It has joined its group, and every shard that it was assigned runs."""
+    shards: list[ShardReport]
+    active: int
+    tasks: int
+    counters: dict[str, int]
+    """Since it started: messages, commits, aborts, rebalances, restores, restored_records, shard_failures,
+    dead_letters, failures, retries, duplicates, forwarded, timers_fired, timer_delay_ms, and others.
+    """
+    commit_counts: list[int]
+    """Commits by duration: one count for each of `COMMIT_BUCKETS_S`, and one for the slower ones."""
+    commit_total_s: float
+    problem: str = ""
