@@ -11,6 +11,7 @@ from streamshard.config.fields import suggestion
 # The name, `module:attribute` within this package, and the line for --help.
 COMMANDS = {
     "broker": ("broker:broker", "Run a single-node Apache Kafka on loopback."),
+    "produce": ("produce:produce", "Send one message, or one for each row of a file."),
     "call": ("call:call", "Call an operation, and print its result."),
     "state": ("state:state", "Print committed state."),
     "dead-letters": ("dead_letters:dead_letters", "List the messages that failed, or send them again."),
