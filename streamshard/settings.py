@@ -62,3 +62,14 @@ class Settings:
     remember_batch: int | None = None
     """Remembered entities that a shard restarts in each interval. None restarts them all at once."""
     remember_interval: float = 1
+
+    http: str | None = None
+    """HOST:PORT for the HTTP API, the dashboard, the probes and the metrics."""
+    http_token: str | None = field(default=None, repr=False)
+    """The bearer token. Any address but loopback needs one, or `http_no_auth`."""
+    http_no_auth: bool = False
+    http_hosts: tuple[str, ...] = ()
+    """Host names under which browsers and reverse proxies reach the port."""
+    http_body_bytes: int = 1_000_000
+    http_max_requests: int = 10_000
+    """Requests in progress in one process. Further ones get 503."""
