@@ -37,7 +37,7 @@ class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         text = "\n    ".join(map(printable, super().format(record).rstrip("\n").split("\n")))
         level = f"{record.levelname.lower():7}"
-        if sys.stderr is not sys.__stderr__ or not sys.stderr.isatty():
+        if not sys.stderr.isatty() or sys.stderr is not sys.__stderr__:
             return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level} {text}"
         if not os.environ.get("NO_COLOR"):
             level = f"\x1b[{_COLOURS.get(record.levelname, '0')}m{level}\x1b[0m"

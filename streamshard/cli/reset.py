@@ -24,7 +24,8 @@ def reset(invocation: Invocation, app: str, yes: bool) -> None:
     if not yes:
         listed = "".join(f"\n  {topic}" for topic in topics)
         raise ConfigurationError(
-            f"This would delete {counted(len(topics), 'topic')} of {name}, for good. Add --yes to do it.{listed}"
+            f"This would delete {counted(len(topics), 'topic')} of {name}, for good. "
+            f"Add --yes to do it.{listed}"
         )
     resetting.reset(invocation.kafka, footprint, invocation.settings.replication)
     note(

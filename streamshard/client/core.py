@@ -23,7 +23,7 @@ from streamshard.model.entity_type import type_of
 from streamshard.model.signature import Signature
 from streamshard.wire import messages, replies
 from streamshard.wire.limits import RECORD_BYTES, encode_key, record_size, too_large
-from streamshard.wire.options import TRACEPARENT, TRACESTATE, Options, trace_context
+from streamshard.wire.options import Options, trace_headers
 from streamshard.wire.records import Headers, Outgoing
 
 R = TypeVar("R")
@@ -152,7 +152,4 @@ def options_for(
 def current_trace() -> Headers | None:
     """The current span's context, in a program that uses OpenTelemetry."""
     current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
-    if current_span is None or not (span := current_span().get_span_context()).is_valid:
-        return None
-    parent = b"00-%032x-%016x-%02x" % (span.trace_id, span.span_id, span.trace_flags)
-    return trace_context([(TRACEPARENT, parent), (TRACESTATE, span.trace_state.to_header().encode())])
+    return None if current_span is None else trace_headers(current_span().get_span_context())

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
@@ -103,6 +104,14 @@ def trace_context(headers: Headers) -> Headers | None:
     if state and len(state) <= 512 and state.isascii():
         return [(TRACEPARENT, parent), (TRACESTATE, state)]
     return [(TRACEPARENT, parent)]
+
+
+def trace_headers(span: Any) -> Headers | None:
+    """From an OpenTelemetry `SpanContext`. None if it is not a valid one."""
+    if not span.is_valid:
+        return None
+    parent = b"00-%032x-%016x-%02x" % (span.trace_id, span.span_id, span.trace_flags)
+    return trace_context([(TRACEPARENT, parent), (TRACESTATE, span.trace_state.to_header().encode())])
 
 
 def _malformed(name: str, value: bytes | None, expected: str) -> InvalidValue:

@@ -1,0 +1,153 @@
+"""The one catalogue of metrics, and their Prometheus text form.
+
+Every value comes from a region's report, so measuring costs the region nothing more. Each sample has the
+label `region`, which lets one port serve several workers. An entity's key is never a label.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Literal, NamedTuple, get_args
+
+from streamshard.wire.reports import COMMIT_BUCKETS_S, RegionReport, ShardReport, ShardState
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_PREFIX = "streamshard_"
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+class Sample(NamedTuple):
+    value: float
+    labels: Mapping[str, object] = {}
+    suffix: str = ""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    """Beside `region`."""
+    help: str
+    samples: Callable[[RegionReport], Iterable[Sample]]
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        """The names that a query can use."""
+        suffixes = ("_bucket", "_sum", "_count") if self.kind == "histogram" else ("",)
+        return tuple(self.name + suffix for suffix in suffixes)
+
+
+def render(reports: Sequence[RegionReport]) -> str:
+    """Of two reports from one region the later counts, since Prometheus refuses a repeated series."""
+    latest = {report.region: report for report in sorted(reports, key=lambda report: report.at_ms)}
+    lines = []
+    for metric in CATALOGUE:
+        lines += [f"# HELP {metric.name} {metric.help}", f"# TYPE {metric.name} {metric.kind}"]
+        for region in sorted(latest):
+            for value, labels, suffix in metric.samples(latest[region]):
+                lines.append(f"{metric.name}{suffix}{{{_labels({'region': region, **labels})}}} {value}")
+    return "\n".join(lines) + "\n"
+
+
+def _labels(labels: Mapping[str, object]) -> str:
+    return ",".join(f'{name}="{str(value).translate(_ESCAPES)}"' for name, value in labels.items())
+
+
+def _gauge(name: str, text: str, read: Callable[[RegionReport], float]) -> Metric:
+    return Metric(_PREFIX + name, "gauge", (), text, lambda report: [Sample(read(report))])
+
+
+def _counter(name: str, text: str) -> Metric:
+    """It starts at 0 and not absent, so that `increase` sees the first event."""
+    return Metric(
+        f"{_PREFIX}{name}_total", "counter", (), text, lambda report: [Sample(report.counters.get(name, 0))]
+    )
+
+
+def _by_shard(name: str, text: str, read: Callable[[ShardReport], int]) -> Metric:
+    def samples(report: RegionReport) -> Iterator[Sample]:
+        return (Sample(read(shard), {"shard": shard.shard}) for shard in _hosted(report))
+
+    return Metric(_PREFIX + name, "gauge", ("shard",), text, samples)
+
+
+def _stored(name: str, text: str, count: str) -> Metric:
+    return _by_shard(name, text, lambda shard: shard.counts.get(count, 0))
+
+
+def _hosted(report: RegionReport) -> list[ShardReport]:
+    """A standby's copy would count a shard twice in a sum."""
+    return [shard for shard in report.shards if shard.state != "standby"]
+
+
+def _role(report: RegionReport) -> Iterator[Sample]:
+    yield Sample(1, {"role": report.role})
+
+
+def _shards(report: RegionReport) -> Iterator[Sample]:
+    for state in get_args(ShardState):
+        yield Sample(sum(shard.state == state for shard in report.shards), {"state": state})
+
+
+def _entities(report: RegionReport) -> Iterator[Sample]:
+    for shard in _hosted(report):
+        for name, count in sorted(shard.counts.items()):
+            if not name.startswith("$"):
+                yield Sample(count, {"shard": shard.shard, "type": name})
+
+
+def _commit_seconds(report: RegionReport) -> Iterator[Sample]:
+    for bound, count in zip([*COMMIT_BUCKETS_S, "+Inf"], accumulate(report.commit_counts), strict=False):
+        yield Sample(count, {"le": bound}, "_bucket")
+    yield Sample(report.commit_total_s, suffix="_sum")
+    yield Sample(sum(report.commit_counts), suffix="_count")
+
+
+def _timer_delay(report: RegionReport) -> Iterator[Sample]:
+    yield Sample(report.counters.get("timer_delay_ms", 0) / 1000)
+
+
+def _left_to_restore(shard: ShardReport) -> int:
+    return max(shard.to_restore - shard.restored, 0) if shard.state == "restoring" else 0
+
+
+def _standby_lag(report: RegionReport) -> int:
+    return sum(max(s.to_restore - s.restored, 0) for s in report.shards if s.state == "standby")
+
+
+CATALOGUE = (
+    Metric(f"{_PREFIX}region_info", "gauge", ("role",), "Always 1.", _role),
+    _gauge("ready", "1 when the region is in its group and all its shards run.", lambda r: int(r.is_ready)),
+    _gauge("report_timestamp_seconds", "When the region's loop last reported.", lambda r: r.at_ms / 1000),
+    Metric(f"{_PREFIX}shards", "gauge", ("state",), "Shards in each state.", _shards),
+    _counter("messages", "Messages processed."),
+    _by_shard("lag", "Input offsets that have not taken effect.", lambda shard: shard.lag),
+    _counter("commits", "Transactions committed."),
+    Metric(f"{_PREFIX}commit_seconds", "histogram", (), "How long a commit took.", _commit_seconds),
+    _counter("aborts", "Transactions aborted. A few are routine in a rebalance."),
+    _counter("rebalances", "Changes to the region's assignment."),
+    _by_shard("shard_epoch", "How often the shard has been taken up.", lambda shard: shard.epoch),
+    _counter("shard_failures", "Shards that failed, to start again after a backoff."),
+    _counter("restores", "Restores of a shard."),
+    _counter("restored_records", "Changelog records replayed."),
+    _by_shard("restore_remaining", "Changelog offsets that a restore has yet to pass.", _left_to_restore),
+    _gauge("standby_lag", "Changelog offsets that standby copies have yet to pass.", _standby_lag),
+    Metric(f"{_PREFIX}entities", "gauge", ("shard", "type"), "Stored entities and workflows.", _entities),
+    _gauge("active_entities", "Entities and workflows in memory.", lambda report: report.active),
+    _gauge("tasks", "Async operations and workflow steps in flight.", lambda report: report.tasks),
+    _stored("parked_messages", "Messages in mailboxes, behind a lock, a retry or async work.", "$mail"),
+    _stored("timers", "Pending timers.", "$timers"),
+    _counter("timers_fired", "Timers that fell due and fired."),
+    Metric(
+        f"{_PREFIX}timer_delay_seconds_total", "counter", (), "How late they fired, in all.", _timer_delay
+    ),
+    _counter("failures", "Operations that failed for good, refusals included."),
+    _counter("retries", "Attempts that failed and will be repeated."),
+    _counter("hook_failures", "Failures of on_start, on_stop and background."),
+    _counter("waits_for_newer_code", "Messages that had to wait for a later release of the app."),
+    _counter("dead_letters", "Dead letters written."),
+    _counter("duplicates", "Messages dropped because their id was seen before."),
+    _counter("forwarded", "Records that came on the wrong partition, and were forwarded."),
+)
