@@ -8,7 +8,7 @@ from contextlib import closing
 import msgspec
 
 from streamshard.catalog import entries
-from streamshard.catalog.entries import Entry, Manifest, Placement, Release
+from streamshard.catalog.entries import Entry, Lineup, Manifest, Placement, Release
 from streamshard.clock import Clock
 from streamshard.codec import Schema
 from streamshard.errors import StreamshardError
@@ -35,6 +35,7 @@ class Catalog:
         self.schemas: dict[bytes, Schema] = {}
         """By fingerprint, in the order of publication."""
         self.releases: list[Release] = []
+        self.lineups: list[Lineup] = []
         self._kafka = kafka
         self._clock = clock
         self._lock = threading.RLock()
@@ -75,6 +76,9 @@ class Catalog:
             self.refresh()
         return self.schemas.get(fingerprint)
 
+    def has(self, entry: Entry) -> bool:
+        return self.order(entry) != _UNPUBLISHED
+
     def order(self, entry: Entry) -> int:
         """When it was first published. What is not published yet comes last."""
         return self._offsets.get(entries.encode(entry)[0], _UNPUBLISHED)
@@ -99,6 +103,8 @@ class Catalog:
             self.schemas = {**self.schemas, entry.fingerprint: entry}
         elif isinstance(entry, Release):
             self.releases = [*self.releases, entry]
+        elif isinstance(entry, Lineup):
+            self.lineups = [*self.lineups, entry]
         elif isinstance(entry, Manifest):
             self.manifest = self.manifest or entry
         elif entry.kind == "source":

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import msgspec
 
 from streamshard.codec import Schema
-from streamshard.model.app import AnyType
+from streamshard.model.app import AnyType, App
 
 FORMAT = 1
 
@@ -45,12 +45,25 @@ class Release(msgspec.Struct, frozen=True):
         )
 
 
-Entry: TypeAlias = Manifest | Placement | Release | Schema
+class Lineup(msgspec.Struct, frozen=True):
+    """The types that one version of the code gives to a role."""
 
-_KINDS: dict[bytes, type[Manifest | Placement | Release]] = {
+    format: int
+    role: str
+    types: tuple[str, ...]
+
+    @classmethod
+    def of(cls, app: App, role: str) -> "Lineup":
+        return cls(FORMAT, role, tuple(sorted(name for name, each in app.types.items() if each.role == role)))
+
+
+Entry: TypeAlias = Manifest | Placement | Release | Lineup | Schema
+
+_KINDS: dict[bytes, type[Manifest | Placement | Release | Lineup]] = {
     b"manifest": Manifest,
     b"placement": Placement,
     b"release": Release,
+    b"lineup": Lineup,
 }
 
 

@@ -56,7 +56,7 @@ class StateCodec:
         self._check_declaration()
         about = {"type": name, "kind": "state", "version": str(version)}
         self._record = record = RecordCodec(name, self.fields, about, name)
-        self.schema = record.schema
+        self.schema, self.shape = record.schema, record.shape
         self._check_factories()
         self._evolution = Evolution(record.shape, name, dropped=self._dropped, is_state=True)
         self._dropped_fields = {pair for path in self._dropped for pair in self._locate(path)}

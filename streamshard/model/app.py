@@ -33,7 +33,8 @@ class _WorkflowDecorator(Protocol):
 class App:
     """
     `shards` is fixed for the app's life. `topics` are outputs to create with the app's own, and `include`
-    names modules with more declarations. A message id is remembered for `deduplicate_for`.
+    names modules with more declarations. A message id is remembered for `deduplicate_for`. `dropped` names
+    entity types and workflows that are gone for good.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class App:
         topics: Iterable[str] = (),
         include: Iterable[str] = (),
         deduplicate_for: Duration = 24 * 3600,
+        dropped: str | Iterable[str] = (),
     ) -> None:
         self.name = check_name(name, "The app's name")
         if type(shards) is not int or not 1 <= shards <= 10_000:
@@ -51,6 +53,7 @@ class App:
         self.shards = shards
         self.topics = tuple(map(check_topic_name, as_names(topics)))
         self.deduplicate_ms = declared_ms(deduplicate_for, "deduplicate_for")
+        self.dropped = as_names(dropped)
         self.entities: dict[str, EntityType] = {}
         self.workflows: dict[str, Workflow[..., Any]] = {}
         self.sources: dict[str, Source] = {}

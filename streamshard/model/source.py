@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache
 from typing import Any, Literal, Protocol, TypeVar, cast, overload
 
-from streamshard.codec import ValueCodec, parse_json
+from streamshard.codec import parse_json
+from streamshard.codec.foreign import from_foreign_json
 from streamshard.errors import InvalidData
 from streamshard.model.call import Call
 from streamshard.model.context import UserHeaders
@@ -35,11 +35,6 @@ class Registry(Protocol):
     def encode(self, topic: str, registered: Registered) -> tuple[bytes, Headers]: ...
 
 
-@lru_cache(maxsize=256)
-def _codec(hint: Any) -> ValueCodec:
-    return ValueCodec(hint, getattr(hint, "__name__", "The record"))
-
-
 @dataclass(frozen=True, slots=True)
 class Record:
     key: bytes | None
@@ -58,9 +53,9 @@ class Record:
     def json(self, into: type[T]) -> T: ...
 
     def json(self, into: Any = None) -> Any:
-        """The value as JSON, checked against a type if one is given."""
+        """The value as JSON, checked against a type if one is given. Fields that it lacks are ignored."""
         parsed = parse_json(self._present())
-        return parsed if into is None else _codec(into).from_json(parsed)
+        return parsed if into is None else from_foreign_json(parsed, into)
 
     def avro(self, into: type[T]) -> T:
         """The value as Avro, with the writer's schema from the Schema Registry."""
