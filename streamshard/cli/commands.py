@@ -11,9 +11,12 @@ from streamshard.config.fields import suggestion
 # The name, `module:attribute` within this package, and the line for --help.
 COMMANDS = {
     "broker": ("broker:broker", "Run a single-node Apache Kafka on loopback."),
+    "run": ("run:run", "Run regions, which host an app's shards."),
     "produce": ("produce:produce", "Send one message, or one for each row of a file."),
     "call": ("call:call", "Call an operation, and print its result."),
     "state": ("state:state", "Print committed state."),
+    "status": ("status:status", "Show the regions, and each shard's home, state and lag."),
+    "events": ("events:events", "Print the coordinator log."),
     "dead-letters": ("dead_letters:dead_letters", "List the messages that failed, or send them again."),
     "topics": ("topics:topics", "Create or check an app's topics."),
     "reset": ("reset:reset", "Delete an app's topics, and with them its state."),

@@ -1,0 +1,121 @@
+"""The cluster's status, and how it is put together from the log and the regions' answers."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+import msgspec
+
+from streamshard.coordinator.events import ProxyRegistered, Shard
+from streamshard.coordinator.state import ClusterState
+from streamshard.wire.reports import RegionReport, ShardReport, ShardState
+
+RegionState = Literal["ready", "starting", "silent", "gone"]
+"""The last two did not answer. A silent region is still in its group, and one that is gone is not."""
+
+
+class RegionStatus(msgspec.Struct):
+    name: str
+    role: str
+    state: RegionState
+    shards: list[int]
+    host: str | None = None
+    pid: int | None = None
+    http: str | None = None
+    standby: bool = False
+    report: RegionReport | None = None
+
+
+class ShardStatus(msgspec.Struct):
+    role: str
+    shard: int
+    home: str | None
+    state: ShardState | Literal["unknown", "unallocated"]
+    """Unknown, if its home did not answer."""
+    epoch: int = 0
+    lag: int | None = None
+    """Input offsets that have not taken effect. None, here and below, if that cannot be told."""
+    entities: int | None = None
+    dead_letters: int | None = None
+    active: int | None = None
+    restored: int = 0
+    to_restore: int = 0
+    counts: dict[str, int] = {}
+    """As in `ShardReport`, and only from a region that answered."""
+    keys: dict[str, list[str]] = {}
+    standbys: list[str] = []
+    problem: str = ""
+
+
+class ClusterStatus(msgspec.Struct):
+    app: str
+    at_ms: int
+    regions: list[RegionStatus]
+    proxies: list[ProxyRegistered]
+    shards: list[ShardStatus]
+    silent: list[str]
+    """The regions that did not answer. If there is any, the rest is a partial answer."""
+    skipped_events: int
+
+
+def region_statuses(
+    state: ClusterState, members: Mapping[str, str], reports: Mapping[str, RegionReport]
+) -> list[RegionStatus]:
+    """`members` gives the role of each region that is in a group."""
+    statuses = []
+    for name in {*state.regions, *members, *reports}:
+        if (report := reports.get(name)) is not None:
+            hosted = sorted(shard.shard for shard in report.shards if shard.state != "standby")
+            status = RegionStatus(name, report.role, "ready" if report.is_ready else "starting", hosted)
+        elif name in members:
+            status = RegionStatus(name, members[name], "silent", sorted(n for _, n in state.shards_of(name)))
+        else:
+            status = RegionStatus(name, state.regions[name].role, "gone", [])
+        status.report = report
+        if (known := state.regions.get(name)) is not None:
+            status.host, status.pid, status.http, status.standby = (
+                known.host,
+                known.pid,
+                known.http,
+                known.standby,
+            )
+        statuses.append(status)
+    return sorted(statuses, key=lambda status: (status.role, status.name))
+
+
+def shard_statuses(
+    shards: Collection[Shard], state: ClusterState, regions: Collection[RegionStatus]
+) -> list[ShardStatus]:
+    claims: dict[Shard, list[tuple[str, ShardReport]]] = {shard: [] for shard in shards}
+    for region in regions:
+        for report in region.report.shards if region.report else ():
+            claims.get((region.role, report.shard), []).append((region.name, report))
+    silent = {region.name for region in regions if region.state == "silent"}
+    epochs = state.epochs
+    statuses = []
+    for shard, claimed in claims.items():
+        if hosts := [(name, report) for name, report in claimed if report.state != "standby"]:
+            # Answers are not of one instant, so in a handoff two regions may name the shard.
+            status = _reported(shard, *max(hosts, key=lambda h: (h[1].state != "handing off", h[1].epoch)))
+        elif (home := state.homes.get(shard)) is not None and home.region in silent:
+            status = ShardStatus(*shard, home.region, "unknown")
+        else:
+            status = ShardStatus(*shard, None, "unallocated")
+        status.epoch = status.epoch or epochs.get(shard, 0)
+        status.standbys = [name for name, report in claimed if report.state == "standby"]
+        statuses.append(status)
+    return statuses
+
+
+def _reported(shard: Shard, region: str, report: ShardReport) -> ShardStatus:
+    status = ShardStatus(*shard, region, report.state, report.epoch, problem=report.problem)
+    status.restored, status.to_restore = report.restored, report.to_restore
+    if report.state in ("running", "handing off"):
+        status.lag, status.active, status.counts, status.keys = (
+            report.lag,
+            report.active,
+            report.counts,
+            report.keys,
+        )
+        status.entities = sum(count for name, count in report.counts.items() if not name.startswith("$"))
+        status.dead_letters = report.counts.get("$dead_letters", 0)
+    return status
