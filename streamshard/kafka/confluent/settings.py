@@ -51,10 +51,11 @@ _READING: dict[str, object] = {
     "fetch.error.backoff.ms": 50,
     # A queued record costs some 400 bytes beside its own, and one fetch from each broker can land on
     # a full queue. These limits are for the client as a whole, however many partitions it reads.
-    "queued.min.messages": 40_000,
+    "queued.min.messages": 60_000,
     "queued.max.messages.kbytes": 12 * 1024,
     "fetch.max.bytes": 2 * _MIB,
-    "max.partition.fetch.bytes": _MIB,
+    # Several partitions share each fetch. A larger batch still comes, when its partition's turn is first.
+    "max.partition.fetch.bytes": _MIB // 4,
 }
 _READING_FIXED: dict[str, object] = {
     "isolation.level": "read_committed",
@@ -66,7 +67,7 @@ _READING_FIXED: dict[str, object] = {
 _WRITING: dict[str, object] = {
     "queue.buffering.max.messages": 100_000,
     "queue.buffering.max.kbytes": 24 * 1024,
-    "batch.size": _MIB // 2,
+    "batch.size": _MIB // 8,
 }
 _WRITING_FIXED: dict[str, object] = {
     "enable.idempotence": True,

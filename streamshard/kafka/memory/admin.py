@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from streamshard.errors import Unavailable
+from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka.memory.groups import Seat
 from streamshard.kafka.memory.process import Client, hooked
 from streamshard.kafka.protocol import GroupMember, GroupOffset, KafkaFailure, TopicInfo, TopicSpec
@@ -76,7 +76,9 @@ class MemoryAdmin(Client):
             for (topic, number), offset in first_offsets.items():
                 log = self._broker.log((topic, number))
                 if not self._broker.topic(topic).deletes:
-                    raise KafkaFailure(f"Records of {topic} cannot be deleted: its policy is compact alone.")
+                    raise ConfigurationError(
+                        f"Records of {topic} cannot be deleted: its policy is compact alone."
+                    )
                 if not 0 <= offset <= log.end_offset:
                     raise KafkaFailure(f"Offset {offset} is outside {topic}[{number}].")
                 log.delete_before(offset)

@@ -11,20 +11,20 @@ from streamshard.kafka.memory.transactions import Transaction
 from streamshard.kafka.protocol import GroupOffset, MustAbort, TransactorLost, UnknownTopic
 from streamshard.wire.records import Outgoing, Partition
 
-MAX_RECORD_BYTES = 1_000_000
-"""The client's own limit. It counts the most that a record's framing can take."""
-
+# The clients' own limits, which count the most that a record's framing can take. Each topic has one too.
+_PRODUCER_LIMIT_BYTES = 1024 * 1024 + 12
+_TRANSACTOR_LIMIT_BYTES = 16 * 1024 * 1024
 _FRAMING_BYTES = 36
 _MAX_NOTE_LENGTH = 4096
 _MAX_TRANSACTION_TIMEOUT_S = 900
 
 
-def _checked_size(record: Outgoing) -> int:
+def _checked_size(record: Outgoing, limit_bytes: int) -> int:
     size_bytes = payload_bytes(record[2], record[1], record[4])
-    if size_bytes + _FRAMING_BYTES > MAX_RECORD_BYTES:
+    if size_bytes + _FRAMING_BYTES > limit_bytes:
         raise InvalidValue(
             f"A record of {size_bytes} bytes for topic {record[0]} is too large: "
-            f"the limit is {MAX_RECORD_BYTES} bytes."
+            f"the limit is {limit_bytes} bytes."
         )
     return size_bytes
 
@@ -36,7 +36,7 @@ class MemoryProducer(Client):
 
     def write(self, record: Outgoing, done: Callable[[StreamshardError | None], None] | None = None) -> None:
         self._step("producer.write", "before")
-        size_bytes = _checked_size(record)
+        size_bytes = _checked_size(record, _PRODUCER_LIMIT_BYTES)
         name, value, key, number, headers = record
         broker = self._broker
         failure = None
@@ -169,7 +169,7 @@ class MemoryTransactor(Client):
             now_ms = self._broker.clock.now_ms()
             for record in batch:
                 try:
-                    size_bytes = _checked_size(record)
+                    size_bytes = _checked_size(record, _TRANSACTOR_LIMIT_BYTES)
                 except InvalidValue as error:
                     self._doom(str(error))
                 if transaction is None:

@@ -23,6 +23,8 @@ class MemoryReader(Client):
 
     @hooked("reader.assign")
     def assign(self, next_offsets: Mapping[Partition, int]) -> None:
+        if any(offset < 0 for offset in next_offsets.values()):
+            raise ValueError("An offset to read from cannot be negative.")
         for partition, offset in sorted(next_offsets.items()):
             if partition not in self._positions or partition in self._out_of_range:
                 self._positions[partition] = offset
