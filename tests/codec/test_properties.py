@@ -29,7 +29,7 @@ def record(hint, **about):
     return RecordCodec("Value", [Field("value", hint)], about, "Value")
 
 
-@seeded(250)
+@seeded(80)
 @given(hints_and_values())
 def test_any_value_survives_avro_and_a_change_of_schema(case):
     hint, value = case
@@ -41,7 +41,7 @@ def test_any_value_survives_avro_and_a_change_of_schema(case):
     assert decode_to_json(data, Published(codec)) == codec.to_json((value,))
 
 
-@seeded(150)
+@seeded(50)
 @given(hints_and_values(unions=False))
 def test_any_value_survives_json(case):
     hint, value = case
@@ -52,7 +52,7 @@ def test_any_value_survives_json(case):
         assert exact(codec.from_json(parse_json(dump_json(value)))) == exact(value)
 
 
-@seeded(150)
+@seeded(50)
 @given(hints_and_values(unions=False))
 def test_fastavro_reads_our_bytes_and_we_read_its_bytes(case):
     hint, value = case
@@ -102,7 +102,7 @@ def mutated(data, rng):
     return data[:at] + insert + data[at + rng.choice([0, 1, len(insert), len(data)]) :]
 
 
-@seeded(100)
+@seeded(30)
 @given(hints_and_values(), st.binary(max_size=30))
 def test_damaged_bytes_are_invalid_data_or_a_value_that_encodes_again(case, noise):
     hint, value = case

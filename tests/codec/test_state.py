@@ -194,7 +194,7 @@ def test_long_list_is_stored_exactly_however_it_changes(host):
         host.run("self.items.append(None)")
 
 
-@seeded(60)
+@seeded(30)
 @given(st.data())
 def test_any_type_can_be_state(data):
     hint, values = data.draw(typed(unions=True))

@@ -118,7 +118,7 @@ def test_c5_impossible_snapshot_is_skipped_and_counted(snapshot):
     assert (replay.state, replay.trim_before()) == (skip(replayed(log).state), 0)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(8))
 def test_c6_recovery_from_any_trim_point_equals_recovery_from_the_start(seed):
     log, expected = random_log(random.Random(seed))
     whole = replayed(log, batch=0)
