@@ -3,11 +3,13 @@
 from streamshard.client import AsyncClient, Client, EntityStatus
 from streamshard.codec import Json
 from streamshard.errors import (
+    BrokenRule,
     Cancelled,
     ConfigurationError,
     DeclarationError,
     InvalidData,
     InvalidValue,
+    NoSuchWorkflow,
     OperationError,
     StreamshardError,
     Unavailable,
@@ -16,25 +18,32 @@ from streamshard.model.app import App
 from streamshard.model.call import Call
 from streamshard.model.context import Dispatch, Message
 from streamshard.model.entity import Entity, field
+from streamshard.model.event import Event
 from streamshard.model.operation import op
 from streamshard.model.retry import Retry
 from streamshard.model.source import Record, Registered, SourceContext
+from streamshard.model.step import step
+from streamshard.model.workflow_context import Context
 
 __all__ = [
     "App",
     "AsyncClient",
+    "BrokenRule",
     "Call",
     "Cancelled",
     "Client",
     "ConfigurationError",
+    "Context",
     "DeclarationError",
     "Dispatch",
     "Entity",
     "EntityStatus",
+    "Event",
     "InvalidData",
     "InvalidValue",
     "Json",
     "Message",
+    "NoSuchWorkflow",
     "OperationError",
     "Record",
     "Registered",
@@ -44,4 +53,5 @@ __all__ = [
     "Unavailable",
     "field",
     "op",
+    "step",
 ]

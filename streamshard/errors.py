@@ -72,6 +72,14 @@ class Cancelled(Exception):
     """Raised once inside a workflow that was cancelled. Later steps still work, so it can compensate."""
 
 
+class BrokenRule(StreamshardError):
+    """A workflow did something that could deadlock, or that could not be replayed."""
+
+
+class NoSuchWorkflow(OperationError):
+    """No workflow has that id: it was never started, or its retention has passed."""
+
+
 class TryLater(BaseException):
     """A service that streamshard needs is away, so the message waits and is not at fault.
 

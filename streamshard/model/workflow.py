@@ -6,14 +6,17 @@ from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar
 
 from streamshard.codec import MessageDecoder, Schema
-from streamshard.errors import DeclarationError
+from streamshard.errors import DeclarationError, InvalidValue
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, declared_ms
+from streamshard.model.event import Event
 from streamshard.model.names import check_name, check_type_name
 from streamshard.model.signature import Signature
+from streamshard.wire.messages import EVENT
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 START = "start"
 """The one operation of every workflow."""
@@ -45,6 +48,18 @@ class Workflow(Generic[P, R]):
 
     def __call__(self, id: str, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         return Call(self.name, START, id, self.signature.bind(args, kwargs), self.signature)
+
+    def notify(self, id: str, event: Event[T], value: T) -> Call[None]:
+        """An event for this workflow, as a call that an entity, a source or another workflow can send."""
+        if not isinstance(event, Event):
+            raise InvalidValue(f"Expected an Event, such as Event('paid', Payment), not {event!r}.")
+        return Call(self.name, EVENT, id, (value,), event.signature)
+
+    @property
+    def events(self) -> dict[str, Event[Any]]:
+        """Those that its module names at the top level. It may wait for others too."""
+        scope = getattr(inspect.unwrap(self.signature.function), "__globals__", {})
+        return {value.name: value for value in list(scope.values()) if isinstance(value, Event)}
 
     def __repr__(self) -> str:
         return f"<Workflow {self.name}>"

@@ -15,6 +15,9 @@ MAIL = VERSION + b"m"  # owner, sequence
 HOLDER_MAIL = VERSION + b"h"  # owner, sequence
 SEEN = VERSION + b"i"  # owner, message id
 REMEMBERED = VERSION + b"r"  # owner
+RUN = VERSION + b"w"  # owner
+RUN_PART = VERSION + b"j"  # owner, queue, sequence
+UNFINISHED = VERSION + b"u"  # owner
 
 
 def owner(type_name: str, key: bytes) -> bytes:

@@ -13,6 +13,10 @@ PREFIX_BYTES = 10
 READ = "$read"
 STATUS = "$status"
 START = "$start"
+RESULT = "$result"
+EVENT = "$event"
+CANCEL = "$cancel"
+BREAK = "$break"
 
 
 def named(operation: str, arguments: Any = None) -> bytes:

@@ -1,0 +1,109 @@
+"""`@step`: options for a function that a workflow gives to `ctx.run`."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeVar, overload
+
+from streamshard.codec import Json, RecordCodec
+from streamshard.errors import DeclarationError
+from streamshard.model import retry as retries
+from streamshard.model.durations import Duration, declared_ms
+from streamshard.model.operation import DEFAULT_TIMEOUT_MS
+from streamshard.model.retry import Retry
+from streamshard.model.signature import value_record
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ATTRIBUTE = "_streamshard_step"
+
+
+@dataclass(frozen=True)
+class StepPolicy:
+    name: str
+    retry: Retry = retries.DEFAULT
+    timeout_ms: int = DEFAULT_TIMEOUT_MS
+    concurrency: int | None = None
+
+
+@overload
+def step(function: F, /) -> F: ...
+
+
+@overload
+def step(
+    *,
+    name: str | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    concurrency: int | None = None,
+) -> Callable[[F], F]: ...
+
+
+def step(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    concurrency: int | None = None,
+) -> Any:
+    """Journals know a step by its `name`, so keep the old one when you rename the function."""
+
+    def declare(function: F) -> F:
+        if not inspect.isfunction(function):
+            raise DeclarationError(f"@step goes on a def or an async def, not on {function!r}.")
+        where = function.__qualname__
+        if name is not None and not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= 200):
+            raise DeclarationError(f"{where}: name must be 1 to 200 printable characters, not {name!r}.")
+        if retry is not None and not isinstance(retry, Retry):
+            raise DeclarationError(f"{where}: retry must be a Retry(...), not {retry!r}.")
+        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+            raise DeclarationError(f"{where}: concurrency must be 1 or more, not {concurrency!r}.")
+        timeout_ms = DEFAULT_TIMEOUT_MS if timeout is None else declared_ms(timeout, f"{where}: timeout")
+        policy = StepPolicy(name or function.__name__, retry or retries.DEFAULT, timeout_ms, concurrency)
+        setattr(function, _ATTRIBUTE, policy)
+        return function
+
+    return declare if function is None else declare(function)
+
+
+def describe(function: Callable[..., Any]) -> tuple[StepPolicy, RecordCodec]:
+    """A function's options, and the codec of its result. Without a return hint, that is `Json`."""
+    if not callable(function):
+        if inspect.iscoroutine(function):
+            function.close()
+        raise DeclarationError(
+            f"ctx.run takes a function and then its arguments, not a {type(function).__name__}. "
+            "Write ctx.run(charge, card), not ctx.run(charge(card))."
+        )
+    while isinstance(function, functools.partial):
+        function = function.func
+    policy = getattr(function, _ATTRIBUTE, None)
+    if not isinstance(policy, StepPolicy):
+        policy = StepPolicy(getattr(function, "__name__", type(function).__name__))
+    return policy, _result_codec(policy.name, _return_hint(function, policy.name))
+
+
+def _return_hint(function: Callable[..., Any], name: str) -> Any:
+    function = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
+    returned = SimpleNamespace(
+        __annotations__={"return": getattr(function, "__annotations__", {}).get("return", Json)}
+    )
+    try:
+        scope = getattr(function, "__globals__", {})
+        return typing.get_type_hints(returned, scope, include_extras=True)["return"]
+    except Exception as error:
+        raise DeclarationError(
+            f"The return hint of the step {name} cannot be resolved: {error}. "
+            "Define or import that name at the top level of its module."
+        ) from None
+
+
+@functools.lru_cache(maxsize=4_096)
+def _result_codec(name: str, hint: Any) -> RecordCodec:
+    return value_record(hint, {"kind": "step", "name": name}, f"The result of the step {name}")

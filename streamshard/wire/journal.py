@@ -1,0 +1,172 @@
+"""What the engine topic holds of a workflow.
+
+A journal has an entry for each time that the workflow woke: what woke it, and the steps that it then made.
+The latest entries are inside the `Run` record, so a short workflow is one key. Earlier ones are in pages,
+which are never rewritten.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from streamshard.codec import ClassCodec
+from streamshard.wire import keys
+from streamshard.wire.messages import Caller, EntityId, Failure, engine_codec
+from streamshard.wire.stored import Lane, Send
+
+# Queues of a workflow. An event's queue has its name after the letter.
+PAGES = b"p"
+MAIL = b"m"
+CLIENTS = b"c"
+CALLERS = b"w"
+EVENTS = b"e"
+
+
+def part_key(owner: bytes, queue: bytes, index: int) -> bytes:
+    return keys.RUN_PART + owner + queue + keys.number(index)
+
+
+class State(Enum):
+    ABSENT = "absent"
+    """Not started, or past its retention."""
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Kind(Enum):
+    CALL = "call"
+    SEND = "send"
+    EMIT = "emit"
+    SLEEP = "sleep"
+    RUN = "run"
+    WAIT = "wait"
+    LOCK = "lock"
+    COMMIT = "commit"
+    RELEASE = "release"
+    PATCH = "patch"
+
+
+class Cause(Enum):
+    START = "start"
+    RESULT = "result"
+    ALARM = "alarm"
+    RETRY = "retry"
+    """An attempt of `ctx.run` failed, and the next is due later."""
+    CANCEL = "cancel"
+    BREAK = "break"
+    MORE = "more"
+    """Steps that did not fit in the entry before."""
+
+
+@dataclass(slots=True)
+class Made:
+    """A step. Code matches its journal as long as it makes the same kinds, names and keys."""
+
+    step: int
+    kind: Kind
+    name: str
+    key: str
+    due_ms: int = 0
+    sequence: int = 0
+    """Of its timer, if it has one."""
+    is_child: bool = False
+    refusal: str = ""
+    """Why it could not be made. A replay raises the same error."""
+    held: Send | None = None
+    """A record that leaves only if the transaction commits."""
+
+
+@dataclass(slots=True)
+class Entry:
+    cause: Cause
+    step: int
+    time_ms: int
+    value: bytes | None = None
+    failure: Failure | None = None
+    due_ms: int = 0
+    sequence: int = 0
+    made: list[Made] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Page:
+    entries: list[bytes]
+
+
+@dataclass(slots=True)
+class Section:
+    """The locks that a run has asked for. With this, they can be released without its code."""
+
+    step: int
+    entities: list[EntityId]
+    is_transaction: bool
+    is_granted: bool = False
+    commit_step: int = -1
+    """Once this is stored, the transaction is decided."""
+
+
+@dataclass(slots=True)
+class Waiter:
+    """Whom to give the result."""
+
+    partition: int
+    token: bytes | None
+    caller: Caller | None
+    wants_avro: bool
+
+
+@dataclass(slots=True)
+class Run:
+    state: State = State.ABSENT
+    id: str = ""
+    started_ms: int = 0
+    changed_ms: int = 0
+    steps: int = 0
+    tail: list[bytes] = field(default_factory=list)
+    pages: Lane = field(default_factory=Lane)
+    first_stored_page: int = 0
+    """Pages from here up to `pages.first` are yet to be deleted."""
+    section: Section | None = None
+    confirmations: int = 0
+    starter: Waiter | None = None
+    trace: list[tuple[str, bytes | None]] | None = None
+
+    start: bytes | None = None
+    """A start message that the code has yet to get. `interrupt`, `mail` and `events` wait likewise."""
+    interrupt: Cause | None = None
+    mail: Lane = field(default_factory=Lane)
+    events: dict[str, Lane] = field(default_factory=dict)
+    clients: Lane = field(default_factory=Lane)
+    callers: Lane = field(default_factory=Lane)
+
+    is_cancelled: bool = False
+    suspended: str = ""
+    """Why its code cannot go on."""
+    tasks: int = 0
+    """Steps of `ctx.run` that should be running."""
+    is_retrying: bool = False
+    is_convicted: bool = False
+    """One of those steps kills its process."""
+    is_unfinished: bool = False
+    """It has a marker, by which a shard's next owner finds it."""
+
+    result: bytes | None = None
+    failure: Failure | None = None
+    expires_ms: int = 0
+    expiry_sequence: int = 0
+
+
+@dataclass(slots=True)
+class Unfinished:
+    since_ms: int
+
+
+RUN = engine_codec(Run)
+ENTRY = engine_codec(Entry)
+PAGE = engine_codec(Page)
+WAITER = engine_codec(Waiter)
+UNFINISHED = engine_codec(Unfinished)
+
+CODECS: list[ClassCodec[Any]] = [RUN, ENTRY, PAGE, WAITER, UNFINISHED]
