@@ -66,8 +66,9 @@ class Settings:
     http: str | None = None
     """HOST:PORT for the HTTP API, the dashboard, the probes and the metrics."""
     http_token: str | None = field(default=None, repr=False)
-    """The bearer token. Any address but loopback needs one, or `http_no_auth`."""
-    http_no_auth: bool = False
+    """The bearer token. Any address but loopback needs one."""
+    http_auth: bool = True
+    """False lets such an address go without."""
     http_hosts: tuple[str, ...] = ()
     """Host names under which browsers and reverse proxies reach the port."""
     http_body_bytes: int = 1_000_000

@@ -15,12 +15,16 @@ from streamshard.model.names import check_name
 _PACKAGE = Path(streamshard.__file__).parent
 
 
+class NoSuchModule(ConfigurationError):
+    """The argument names nothing that could be imported."""
+
+
 def load_app(spec: str) -> App:
     """Imports `module:attribute` from the working directory, and checks its declarations."""
     module_name, _, attribute = spec.partition(":")
     module_name = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
     if not attribute.isidentifier() or not all(module_name.split(".")):
-        raise ConfigurationError(
+        raise NoSuchModule(
             f"Give the app as module:attribute, such as bank:app for `app` in bank.py, not {spec!r}."
         )
     if (directory := os.getcwd()) not in sys.path:
@@ -53,7 +57,7 @@ def _app_in(module: ModuleType, attribute: str) -> App:
 
 def _explained(error: BaseException, module_name: str) -> ConfigurationError:
     if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-        return ConfigurationError(f"There is no module {module_name} in {os.getcwd()}, or installed.")
+        return NoSuchModule(f"There is no module {module_name} in {os.getcwd()}, or installed.")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     if isinstance(error, StreamshardError):
         where = f"\n  at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""

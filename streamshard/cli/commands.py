@@ -13,6 +13,8 @@ COMMANDS = {
     "broker": ("broker:broker", "Run a single-node Apache Kafka on loopback."),
     "run": ("run:run", "Run regions, which host an app's shards."),
     "produce": ("produce:produce", "Send one message, or one for each row of a file."),
+    "dev": ("dev:dev", "Run a broker, a processor and the dashboard, reloading as you edit."),
+    "proxy": ("proxy:proxy", "Serve HTTP and the dashboard, and host no shards."),
     "call": ("call:call", "Call an operation, and print its result."),
     "state": ("state:state", "Print committed state."),
     "status": ("status:status", "Show the regions, and each shard's home, state and lag."),

@@ -1,6 +1,5 @@
 """`streamshard dead-letters list` and `redrive`."""
 
-import base64
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,12 +14,9 @@ from streamshard.cli.failures import DEAD_LETTERS
 from streamshard.cli.frame import Invocation, common, examples
 from streamshard.cli.output import counted, note
 from streamshard.client import UnknownType
-from streamshard.client.dead_letters import DeadLetters, Filter, Letter, Outcome, source_of
-from streamshard.codec import decode_to_json, parse_json
+from streamshard.client.dead_letters import DeadLetters, Filter, Outcome
+from streamshard.client.letter_rows import identity, row
 from streamshard.config.fields import parse_duration, suggestion
-from streamshard.errors import InvalidData, NeedsNewerCode
-from streamshard.model.durations import to_datetime
-from streamshard.wire.messages import AVRO, PREFIX_BYTES
 
 _FILTERS = [
     click.option(
@@ -69,7 +65,7 @@ def list_(invocation: Invocation, app: str, with_redriven: bool, **filters: Any)
         "error",
         "cause",
     ]
-    count = invocation.print_rows((_row(letter, catalog) for letter in letters), columns)
+    count = invocation.print_rows((row(letter, catalog) for letter in letters), columns)
     if not count and not invocation.as_json:
         note("There are no dead letters." if only == Filter() else "No dead letter matches.")
 
@@ -139,48 +135,4 @@ def _outcome_rows(outcomes: Iterable[Outcome], done: str, counts: Counter[str]) 
     for outcome in outcomes:
         status = "skipped" if outcome.obstacle else done
         counts[status] += 1
-        yield {**_identity(outcome.letter), "outcome": status, "reason": outcome.obstacle}
-
-
-def _identity(letter: Letter) -> dict[str, Any]:
-    dead = letter.dead
-    return {
-        "position": "{}:{}".format(*dead.position),
-        "type": letter.type_name or dead.topic,
-        "key": _text(dead.key),
-    }
-
-
-def _row(letter: Letter, catalog: Catalog) -> dict[str, Any]:
-    dead = letter.dead
-    message = _message(dead.value or b"", catalog)
-    operation = message.get("op") if letter.type_name and isinstance(message, dict) else None
-    return {
-        **_identity(letter),
-        "failed_at": to_datetime(dead.failed_ms).isoformat(timespec="seconds").replace("+00:00", "Z"),
-        "operation": operation if isinstance(operation, str) else None,
-        "error": dead.type_name,
-        "cause": dead.cause,
-        "source": source_of(dead),
-        "redriven": letter.is_redriven,
-        "truncated": dead.truncated,
-        "message": message,
-        "value_base64": None if dead.value is None else base64.b64encode(dead.value).decode(),
-        "headers": [[name, _text(value)] for name, value in dead.headers],
-        "traceback": dead.traceback,
-    }
-
-
-def _message(value: bytes, catalog: Catalog) -> Any:
-    """The JSON form, if it has one."""
-    try:
-        if not value.startswith(AVRO):
-            return parse_json(value)
-        schema = catalog.schemas.get(value[2:PREFIX_BYTES])
-        return schema and {"op": schema.about.get("name"), "args": decode_to_json(value, catalog)}
-    except (InvalidData, NeedsNewerCode):
-        return None
-
-
-def _text(data: bytes | None) -> str | None:
-    return None if data is None else data.decode(errors="backslashreplace")
+        yield {**identity(outcome.letter), "outcome": status, "reason": outcome.obstacle}

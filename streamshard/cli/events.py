@@ -1,10 +1,8 @@
 """`streamshard events`."""
 
-import dataclasses
 import sys
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import click
 
@@ -42,20 +40,13 @@ def events(invocation: Invocation, app: str, follow: bool) -> None:
         for entry in entries:
             is_empty = False
             if invocation.as_json:
-                print_json(_row(entry))
+                print_json(entry.to_json())
             else:
                 sys.stdout.write(printable(_line(entry)) + "\n")
             if follow:
                 sys.stdout.flush()
     if is_empty:
         note(f"No region of {name} has run yet.")
-
-
-def _row(entry: LogEntry) -> dict[str, Any]:
-    row: dict[str, Any] = {"offset": entry.offset, "event": None}
-    if entry.event is not None:
-        row |= {"event": type(entry.event).__name__, **dataclasses.asdict(entry.event)}
-    return row | {"skipped": entry.problem} if entry.problem else row
 
 
 def _line(entry: LogEntry) -> str:

@@ -127,7 +127,7 @@ def _flag(name: str, text: str) -> Decorator:
     setting, flag = SETTINGS[name], name.replace("_", "-")
     if setting.hint is bool:
         return click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)
-    by_name = {"brokers": "HOST:PORT", "state_dir": "DIR"}.get(name)
+    by_name = {"brokers": "HOST:PORT", "http": "HOST:PORT", "state_dir": "DIR"}.get(name)
     by_type = "SIZE" if setting.is_size else {int: "N", float: "DURATION"}.get(setting.hint, "TEXT")
     return click.option(f"--{flag}", name, metavar=by_name or "|".join(setting.choices) or by_type, help=text)
 

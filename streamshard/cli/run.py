@@ -4,6 +4,7 @@ import sys
 from contextlib import closing
 
 import click
+import msgspec
 
 from streamshard.catalog import open_app
 from streamshard.cli import worker
@@ -12,7 +13,10 @@ from streamshard.cli.apps import load_app
 from streamshard.cli.failures import DEAD_LETTERS, FAILED, MISUSED
 from streamshard.cli.frame import Invocation, common, examples
 from streamshard.cli.output import note
+from streamshard.cli.serving import HTTP_FLAGS
 from streamshard.errors import ConfigurationError
+from streamshard.http.hosting import Hosting, announce
+from streamshard.http.port import Port, open_port
 from streamshard.kafka import connect
 from streamshard.model.app import App
 from streamshard.region import slots
@@ -32,6 +36,7 @@ _MOST_WORKERS = 256
         "streamshard run bank:app",
         "streamshard run bank:app --workers 4 --state-dir /var/lib/bank",
         "streamshard run bank:app --until-idle",
+        "streamshard run bank:app --http 127.0.0.1:8080",
     )
 )
 @click.argument("app")
@@ -48,6 +53,7 @@ _MOST_WORKERS = 256
         "standby": "Also keep warm copies of the shards that other regions host.",
         "role": "Host the types of this role, in place of those that name none.",
         "min_regions": "At start-up, host nothing until this many regions of the role are up.",
+        **HTTP_FLAGS,
     }
 )
 def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool) -> None:
@@ -59,10 +65,11 @@ def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool)
     loaded = load_app(app)
     _check_role(loaded, invocation.settings.role)
     order = worker.Order(app, invocation.settings, until_idle)
+    port = invocation.opened.enter_context(open_port(order.settings)) if order.settings.http else None
     if workers is None:
-        outcome = _run_here(invocation, loaded, order)
+        outcome = _run_here(invocation, loaded, order, port)
     else:
-        outcome = _supervise(invocation, loaded, order, workers)
+        outcome = _supervise(invocation, loaded, order, port, workers)
     if outcome == Outcome.DEAD_LETTERS:
         note(f"Some messages became dead letters. To see them: streamshard dead-letters list {app}")
     raise click.exceptions.Exit(_EXIT_CODES[outcome])
@@ -82,18 +89,25 @@ def _claim(invocation: Invocation, app: App) -> slots.Slot:
     return invocation.opened.enter_context(slots.claim(settings.state_dir, app.name, settings.role))
 
 
-def _run_here(invocation: Invocation, app: App, order: worker.Order) -> Outcome:
+def _run_here(invocation: Invocation, app: App, order: worker.Order, port: Port | None) -> Outcome:
     from streamshard.region.process import serve
 
     beside = [show_activity] if sys.stderr.isatty() and order.settings.log_format == "text" else []
-    written = serve(app, order.settings, _claim(invocation, app), until_idle=order.until_idle, beside=beside)
+    if port is not None:
+        beside.append(Hosting(app, order.settings, port).attach)
+    slot, address = _claim(invocation, app), port.address if port else None
+    written = serve(app, order.settings, slot, until_idle=order.until_idle, beside=beside, http=address)
     return Outcome.DEAD_LETTERS if written else Outcome.DONE
 
 
-def _supervise(invocation: Invocation, app: App, order: worker.Order, count: int) -> Outcome:
+def _supervise(
+    invocation: Invocation, app: App, order: worker.Order, port: Port | None, count: int
+) -> Outcome:
     settings = order.settings
     held = [_claim(invocation, app) for _ in range(count)]
-    shared_fds = [] if order.listener_fd is None else [order.listener_fd]
+    if port is not None:
+        order = msgspec.structs.replace(order, port=port.share(slot.name for slot in held))
+    shared_fds = order.port.descriptors if order.port else []
     supervisor = Supervisor(
         worker.COMMAND, held, order.for_slot, until_idle=order.until_idle, shared_fds=shared_fds
     )
@@ -102,4 +116,6 @@ def _supervise(invocation: Invocation, app: App, order: worker.Order, count: int
         open_app(kafka, invocation.clock, app, settings)
     if count > app.shards:
         note(f"{app.name} has {app.shards} shards, so {count - app.shards} of the workers will host none.")
+    if port is not None:
+        announce(port)
     return supervisor.run()

@@ -16,6 +16,8 @@ from streamshard.cli.logs import set_up_logging
 from streamshard.cli.output import note
 from streamshard.clock import SystemClock
 from streamshard.errors import ConfigurationError, DataLoss, NeedsNewerCode, StreamshardError
+from streamshard.http.hosting import Hosting
+from streamshard.http.port import SharedPort, inherit_port
 from streamshard.kafka.protocol import IdentityTaken
 from streamshard.region.slots import Slot
 from streamshard.region.supervisor import STOP_TIMEOUT_S, Outcome
@@ -35,8 +37,7 @@ class Order(msgspec.Struct, frozen=True):
     app: str
     settings: Settings
     until_idle: bool
-    listener_fd: int | None = None
-    """A listening socket that they all inherit."""
+    port: SharedPort | None = None
 
     def for_slot(self, slot: Slot) -> bytes:
         return msgspec.json.encode((self, slot.name, slot.number, os.fsencode(slot.directory), slot.lock_fd))
@@ -92,8 +93,12 @@ def main() -> int:
 def _serve(order: Order, slot: Slot, lifeline: _Lifeline) -> int:
     from streamshard.region.process import serve
 
-    app = load_app(order.app)
-    return serve(app, order.settings, slot, until_idle=order.until_idle, beside=[lifeline.attach])
+    port = order.port and inherit_port(order.settings, order.port, slot.name)
+    app, beside, address = load_app(order.app), [lifeline.attach], None
+    if port is not None:
+        beside.append(Hosting(app, order.settings, port, is_shared=True).attach)
+        address = port.address
+    return serve(app, order.settings, slot, until_idle=order.until_idle, beside=beside, http=address)
 
 
 def _take_standard_input() -> BinaryIO:

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from streamshard.clock import Clock
 from streamshard.coordinator.encoding import decode
@@ -28,6 +29,12 @@ class LogEntry:
     """None if the record cannot be read."""
     problem: str = ""
     """Why the fold skips it."""
+
+    def to_json(self) -> dict[str, Any]:
+        row: dict[str, Any] = {"offset": self.offset, "event": None}
+        if self.event is not None:
+            row |= {"event": type(self.event).__name__, **asdict(self.event)}
+        return row | {"skipped": self.problem} if self.problem else row
 
 
 class CoordinatorLog:

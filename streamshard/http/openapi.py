@@ -1,0 +1,171 @@
+"""The OpenAPI 3.1 document of an app, from the same codecs that check its messages."""
+
+import inspect
+from functools import cache
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+import msgspec
+
+from streamshard.client.status import EntityStatus
+from streamshard.http.application import Route
+from streamshard.http.exchange import Request, Response
+from streamshard.model.app import App
+from streamshard.model.entity_type import EntityType
+from streamshard.model.signature import Signature
+from streamshard.model.workflow import Workflow
+
+Node: TypeAlias = dict[str, Any]
+
+_TEXT = {"type": "string"}
+_ERRORS = {
+    "400": "The key, the arguments or a parameter do not fit. Nothing was sent.",
+    "401": "The bearer token is missing or wrong.",
+    "403": "The request came from another site's page, or names another host.",
+    "404": "There is no such entity or workflow.",
+    "413": "The body is too large.",
+    "415": "The content type is not application/json.",
+    "422": "The app refused, with one of its subclasses of OperationError. Nothing changed.",
+    "500": "The app's code raised another exception.",
+    "503": "The server is overloaded or stopping. Nothing was sent: try again after Retry-After.",
+    "504": "The outcome is unknown. Repeating the request with the same Idempotency-Key is safe.",
+}
+_READING = ("400", "401", "403", "404", "500", "503", "504")
+_SENDING = ("400", "401", "403", "413", "415", "503", "504")
+_PARAMETERS = {
+    "key": ("path", "The entity's key. Write / as %2F."),
+    "id": ("path", "The workflow's id. Write / as %2F."),
+    "event": ("path", "The event's name."),
+    "timeout": ("query", "How long to wait, such as 500ms or 2m. The default is 30s."),
+    "delay": ("query", "Deliver after this long, such as 90s or 30d."),
+    "at": ("query", "Deliver at this RFC 3339 time."),
+    "Idempotency-Key": ("header", "The message id. A repeat takes no effect, and gets the first result."),
+}
+
+
+def route(app: App, *, needs_token: bool) -> Route:
+    @cache
+    def response() -> Response:
+        return Response(msgspec.json.encode(document(app, needs_token=needs_token)))
+
+    async def serve(_: Request) -> Response:
+        return response()
+
+    return Route("GET", "/openapi.json", serve)
+
+
+def document(app: App, *, needs_token: bool) -> Node:
+    (entity_status,), schemas = msgspec.json.schema_components([EntityStatus], "#/components/schemas/{name}")
+    paths: Node = {}
+    for entity_type in app.entities.values():
+        paths |= _entity_paths(entity_type, entity_status)
+    for workflow in app.workflows.values():
+        paths |= _workflow_paths(workflow)
+    error = _object(type=_TEXT, message=_TEXT)
+    error["properties"]["properties"] = {"type": "object", "description": "The exception's own attributes."}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": app.name, "version": version("streamshard")},
+        "security": [{"bearer": []}] if needs_token else [],
+        "paths": paths,
+        "components": {
+            "schemas": {**schemas, "Error": _object(error=error)},
+            "parameters": {
+                name: {"name": name, "in": at, "required": at == "path", "description": text, "schema": _TEXT}
+                for name, (at, text) in _PARAMETERS.items()
+            },
+            "responses": {code: _response(text, _ref("schemas", "Error")) for code, text in _ERRORS.items()},
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _entity_paths(declared: EntityType, status: Node) -> Node:
+    name, base = declared.name, f"/v1/entities/{declared.name}/{{key}}"
+    state = _object(key=_TEXT, state=declared.state.json_schema())
+    paths = {
+        base: {"get": _reading(name, "read", "key", "Read committed state.", state)},
+        f"{base}/status": {"get": _reading(name, "status", "key", "Read mailbox, timers and lock.", status)},
+    }
+    for operation, method in declared.operations.items():
+        call, send = _invoking(method.signature, "key", ("Idempotency-Key",))
+        paths.setdefault(f"{base}/{operation}", {})["post"] = call
+        paths[f"{base}/{operation}/send"] = {"post": send}
+    return paths
+
+
+def _workflow_paths(declared: Workflow[..., Any]) -> Node:
+    name, base = declared.name, f"/v1/workflows/{declared.name}/{{id}}"
+    call, send = _invoking(declared.signature, "id", ())
+    status = _reading(name, "status", "id", "Read its status and steps.", {"type": "object"})
+    result = _reading(name, "result", "id", "Wait for its result.", _result(declared.signature))
+    result["responses"]["422"] = _ref("responses", "422")
+    notify = _sending(name, "notify", "Send it an event.", ["id", "event", "Idempotency-Key"])
+    return {
+        base: {"post": call, "get": status},
+        f"{base}/send": {"post": send},
+        f"{base}/result": {"get": result},
+        f"{base}/events/{{event}}": {"post": notify | {"requestBody": _body({})}},
+        f"{base}/cancel": {"post": _sending(name, "cancel", "Cancel it.", ["id"])},
+    }
+
+
+def _invoking(signature: Signature, key: str, headers: tuple[str, ...]) -> tuple[Node, Node]:
+    """As a call, and as a signal."""
+    owner, name, arguments = signature.type_name, signature.name, signature.arguments.json_schema()
+    shared = {
+        "description": inspect.getdoc(signature.function) or "",
+        "requestBody": _body(arguments) | {"required": bool(arguments.get("required"))},
+    }
+    call = _operation(owner, f"call_{name}", f"Call {name}, and wait for its result.", [key, *headers])
+    call["responses"] = {
+        "200": _response("The result.", _result(signature)),
+        **_errors((*_SENDING, "422", "500")),
+    }
+    send = _sending(owner, f"send_{name}", f"Send {name}, now or later.", [key, *headers, "delay", "at"])
+    return call | shared, send | shared
+
+
+def _reading(owner: str, name: str, key: str, summary: str, schema: Node) -> Node:
+    responses = {"200": _response("OK.", schema), **_errors(_READING)}
+    return _operation(owner, name, summary, [key]) | {"responses": responses}
+
+
+def _sending(owner: str, name: str, summary: str, parameters: list[str]) -> Node:
+    accepted = _response("Kafka has the message.", _object(accepted={"const": True}))
+    return _operation(owner, name, summary, parameters) | {
+        "responses": {"202": accepted, **_errors(_SENDING)}
+    }
+
+
+def _operation(owner: str, name: str, summary: str, parameters: list[str]) -> Node:
+    return {
+        "operationId": f"{owner}.{name}",
+        "tags": [owner],
+        "summary": summary,
+        "parameters": [_ref("parameters", each) for each in (*parameters, "timeout")],
+    }
+
+
+def _result(signature: Signature) -> Node:
+    return _object(result=signature.result.json_schema()["properties"]["value"])
+
+
+def _errors(codes: tuple[str, ...]) -> Node:
+    return {code: _ref("responses", code) for code in sorted(codes)}
+
+
+def _object(**properties: Any) -> Node:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _body(schema: Node) -> Node:
+    return {"content": {"application/json": {"schema": schema}}}
+
+
+def _response(description: str, schema: Node) -> Node:
+    return {"description": description, **_body(schema)}
+
+
+def _ref(section: str, name: str) -> Node:
+    return {"$ref": f"#/components/{section}/{name}"}
