@@ -21,6 +21,7 @@ COMMANDS = {
     "events": ("events:events", "Print the coordinator log."),
     "dead-letters": ("dead_letters:dead_letters", "List the messages that failed, or send them again."),
     "topics": ("topics:topics", "Create or check an app's topics."),
+    "schemas": ("schemas:schemas", "Export an app's schemas, or check a change to them."),
     "reset": ("reset:reset", "Delete an app's topics, and with them its state."),
     "config": ("config:config", "Show the settings, and where each came from."),
 }

@@ -30,7 +30,7 @@ class _Context:
         self.records: list[Outgoing] = []
         self._site = site
         self._key = key
-        self._timestamp_ms = min(max(timestamp_ms, 0), LATEST_MS)
+        self._timestamp_ms = timestamp_ms
         self._trace = trace
         self._size = 0
 
@@ -105,9 +105,10 @@ class SourceHost:
     def _run(self, key: bytes | None, envelope: Envelope) -> Failure | None:
         site, env = self._site, self._site.env
         trace = options.trace_context(envelope.headers) if envelope.headers else None
-        context = _Context(site, key, envelope.timestamp_ms, trace)
+        timestamp_ms = min(max(envelope.timestamp_ms, 0), LATEST_MS)
+        context = _Context(site, key, timestamp_ms, trace)
         record = Record(
-            *(key, envelope.value, dict(envelope.headers), to_datetime(envelope.timestamp_ms)),
+            *(key, envelope.value, dict(envelope.headers), to_datetime(timestamp_ms)),
             *(envelope.topic, envelope.partition, envelope.offset, env.registry),
         )
         try:

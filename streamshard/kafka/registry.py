@@ -79,8 +79,8 @@ class _SchemaRegistry:
         size = _ID_SIZES.get(frame[:1])
         if size is None or len(frame) < size:
             raise InvalidData(
-                f"The {f'header {HEADER}' if named else 'record'} starts with {frame[:5]!r}, which is not the "
-                "Schema Registry's framing: a zero and a schema id, or a one and a GUID."
+                f"The {f'header {HEADER}' if named else 'record'} starts with {frame[:5]!r}, which is "
+                "not the Schema Registry's framing: a zero and a schema id, or a one and a GUID."
             )
         reader = self._answers.get(frame[:size], partial(self._fetch, frame[:size]))
         return from_foreign_avro(reader.read(value if named else value[size:]), into)
@@ -170,8 +170,7 @@ class _Answers:
         if time.monotonic() > until_s:
             with self._lock:
                 self._futures.pop(key, None)
-            if isinstance(failure, TryLater):
-                return self.get(key, ask)
+            return self.get(key, ask)
         raise type(failure)(*failure.args)
 
     def _start(self, key: Hashable, ask: Callable[[], Any]) -> Future[Any]:

@@ -137,7 +137,8 @@ class App:
         def declare(handler: H) -> H:
             if topic in self.sources:
                 raise DeclarationError(f"The topic {topic} has two sources. Let one function call both.")
-            if inspect.iscoroutinefunction(handler):
+            kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+            if any(is_kind(handler) for is_kind in kinds):
                 raise DeclarationError(
                     f"The source {handler.__name__} must be a plain def. Send to an async operation for I/O."
                 )
