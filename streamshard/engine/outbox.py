@@ -4,7 +4,7 @@ import logging
 
 from streamshard.codec import RecordCodec, decode_to_json
 from streamshard.engine.environment import Environment
-from streamshard.errors import InvalidData, InvalidValue
+from streamshard.errors import InvalidData, InvalidValue, TryLater
 from streamshard.wire import dead_letters, failures, messages, replies
 from streamshard.wire.limits import ENGINE_RECORD_BYTES, RECORD_BYTES, record_size, too_large
 from streamshard.wire.messages import AVRO, Caller, Failure, Reply
@@ -81,6 +81,9 @@ class Outbox:
                 reply = reply or self.render(request, result)
             except (InvalidValue, InvalidData) as error:
                 reply = replies.error(failures.capture(error, with_traceback=False))
+            except TryLater:
+                # Only a stored result needs the catalog. Its caller times out, and may safely ask again.
+                return
             self.answer_client(options, reply)
 
     def refuse(self, options: Options, failure: Failure) -> None:

@@ -81,7 +81,7 @@ class Residents(Generic[R]):
     def evict(self, most: int, last_turn: int | None = None, last_ms: int | None = None) -> None:
         """Evicts up to `most` of those that were last used no later than a turn, or a time."""
         index, last = (0, last_turn) if last_ms is None else (1, last_ms)
-        leaving = []
+        leaving: list[R] = []
         for resident in self.order.values():
             if len(leaving) >= most or resident.key in self.touched or resident.used[index] > (last or 0):
                 break

@@ -119,6 +119,12 @@ class Shard:
                 self.watch.lower(0)
                 self.is_dirty = True
 
+    def put(self, type_name: str, key: str, state: bytes, wall_ms: int) -> None:
+        """Replaces an entity's state, for tests."""
+        self.set_time(wall_ms)
+        self.hosts[type_name].put(key, state)
+        self.is_dirty = True
+
     def sweep(self) -> None:
         for host in self.hosts.values():
             host.sweep()

@@ -68,7 +68,7 @@ class Operation(Generic[P, R, M]):
 
 class _Decorator(Protocol):
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /
     ) -> Operation[P, R, Coroutine[Any, Any, R]]: ...
 
@@ -77,7 +77,7 @@ class _Decorator(Protocol):
 
 
 @overload
-def op(  # type: ignore[overload-overlap]
+def op(
     function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /
 ) -> Operation[P, R, Coroutine[Any, Any, R]]: ...
 

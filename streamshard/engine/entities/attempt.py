@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Generator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -166,6 +166,10 @@ class Attempt:
         self.context.take(self._mark)
 
     def _abandon(self, error: BaseException) -> None:
+        while self._entered:
+            # A timeout or a handoff gets here. Middleware cannot answer for those, but it may clean up.
+            with suppress(Exception):
+                self._entered.pop().close()
         self._undo()
         self._leave(error)
 

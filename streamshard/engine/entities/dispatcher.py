@@ -26,7 +26,7 @@ from streamshard.wire.stored import Tentative, TimerChange
 
 log = logging.getLogger("streamshard.engine")
 
-_TRY_LATER_MS = 1_000
+TRY_LATER_MS = 1_000
 
 
 class Dispatcher:
@@ -71,7 +71,7 @@ class Dispatcher:
         """`is_ours` tells the engine's own `NeedsNewerCode` from one that users' code let through."""
         wait_ms: int | None = None
         if isinstance(error, TryLater):
-            should_wait, wait_ms = True, _TRY_LATER_MS
+            should_wait, wait_ms = True, TRY_LATER_MS
         elif is_ours and isinstance(error, NeedsNewerCode):
             should_wait = True
         else:
@@ -105,6 +105,9 @@ class Dispatcher:
         if cell.gate is None:
             if self._cells.type.remember and not cell.is_remembered:
                 self.lifecycle.passivate(cell)
+            elif cell.life is Life.REMEMBERED and not self._site.is_stopping:
+                # It stayed remembered for the sake of its mail, and none of that started it.
+                self.lifecycle.revive(cell)
         elif cell.lane and not cell.gate.waiting and cell.task is None:
             self._site.make_ready(self._host, cell.key)
 

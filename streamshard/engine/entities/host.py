@@ -7,7 +7,7 @@ from typing import Any
 from streamshard.engine import intake
 from streamshard.engine.entities.cell import Cell, Delivery
 from streamshard.engine.entities.cells import Cells
-from streamshard.engine.entities.dispatcher import Dispatcher
+from streamshard.engine.entities.dispatcher import TRY_LATER_MS, Dispatcher
 from streamshard.engine.entities.lifecycle import RESTART
 from streamshard.engine.entities.router import Router
 from streamshard.engine.entities.states import Life
@@ -51,11 +51,12 @@ class EntityHost:
                 if is_open and record.headers() is None and len(value := record.value()) < RECORD_BYTES:
                     method, arguments = decode(value, directory)
                     function = method.direct
-            except Exception:
+            except (Exception, TryLater):
                 pass
             cell = function and (touched.get(key := record.key()) or self._find(key))
             if function is None or not cell or not cell.is_plain:
-                self._receive(topic, record)
+                if not self._receive(topic, record):
+                    return len(records) - operator.length_hint(remaining) - 1
             else:
                 entity = cell.entity
                 state = entity.__dict__
@@ -93,14 +94,20 @@ class EntityHost:
             if cell.gate is None:
                 cells.load(cell)
                 cell.life, cell.is_plain = _ACTIVE, True
-        except (UnicodeDecodeError, InvalidData, NeedsNewerCode):
+        except (UnicodeDecodeError, InvalidData, NeedsNewerCode, TryLater):
             return None
         return cell
 
-    def _receive(self, topic: str, record: Incoming) -> None:
-        if (admitted := intake.admit(self._site, topic, record)) is not None:
-            key, envelope, options = admitted
-            self._router.accept(self._cells.get(key), Delivery(envelope, options))
+    def _receive(self, topic: str, record: Incoming) -> bool:
+        """False if only the catalog can tell what the record is, and it is away. The topic then waits."""
+        try:
+            if (admitted := intake.admit(self._site, topic, record)) is not None:
+                key, envelope, options = admitted
+                self._router.accept(self._cells.get(key), Delivery(envelope, options))
+        except TryLater:
+            self._site.stalled[topic] = self._site.wall_ms + TRY_LATER_MS
+            return False
+        return True
 
     def _failed(self, topic: str, record: Incoming, cell: Cell, method: Method, error: BaseException) -> None:
         delivery = Delivery(intake.envelope_of(topic, self._site.number, record), Options())

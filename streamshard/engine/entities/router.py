@@ -11,7 +11,7 @@ from streamshard.engine.entities.context import Wishes
 from streamshard.engine.entities.dispatcher import Dispatcher
 from streamshard.engine.entities.named_timers import TTL
 from streamshard.engine.entities.states import Life
-from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode
+from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.entity_type import Method
 from streamshard.model.retry import NEVER
 from streamshard.wire import failures, messages
@@ -38,7 +38,7 @@ class Router:
 
     def accept(self, cell: Cell, delivery: Delivery, *, is_due: bool = False) -> None:
         """Takes a message that has just arrived, or whose time has just come."""
-        what, arguments = self._meaning(cell, delivery)
+        what, arguments = self._stored_meaning(cell, delivery) if is_due else self._meaning(cell, delivery)
         caller, at_ms = delivery.options.caller, delivery.options.at_ms
         if isinstance(what, InvalidValue | InvalidData):
             self._dispatcher.reject(cell, delivery, failures.capture(what, with_traceback=False))
@@ -65,13 +65,20 @@ class Router:
         if self._site.verdict is not None:
             self.convict(cell, delivery)
         else:
-            self._run(cell, delivery, *self._meaning(cell, delivery))
+            self._run(cell, delivery, *self._stored_meaning(cell, delivery))
 
     def convict(self, cell: Cell, delivery: Delivery) -> None:
         if (verdict := self._site.verdict) is not None:
             if delivery.options.is_call:
                 self._site.outbox.dead_letter(cell.key, delivery.envelope, verdict)
             self._dispatcher.reject(cell, delivery, verdict)
+
+    def _stored_meaning(self, cell: Cell, delivery: Delivery) -> tuple[Any, Any]:
+        """For a message that has left its topic, and so can wait only in the mailbox."""
+        try:
+            return self._meaning(cell, delivery)
+        except TryLater as error:
+            return error, None
 
     def _meaning(self, cell: Cell, delivery: Delivery) -> tuple[Any, Any]:
         envelope, directory = delivery.envelope, self._site.env.directory
@@ -132,7 +139,7 @@ class Router:
             self._locks.acquire(cell, delivery, what)
         elif isinstance(what, Release):
             self._release(cell, delivery, what)
-        elif isinstance(what, NeedsNewerCode):
+        elif isinstance(what, NeedsNewerCode | TryLater):
             dispatcher.failed(cell, delivery, what, NEVER, is_ours=True)
         elif isinstance(what, Exception):
             dispatcher.reject(cell, delivery, failures.capture(what, with_traceback=False))

@@ -1,0 +1,351 @@
+"""A whole cluster in memory: the production regions, client and codecs, on a virtual clock."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from streamshard.client import Client
+from streamshard.client.blocking import TIMEOUT_S
+from streamshard.client.dead_letters import DeadLetters, Filter
+from streamshard.codec import dump_json, parse_json
+from streamshard.config import load_settings
+from streamshard.engine.environment import Tracer
+from streamshard.errors import ConfigurationError, InvalidData, InvalidValue
+from streamshard.kafka import TopicSpec, UnknownTopic
+from streamshard.kafka.memory import MemoryCluster
+from streamshard.model.app import App
+from streamshard.model.call import Call
+from streamshard.model.context import UserHeaders
+from streamshard.model.durations import Duration, due_ms, duration_ms, to_datetime
+from streamshard.model.entity import Entity
+from streamshard.model.entity_type import type_of
+from streamshard.model.names import as_names
+from streamshard.model.resource import Resource
+from streamshard.model.source import Registry
+from streamshard.region.region import Region
+from streamshard.region.world import Identity, InlineRunner, World
+from streamshard.settings import Settings
+from streamshard.store.memory import MemoryStores
+from streamshard.testing.clock import VirtualClock
+from streamshard.testing.driver import Driver, Process
+from streamshard.testing.loop import PATIENCE_S, VirtualLoop
+from streamshard.testing.records import Emitted, Tape, as_bytes
+from streamshard.wire.dead_letters import DeadLetter
+from streamshard.wire.options import Options
+from streamshard.wire.records import BY_KEY
+
+START = datetime(2025, 1, 1, tzinfo=UTC)
+
+
+class Cluster(Client):
+    """A `Client` whose every action returns once all that it set off has happened, short of waiting for time.
+
+    `resources` replaces what resources yield. `topics` are outputs to create beside the app's own. There are
+    `regions` of each role. Real threads and sockets are given `patience` in real time.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        resources: Mapping[Resource[Any], object] | None = None,
+        topics: Iterable[str] = (),
+        settings: Settings | Mapping[str, Any] | None = None,
+        regions: int = 1,
+        now: datetime = START,
+        patience: Duration = PATIENCE_S,
+        registry: Registry | None = None,
+        tracer: Tracer | None = None,
+    ) -> None:
+        if not isinstance(app, App):
+            raise ConfigurationError(f"Cluster takes the App itself, not {app!r}.")
+        app.prepare()
+        self.app = app
+        self.settings = _settings(settings)
+        self.clock = VirtualClock(due_ms(0, None, now) or 0)
+        self.kafka = MemoryCluster(self.clock)
+        self.disks: dict[str, MemoryStores] = {}
+        self._resources = _checked(app, resources or {})
+        self._registry, self._tracer = registry, tracer
+        self._patience_s = duration_ms(patience, "patience") / 1000
+        self._driver = Driver(self.clock, self.kafka)
+        self._tape = Tape(self.kafka)
+        self._connection = self.kafka.connect("test")
+        self._feeder = self._connection.producer()
+        self._read_letters: set[tuple[int, int]] = set()
+        self._is_shut = False
+        self._create([*as_names(topics), *app.sources])
+        super().__init__(app, config=self.settings, kafka=self._connection, clock=self.clock)
+        try:
+            for role in app.roles * regions:
+                self._start(self._new_name(), role)
+            self._wait_until_ready()
+        except BaseException:
+            self._shut()
+            raise
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close() if kind is None else self._shut()
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self.clock.now_ms())
+
+    @property
+    def regions(self) -> dict[str, Region]:
+        """Those that run, by name."""
+        return {name: process.region for name, process in self._driver.processes.items()}
+
+    def send(
+        self,
+        call: Call[Any],
+        *,
+        id: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        wait: bool = True,
+        timeout: Duration = TIMEOUT_S,
+    ) -> None:
+        """With `wait=False`, signals pile up until the next action, and arrive as one burst."""
+        super().send(call, id=id, delay=delay, at=at, wait=wait, timeout=timeout)
+        if wait:
+            self._driver.settle()
+
+    def post(
+        self,
+        type_name: str,
+        key: str,
+        value: bytes,
+        options: Options | None = None,
+        timeout: Duration = TIMEOUT_S,
+        *,
+        wait: bool = True,
+    ) -> None:
+        super().post(type_name, key, value, options, timeout, wait=wait)
+        if wait:
+            self._driver.settle()
+
+    def flush(self, timeout: Duration = TIMEOUT_S) -> None:
+        super().flush(timeout)
+        self._driver.settle()
+
+    def feed(
+        self,
+        topic: str,
+        value: Any,
+        *,
+        key: str | bytes | None = None,
+        headers: UserHeaders | None = None,
+        partition: int = BY_KEY,
+        wait: bool = True,
+    ) -> None:
+        """Writes as another program would: bytes as they are, None as a tombstone, the rest as JSON."""
+        self._check_topic(topic)
+        data = value if value is None or isinstance(value, bytes) else dump_json(value)
+        encoded = [(name, as_bytes(content)) for name, content in (headers or {}).items()]
+        self._feeder.write((topic, data, as_bytes(key), partition, encoded or None))
+        self._feeder.flush(TIMEOUT_S)
+        if wait:
+            self._driver.settle()
+
+    def put(self, key: str, entity: Entity) -> None:
+        """Sets an entity's state, as in `put("alice", Account(balance=5))`."""
+        entity_type, number = type_of(type(entity)), self.core.shard_of(key)
+        state = entity_type.state.adopt(entity)
+        self._driver.settle()
+        for region in self.regions.values():
+            if (shard := region.shards.get(number)) is not None and entity_type.name in shard.hosts:
+                shard.put(entity_type.name, key, state, self.clock.now_ms())
+                self._driver.settle()
+                return
+        raise InvalidValue(f"No region of {self.app.name} hosts {entity_type.name} {key!r}.")
+
+    def advance(self, duration: Duration) -> None:
+        """Lets time pass. Each timer, retry and sleep on the way ends at its own time."""
+        self._driver.advance(duration_ms(duration, "The duration") / 1000)
+
+    def emitted(self, topic: str) -> list[Any]:
+        """Every value written to a topic so far, in order. Those that are JSON are parsed."""
+        return [_parsed(record.value) for record in self.records(topic)]
+
+    def records(self, topic: str) -> list[Emitted]:
+        """Like `emitted`, with keys and headers and with values as bytes."""
+        self._check_topic(topic)
+        self._driver.settle()
+        return self._tape.read(topic)
+
+    def dead_letters(self) -> list[DeadLetter]:
+        """Those that have not been redriven. One that a test never reads fails it."""
+        letters = self._letters()
+        self._read_letters.update(letter.position for letter in letters)
+        return letters
+
+    def redrive(self, *, key: str | None = None, cause: str | None = None) -> int:
+        """Sends dead letters again, as `streamshard dead-letters redrive` does. Returns how many."""
+        self._driver.settle()
+        with self._driver.inside():
+            outcomes = list(self._dead_letters.redrive(Filter(key=key, cause=cause)))
+        self._driver.settle()
+        return sum(outcome.obstacle is None for outcome in outcomes)
+
+    def restart(
+        self, *, crash: bool = False, lose_disks: bool = False, downtime: Duration = 0, app: App | None = None
+    ) -> None:
+        """Stops every region and starts it again, after `downtime`. With `app`, that is a deploy."""
+        roles = {name: process.role for name, process in self._driver.processes.items()}
+        self._stop(list(roles), crash)
+        self.advance(downtime)
+        if lose_disks:
+            self.disks.clear()
+        if app is not None:
+            self.app = app
+            self._create(app.sources)
+        for role in self.app.roles if app is not None else ():
+            if role not in roles.values():
+                roles[self._new_name(roles)] = role
+        for name, role in roles.items():
+            self._start(name, role)
+        self._wait_until_ready()
+
+    def add_region(self, name: str | None = None, *, role: str = "", app: App | None = None) -> str:
+        """Returns its name once it has its shards. The name of one that was stopped brings back its disk."""
+        name = name or self._new_name()
+        if name in self._driver.processes:
+            raise InvalidValue(f"The region {name} is running.")
+        self._start(name, role, app)
+        self._wait_until_ready()
+        return name
+
+    def stop_region(self, name: str, *, crash: bool = False) -> None:
+        """Returns once the others have its shards. After a crash, that takes the session timeout."""
+        if name not in self._driver.processes:
+            raise InvalidValue(f"No region named {name!r} is running. These are: {', '.join(self.regions)}.")
+        self._stop([name], crash)
+        self._wait_until_ready()
+
+    def check(self) -> None:
+        """Fails if there is a dead letter that the test has not read. Closing does this."""
+        __tracebackhide__ = True
+        if not self._is_shut and not self._driver.has_failed and (unread := self._unread()):
+            self._read_letters.update(letter.position for letter in unread)
+            raise AssertionError(_describe(unread))
+
+    def close(self, *, check: bool = True) -> None:
+        __tracebackhide__ = True
+        try:
+            if check:
+                self.check()
+            if not self._is_shut and not self._driver.has_failed:
+                self._stop(list(self._driver.processes), crash=False)
+        finally:
+            self._shut()
+
+    @property
+    def _dead_letters(self) -> DeadLetters:
+        return DeadLetters(self._connection, self.clock, self.core.catalog)
+
+    def _letters(self) -> list[DeadLetter]:
+        self._driver.settle()
+        with self._driver.inside():
+            letters = [letter.dead for letter in self._dead_letters.list()]
+        return sorted(letters, key=lambda dead: self._tape.rank(self.core.topics.dead_letters, dead.position))
+
+    def _unread(self) -> list[DeadLetter]:
+        return [letter for letter in self._letters() if letter.position not in self._read_letters]
+
+    def _create(self, topics: Iterable[str]) -> None:
+        self._connection.admin.create([TopicSpec(name, self.app.shards) for name in dict.fromkeys(topics)])
+
+    def _check_topic(self, topic: str) -> None:
+        if not self._connection.admin.describe([topic]):
+            raise UnknownTopic(f"There is no topic {topic!r}. Name it in App(topics=) or Cluster(topics=).")
+
+    def _new_name(self, taken: Iterable[str] = ()) -> str:
+        used = {*self.disks, *self._driver.processes, *taken}
+        return next(name for n in itertools.count(1) if (name := f"region-{n}") not in used)
+
+    def _start(self, name: str, role: str, app: App | None = None) -> None:
+        app, loop = app or self.app, VirtualLoop(self.clock, self._patience_s)
+        world = World(
+            self.kafka.connect(name),
+            self.clock,
+            self.disks.setdefault(name, MemoryStores()),
+            InlineRunner(),
+            loop,
+            self._registry,
+            self._tracer,
+            self._resources,
+            replay_always=True,
+        )
+        try:
+            with self._driver.inside():
+                region = Region(app, replace(self.settings, role=role), Identity(name), world)
+        except BaseException:
+            loop.close()
+            raise
+        self._driver.processes[name] = Process(region, loop, role)
+        self._driver.idle_timeouts_ms.update(t.idle_ms for t in app.entities.values() if t.idle_ms)
+
+    def _stop(self, names: list[str], crash: bool) -> None:
+        if not crash:
+            regions = [self._driver.processes[name].region for name in names]
+            self._driver.settle()
+            for region in regions:
+                region.request_stop()
+            self._driver.until(lambda: all(region.is_stopped for region in regions), "regions to stop")
+        with self._driver.inside(), ExitStack() as closing:
+            for name in names:
+                process = self._driver.processes.pop(name)
+                closing.callback(process.loop.close)
+                closing.callback(process.region.close)
+        self._driver.has_failed = False
+
+    def _wait_until_ready(self) -> None:
+        def is_ready() -> bool:
+            processes = self._driver.processes.values()
+            hosted = {(process.role, number) for process in processes for number in process.region.shards}
+            roles = {process.role for process in processes}
+            return len(hosted) == len(roles) * self.app.shards and all(p.region.is_ready for p in processes)
+
+        if len(self._driver.processes) >= self.settings.min_regions:
+            self._driver.until(is_ready, "every shard to run")
+
+    def _shut(self) -> None:
+        if not self._is_shut:
+            self._is_shut = True
+            try:
+                self._stop(list(self._driver.processes), crash=True)
+            finally:
+                super().close()
+
+
+def _settings(given: Settings | Mapping[str, Any] | None) -> Settings:
+    """The environment is left out, so that a test runs the same on every machine."""
+    return given if isinstance(given, Settings) else load_settings(flags=given or {}, environ={})
+
+
+def _checked(app: App, resources: Mapping[Resource[Any], object]) -> Mapping[Resource[Any], object]:
+    for resource in resources:
+        if resource not in app.resources:
+            raise ConfigurationError(
+                f"{resource!r} is not a resource of {app.name}. The keys are functions under @app.resource."
+            )
+    return resources
+
+
+def _parsed(value: bytes | None) -> Any:
+    try:
+        return None if value is None else parse_json(value)
+    except InvalidData:
+        return value
+
+
+def _describe(letters: list[DeadLetter]) -> str:
+    lines = [f"{len(letters)} dead letter(s) that the test never read with cluster.dead_letters():"]
+    for letter in letters[:10]:
+        key = (letter.key or b"").decode(errors="replace")[:80]
+        lines.append(f"  {letter.topic} {key!r}: {letter.type_name}: {letter.cause}")
+    return "\n".join([*lines, letters[0].traceback]).rstrip()
