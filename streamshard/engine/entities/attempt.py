@@ -29,6 +29,8 @@ class Outcome:
     result: bytes | None = None
     reply: bytes | None = None
     """The result as a client gets it."""
+    has_run: bool = True
+    """False if middleware answered in the operation's place, which creates no entity."""
 
 
 class Attempt:
@@ -44,6 +46,7 @@ class Attempt:
         self._arguments = arguments
         self._entered: list[Generator[None, Any, Any]] = []
         self._span: Span | None = None
+        self._has_run = True
 
     def run(self) -> Outcome:
         self._begin()
@@ -109,6 +112,7 @@ class Attempt:
             try:
                 next(generator)
             except StopIteration as stop:
+                self._has_run = False
                 return False, stop.value
             self._entered.append(generator)
         return True, None
@@ -133,7 +137,7 @@ class Attempt:
     def _end(self, result: Any) -> Outcome:
         cells, signature, options = self._cells, self._method.signature, self._delivery.options
         changed = cells.codec.settle(vars(self.entity), self._before, RECORD_BYTES)
-        outcome = Outcome(changed, *self.context.take(self._mark))
+        outcome = Outcome(changed, *self.context.take(self._mark), has_run=self._has_run)
         if self._method.policy.readonly and (changed or (outcome.wishes and outcome.wishes.delete)):
             raise InvalidValue(f"{signature.where} is readonly, but it changed the entity.")
         if options.is_call or options.id is not None:
@@ -162,7 +166,7 @@ class Attempt:
 
     def _undo(self) -> None:
         self._cells.codec.undo(vars(self.entity), self._before)
-        self._before = vars(self.entity).copy()
+        self._before, self._has_run = vars(self.entity).copy(), False
         self.context.take(self._mark)
 
     def _abandon(self, error: BaseException) -> None:

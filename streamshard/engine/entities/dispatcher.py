@@ -153,7 +153,8 @@ class Dispatcher:
 
     def _succeeded(self, cell: Cell, delivery: Delivery, method: Method, outcome: Outcome, twin: Any) -> None:
         """`twin` is the copy that a task worked on."""
-        outbox, wishes, is_readonly = self._site.outbox, outcome.wishes, method.policy.readonly
+        outbox, wishes = self._site.outbox, outcome.wishes
+        is_readonly = method.policy.readonly or not outcome.has_run
         self.mailboxes.finish(cell, delivery)
         self.timers.fired(cell, delivery.envelope)
         is_changed = not is_readonly and (outcome.changed or not cell.exists)
