@@ -17,6 +17,10 @@ _FLAGS = (
     "-XX:+UseSerialGC",
     # On a small machine the optimising compiler takes more time from clients than it gives back.
     "-XX:TieredStopAtLevel=1",
+    # Only Kafka's own pinned jars are loaded, and verifying their bytecode takes a third of the start.
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
     "-Djava.awt.headless=true",
