@@ -1,7 +1,7 @@
 """Finds a message that kills or hangs its process.
 
-A shard whose last host died starts on probation. It commits a mark, does a short run of work while the
-rest of the region stands still, and clears the mark. If it finds a mark at its next start, the culprit
+A shard whose last host died starts on probation. It commits a mark, does a short run of work while no
+other shard holds a mark, and clears it. If it finds a mark at its next start, the culprit
 is in that run, so it goes one message at a time. A message is convicted only when two hosts have died
 under its own mark: one such death could be a kill from outside.
 """
@@ -36,6 +36,10 @@ class Watch:
     @property
     def level(self) -> int:
         return self._state.level
+
+    @property
+    def is_marked(self) -> bool:
+        return bool(self._state.running)
 
     @property
     def stored(self) -> Probation | None:

@@ -33,7 +33,9 @@ class Shard:
         self.is_dirty = True
         checkpoint.epoch += 1
         checkpoint.region, checkpoint.released = region, False
+        others = len(env.active.members)
         self.hosts = _hosts(site)
+        self.residents = env.active.members[others:]
         self._receivers: dict[str, Receiver] = {env.topics.inbox(n): h for n, h in self.hosts.items()}
         self._sources = SourceHost(site)
         self._recovery: Iterator[bool] | None = itertools.chain(*(h.recover() for h in self.hosts.values()))

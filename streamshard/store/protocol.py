@@ -8,7 +8,7 @@ Writes: TypeAlias = Iterable[tuple[bytes, Mapping[bytes, bytes | None]]]
 
 
 class Store(Protocol):
-    """One shard's keys. One thread may write while another reads."""
+    """One shard's keys. For one thread."""
 
     def get(self, key: bytes, /) -> bytes | None: ...
 
@@ -19,7 +19,7 @@ class Store(Protocol):
         """All or nothing. A crash may lose the latest writes, and never an earlier one alone."""
 
     def flush(self) -> None:
-        """Has what was written so far outlast a crash."""
+        """Has what was written so far outlast a crash, soon."""
 
     def close(self) -> None:
         """Flushes if it can, and never raises."""

@@ -1,0 +1,148 @@
+"""A region's dealings with the coordinator log. Safety never depends on it, so a failure is a warning."""
+
+import logging
+from collections.abc import Collection
+
+from streamshard.coordinator import encoding
+from streamshard.coordinator.events import (
+    Event,
+    RegionRegistered,
+    RegionTerminated,
+    ShardHomeAllocated,
+    ShardHomeDeallocated,
+    Snapshot,
+)
+from streamshard.coordinator.replay import Replay
+from streamshard.errors import StreamshardError
+from streamshard.kafka.protocol import Producer
+from streamshard.kafka.scan import scan_between
+from streamshard.region.world import Identity, Job, World
+from streamshard.settings import Settings
+from streamshard.wire.topics import Topics
+
+log = logging.getLogger("streamshard.region")
+
+_READ_TIMEOUT_S = 5
+_FLUSH_TIMEOUT_S = 1
+
+
+class Chronicle:
+    """Its jobs are for one lane."""
+
+    def __init__(
+        self, world: World, producer: Producer, topics: Topics, settings: Settings, identity: Identity
+    ) -> None:
+        self._world = world
+        self._producer = producer
+        self._topics = topics
+        self._settings = settings
+        self._identity = identity
+        self._partition = (topics.coordinator, 0)
+        self._replay = Replay(settings.snapshot_every)
+        self._trimmed = 0
+        self._is_registered = False
+        self._has_ended = False
+
+    def allocated(self, shard: int, epoch: int) -> None:
+        self._append(ShardHomeAllocated(self._now_ms, self._settings.role, shard, self._identity.name, epoch))
+
+    def deallocated(self, shard: int, epoch: int) -> None:
+        role, region = self._settings.role, self._identity.name
+        self._append(ShardHomeDeallocated(self._now_ms, role, shard, region, epoch))
+
+    def terminated(self, reason: str) -> None:
+        self._has_ended = True
+        if self._is_registered:
+            self._append(RegionTerminated(self._now_ms, self._identity.name, reason))
+            self.flush()
+
+    def flush(self) -> None:
+        try:
+            self._producer.flush(_FLUSH_TIMEOUT_S)
+        except StreamshardError as error:
+            _warn(error)
+
+    def take_roll(self) -> Job[Collection[str | None]]:
+        """Registers this region, which has joined, and fences those that are gone. Returns the members."""
+        self._read()
+        yield
+        # A region registers only after it has joined, so one that the log listed and the group now lacks
+        # is gone.
+        group = self._topics.group(self._settings.role)
+        members = [member.instance_id for member in self._world.kafka.admin.group_members(group)]
+        self._register()
+        for name, region in self._replay.state.regions.items():
+            if region.role == self._settings.role and name != self._identity.name and name not in members:
+                yield
+                self._fence(name)
+        return members
+
+    def compact(self) -> Job[None]:
+        """Writes a snapshot if one is due, and deletes what lies far enough behind the last."""
+        replay = self._replay
+        if not self._read():
+            return
+        if replay.events_since_snapshot >= self._settings.snapshot_every:
+            self._append(replay.snapshot(self._now_ms))
+            self.flush()
+            yield
+            self._read()
+        if (before := replay.trim_before()) > self._trimmed:
+            try:
+                self._world.kafka.admin.delete_before({self._partition: before})
+            except StreamshardError as error:
+                _warn(error)
+            self._trimmed = before
+
+    @property
+    def _now_ms(self) -> int:
+        return self._world.clock.now_ms()
+
+    def _register(self) -> None:
+        me, settings = self._identity, self._settings
+        if not self._has_ended and not (self._is_registered and me.name in self._replay.state.regions):
+            self._is_registered = True
+            self._append(
+                RegionRegistered(
+                    self._now_ms, me.name, settings.role, me.host, me.pid, settings.standby, me.http
+                )
+            )
+            self.flush()
+
+    def _fence(self, region: str) -> None:
+        """Ends its open transaction, which would otherwise hold up readers until it timed out."""
+        transactional_id = self._topics.transactional_id(region)
+        try:
+            self._world.kafka.transactor(transactional_id, self._settings.transaction_timeout).close()
+        except StreamshardError as error:
+            log.warning("Region %s is gone, and could not be fenced: %s", region, error)
+        else:
+            log.info("Region %s is gone, and was fenced.", region)
+            self._append(RegionTerminated(self._now_ms, region, "gone from the group"))
+            self.flush()
+
+    def _read(self) -> bool:
+        kafka, replay, partition = self._world.kafka, self._replay, self._partition
+        try:
+            ends = kafka.admin.end_offsets([partition])
+            if ends[partition] > replay.next_offset:
+                first = kafka.admin.first_offsets([partition])[partition]
+                starts = {partition: max(first, replay.next_offset)}
+                for fetched in scan_between(kafka, self._world.clock, starts, ends, _READ_TIMEOUT_S):
+                    for record in fetched.records:
+                        replay.feed(record.offset(), record.value())
+        except StreamshardError as error:
+            _warn(error)
+            return False
+        return True
+
+    def _append(self, entry: Event | Snapshot) -> None:
+        try:
+            self._producer.write((self._topics.coordinator, encoding.encode(entry), None, 0, None), _warn)
+        except StreamshardError as error:
+            _warn(error)
+
+
+def _warn(error: StreamshardError | None) -> None:
+    if error is not None:
+        log.warning("The coordinator log is not up to date, which affects only `status`: %s", error)

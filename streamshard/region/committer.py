@@ -1,0 +1,225 @@
+"""The order of a commit, and what each of its failures means.
+
+The polling thread writes the records and captures the group's metadata. The commit lane sends the offsets
+and ends the transaction, while the next batch is processed. At most one batch is in flight.
+"""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from streamshard.catalog import Catalog
+from streamshard.codec import Schema
+from streamshard.engine.effects import Effects
+from streamshard.errors import ConfigurationError, StreamshardError, Unavailable
+from streamshard.kafka.protocol import GroupOffset, KafkaFailure, Transactor, TransactorLost
+from streamshard.region.world import Job, World
+from streamshard.wire.records import Outgoing, Partition
+
+log = logging.getLogger("streamshard.region")
+
+_LANE = "commit"
+_PROMPT_RESENDS = 2
+_MOST_RESENDS = 12
+_RESEND_PAUSE_MS = 25
+_REPLACE_PAUSE_MS = 500
+
+
+class Verdict(Enum):
+    COMMITTED = "committed"
+    ABORTED = "aborted"
+    UNKNOWN = "unknown"
+
+
+@dataclass(eq=False)
+class Batch:
+    effects: list[Effects]
+    at_ms: int
+    started_s: float
+    is_abandoned: bool = False
+    """It may still commit, but it is never sent again."""
+    aborts: int = 0
+    verdict: Verdict = Verdict.UNKNOWN
+    cause: str = ""
+    next_offsets: dict[Partition, int] = field(default_factory=dict)
+    """Once committed: the offset after its last record in each compacted partition."""
+
+
+class Committer:
+    def __init__(self, world: World, catalog: Catalog, region: str, timeout_s: float) -> None:
+        self.batch: Batch | None = None
+        self.future: Future[Any] | None = None
+        """What the commit lane is doing: a commit, or making a transactor."""
+        self.retry_ms: int | None = None
+        self.unpublished: list[Schema] = []
+        self.problem = ""
+        self._world = world
+        self._catalog = catalog
+        self._id = catalog.topics.transactional_id(region)
+        self._timeout_s = timeout_s
+        self._transactor: Transactor | None = None
+        self._is_closed = False
+        self._replace()
+
+    @property
+    def is_idle(self) -> bool:
+        return self.batch is None and self.future is None and self._transactor is not None
+
+    def may_write(self, shard: int) -> bool:
+        """Whether something that this region sent for the shard could still commit."""
+        if self.batch is None:
+            return not self.is_idle
+        return any(effects.shard == shard for effects in self.batch.effects)
+
+    def start(self, effects: list[Effects], metadata: object) -> None:
+        clock = self._world.clock
+        self.batch = Batch(effects, clock.now_ms(), clock.monotonic_s())
+        self.send(metadata)
+
+    def send(self, metadata: object) -> None:
+        batch, transactor = self.batch, self._transactor
+        if batch is None or transactor is None or self.future is not None:
+            raise RuntimeError("A batch was sent while the commit lane was busy.")
+        failure, self.retry_ms = None, None
+        try:
+            transactor.begin()
+            transactor.write(itertools.chain.from_iterable(e.records for e in batch.effects))
+            _write_changes(transactor, batch.effects)
+        except KafkaFailure as error:
+            failure = error
+        job = self._commit(batch, transactor, metadata, self.unpublished[:], failure)
+        self.future = self._world.runner.submit(_LANE, job)
+
+    @property
+    def is_resend_due(self) -> bool:
+        return self.batch is not None and self.future is None and self._is_retry_due
+
+    def poll(self) -> Batch | None:
+        """Returns a batch whose fate is settled. One that aborted stays, to be sent again, while it may."""
+        future, batch = self.future, self.batch
+        if future is None:
+            if batch is not None and batch.is_abandoned:
+                self.batch = self.retry_ms = None
+                return batch
+            if self._transactor is None and self._is_retry_due:
+                self._replace()
+            return None
+        if not future.done():
+            return None
+        self.future = None
+        if batch is None:
+            self._replaced(future)
+            return None
+        del self.unpublished[: future.result()]
+        if batch.verdict is Verdict.ABORTED:
+            batch.aborts += 1
+            if batch.aborts <= _MOST_RESENDS and not batch.is_abandoned:
+                pause_ms = _RESEND_PAUSE_MS * max(batch.aborts - _PROMPT_RESENDS, 0)
+                self.retry_ms = self._world.clock.now_ms() + pause_ms
+                return None
+        self.batch = None
+        if batch.verdict is Verdict.UNKNOWN:
+            self._replace()
+        return batch
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._transactor is not None and (self.future is None or self.future.done()):
+            self._transactor.close()
+
+    @property
+    def _is_retry_due(self) -> bool:
+        # A clock that was set back must not prolong the pause.
+        left_ms = (self.retry_ms or 0) - self._world.clock.now_ms()
+        return not 0 < left_ms <= _REPLACE_PAUSE_MS
+
+    def _commit(
+        self,
+        batch: Batch,
+        transactor: Transactor,
+        metadata: object,
+        schemas: list[Schema],
+        failure: StreamshardError | None,
+    ) -> Job[int]:
+        """Returns how many schemas it published."""
+        published = 0
+        try:
+            if failure is not None:
+                raise failure
+            if schemas:
+                self._catalog.publish(schemas)
+                published = len(schemas)
+            yield
+            transactor.send_offsets(self._offsets(batch.effects), metadata)
+            yield
+            batch.next_offsets, batch.verdict = transactor.commit(), Verdict.COMMITTED
+        except TransactorLost as error:
+            batch.verdict, batch.cause = Verdict.UNKNOWN, str(error)
+        except (KafkaFailure, Unavailable) as error:
+            batch.cause = str(error)
+            yield
+            try:
+                transactor.abort()
+                batch.verdict = Verdict.ABORTED
+            except TransactorLost:
+                batch.verdict = Verdict.UNKNOWN
+        finally:
+            if self._is_closed:
+                transactor.close()
+        return published
+
+    def _offsets(self, effects: Iterable[Effects]) -> dict[Partition, GroupOffset]:
+        offsets = {}
+        for each in effects:
+            # Kafka fences a transaction only through its offsets, so a shard
+            # that only fired a timer sends its unchanged offset too.
+            offsets[self._catalog.topics.shards, each.shard] = GroupOffset(0, each.note.encode())
+            for partition, next_offset in each.next_offsets.items():
+                offsets[partition] = GroupOffset(next_offset)
+        return offsets
+
+    def _replace(self) -> None:
+        old, self._transactor, self.retry_ms = self._transactor, None, None
+        self.future = self._world.runner.submit(_LANE, self._initialise(old))
+
+    def _initialise(self, old: Transactor | None) -> Job[None]:
+        """Once this returns, whatever was sent under this id before has committed or never will."""
+        if old is not None:
+            old.close()
+        yield
+        self._transactor = self._world.kafka.transactor(self._id, self._timeout_s)
+        if self._is_closed:
+            self._transactor.close()
+
+    def _replaced(self, future: Future[Any]) -> None:
+        try:
+            future.result()
+        except ConfigurationError:
+            raise
+        except StreamshardError as error:
+            if self.problem != str(error):
+                log.warning("Waiting for Kafka, and nothing is lost meanwhile. %s", error)
+            self.problem = str(error)
+            self.retry_ms = self._world.clock.now_ms() + _REPLACE_PAUSE_MS
+        else:
+            self.problem = ""
+
+
+def _write_changes(transactor: Transactor, effects: list[Effects]) -> None:
+    """Only a partition's last record is tracked, which is enough to know the store's position."""
+    last: list[Outgoing] = []
+
+    def all_but_last() -> Iterator[Outgoing]:
+        for each in effects:
+            shard = each.shard
+            for topic, changes in each.changes.items():
+                records: list[Outgoing] = [(topic, value, key, shard, None) for key, value in changes.items()]
+                last.append(records.pop())
+                yield from records
+
+    transactor.write(all_but_last())
+    transactor.write_tracked(last)

@@ -1,0 +1,152 @@
+"""Runs the shards' tasks on the event loop, and brings their outcomes back to the polling thread."""
+
+import asyncio
+import contextvars
+import functools
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from streamshard.engine.effects import Task
+from streamshard.region.world import EventLoop
+
+log = logging.getLogger("streamshard.region")
+
+Owner = TypeVar("Owner")
+
+_GRACE_S = 5.0
+"""How long a task that was cancelled may take to end. Then it is left to itself."""
+_MOST_POSTED = 100_000
+
+
+class Tasks(Generic[Owner]):
+    def __init__(self, loop: EventLoop, context: contextvars.Context) -> None:
+        self.count = 0
+        """Those that are running or queued, apart from background tasks."""
+        self.background = 0
+        self._loop = loop
+        self._context = context
+        self._posted: deque[tuple[Owner, Callable[[], None]]] = deque()
+        # The rest belongs to the loop's thread.
+        self._runs: dict[Task, _Run] = {}
+        self._running: Counter[str] = Counter()
+        self._queued: dict[str, deque[tuple[Owner, Task]]] = {}
+
+    @property
+    def has_outcomes(self) -> bool:
+        return bool(self._posted)
+
+    def start(self, owner: Owner, tasks: list[Task]) -> None:
+        for task in tasks:
+            self._count(task, 1)
+            task.post = functools.partial(self._post, owner)
+            task.interrupt = functools.partial(self._loop.call, functools.partial(self._cancel, task))
+        self._loop.call(lambda: self._admit(owner, tasks))
+
+    def outcomes(self) -> Iterator[tuple[Owner, Callable[[], None]]]:
+        """Functions to call, unless their owner has closed."""
+        for _ in range(len(self._posted)):
+            owner, function = self._posted.popleft()
+            if isinstance(function, _Outcome):
+                self._count(function.task, -1)
+            yield owner, function
+
+    def _count(self, task: Task, change: int) -> None:
+        if task.timeout_ms is None:
+            self.background += change
+        else:
+            self.count += change
+
+    def _post(self, owner: Owner, function: Callable[[], None]) -> None:
+        if len(self._posted) >= _MOST_POSTED + self.count:
+            raise OverflowError("Background tasks send faster than the region commits. Have them await.")
+        self._posted.append((owner, function))
+
+    def _admit(self, owner: Owner, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            if task.cancelled:
+                self._posted.append((owner, _Outcome(task, None, asyncio.CancelledError())))
+            elif task.concurrency is not None and self._running[task.name] >= task.concurrency:
+                self._queued.setdefault(task.name, deque()).append((owner, task))
+            else:
+                self._running[task.name] += 1
+                self._runs[task] = _Run(task, self._context.copy(), functools.partial(self._ended, owner))
+
+    def _cancel(self, task: Task) -> None:
+        if (run := self._runs.get(task)) is not None:
+            run.cancel(asyncio.CancelledError())
+
+    def _ended(self, owner: Owner, outcome: "_Outcome") -> None:
+        task = outcome.task
+        del self._runs[task]
+        self._posted.append((owner, outcome))
+        self._running[task.name] -= 1
+        queued = self._queued.get(task.name)
+        while queued and self._running[task.name] < (task.concurrency or 1):
+            next_owner, following = queued.popleft()
+            self._admit(next_owner, [following])
+
+
+class _Outcome:
+    __slots__ = ("error", "result", "task")
+
+    def __init__(self, task: Task, result: Any, error: BaseException | None) -> None:
+        self.task, self.result, self.error = task, result, error
+
+    def __call__(self) -> None:
+        self.task.done(self.result, self.error)
+
+
+class _Run:
+    """One task on the loop. It ends exactly once, whatever its code does with a cancellation."""
+
+    def __init__(self, task: Task, context: contextvars.Context, ended: Callable[[_Outcome], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._task = task
+        self._ended: Callable[[_Outcome], None] | None = ended
+        self._reason: BaseException | None = None
+        self._running = self._loop.create_task(self._run(), name=task.name, context=context)
+        self._running.add_done_callback(self._done)
+        self._timer = None
+        if task.timeout_ms is not None:
+            self._timer = self._loop.call_later(task.timeout_ms / 1000, self._time_out)
+
+    def cancel(self, reason: BaseException) -> None:
+        if self._reason is None:
+            self._reason = reason
+            self._running.cancel()
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer = self._loop.call_later(_GRACE_S, self._give_up)
+
+    async def _run(self) -> None:
+        # `SystemExit` and `KeyboardInterrupt` would stop the loop if they left a task.
+        try:
+            result = await self._task.run()
+        except asyncio.CancelledError as error:
+            self._end(None, self._reason or error)
+        except BaseException as error:
+            self._end(None, error)
+        else:
+            self._end(result, None)
+
+    def _done(self, _: object) -> None:
+        """Matters only for one that was cancelled before its first step."""
+        if self._ended is not None:
+            self._end(None, self._reason or asyncio.CancelledError())
+
+    def _time_out(self) -> None:
+        seconds = (self._task.timeout_ms or 0) / 1000
+        self.cancel(TimeoutError(f"{self._task.name} did not end within its timeout of {seconds:g} s."))
+
+    def _give_up(self) -> None:
+        log.warning("%s ignored its cancellation. It runs on, and has no further effect.", self._task.name)
+        self._end(None, self._reason)
+
+    def _end(self, result: Any, error: BaseException | None) -> None:
+        ended, self._ended = self._ended, None
+        if ended is not None:
+            if self._timer is not None:
+                self._timer.cancel()
+            ended(_Outcome(self._task, result, error))
