@@ -1,0 +1,148 @@
+"""What clients asked and were told, and what Kafka committed. The checkers see nothing else."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from simulator.bank import LEDGER, Account, app
+from streamshard.wire import dead_letters, keys, stored
+from streamshard.wire.records import Incoming, Partition
+from streamshard.wire.stored import Checkpoint
+from streamshard.wire.topics import Topics
+
+TOPICS = Topics(app.name)
+ENGINE = TOPICS.engine("")
+CONVICTED = "ProcessKilled"
+
+_PREFIXES = {ENGINE: b"", **{TOPICS.changelog(name): keys.state_prefix(name) for name in app.entities}}
+
+CHECKED_TOPICS = (LEDGER, TOPICS.dead_letters, *_PREFIXES)
+
+
+@dataclass(slots=True)
+class Answer:
+    moment: int
+    value: object = None
+    error: str = ""
+
+
+@dataclass(slots=True)
+class Request:
+    id: str
+    kind: str
+    key: str
+    effects: dict[str, str] = field(default_factory=dict)
+    """The ledger entries that it makes, each with its account. A call returns the first one's receipt."""
+    income: int = 0
+    """The money that it brings into the bank."""
+    errors: tuple[str, ...] = ()
+    """How it may fail. One with no effects must."""
+    is_atomic: bool = True
+    """Whether a failure leaves none of its effects."""
+    sender: str = ""
+    """Requests of one sender to one key take effect in order."""
+    rings: int = 0
+    after: str = ""
+    """Of a read: an effect on its key whose call had returned before it was sent."""
+    is_call: bool = False
+    is_delivered: bool = False
+    """Kafka confirmed it. Otherwise it may take effect or not."""
+    answers: list[Answer] = field(default_factory=list)
+
+
+class Entry(msgspec.Struct, gc=False):
+    id: str
+    kind: str
+    amount: int
+    balance: int
+    number: int
+    now_ms: int
+    due_ms: int
+    key: str = ""
+    position: int = 0
+    """Among its account's entries."""
+    moment: int = 0
+    written_ms: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.id} (entry {self.position} of {self.key})"
+
+
+_ENTRY = msgspec.json.Decoder(Entry)
+
+
+class History:
+    """A *moment* is any number that orders commits and answers."""
+
+    def __init__(self, decode_account: Callable[[bytes], Account]) -> None:
+        self.decode_account = decode_account
+        self.requests: dict[str, Request] = {}
+        self.accounts: defaultdict[str, list[Entry]] = defaultdict(list)
+        self.entries: dict[str, Entry] = {}
+        """By id, the first of each."""
+        self.dead_letters: list[dead_letters.DeadLetter] = []
+        self.checkpoints: defaultdict[int, list[Checkpoint]] = defaultdict(list)
+        self.tables: defaultdict[int, dict[bytes, bytes]] = defaultdict(dict)
+        """Each shard rebuilt from its changelogs, under the keys of a local store."""
+        self.stores: dict[int, dict[bytes, bytes]] = {}
+        """What each shard's last owner had on its disk after it stopped."""
+        self.lead_ms = 0
+        """The most that any region's clock has been ahead of the one that stamps records."""
+
+    def add(self, partition: Partition, record: Incoming, moment: int) -> None:
+        """Takes committed records, each partition's in order."""
+        (topic, shard), key, value = partition, record.key() or b"", record.value()
+        if (prefix := _PREFIXES.get(topic)) is not None:
+            if value is None:
+                self.tables[shard].pop(prefix + key, None)
+                return
+            self.tables[shard][prefix + key] = value
+            if topic == ENGINE and key == keys.CHECKPOINT:
+                self.checkpoints[shard].append(stored.CHECKPOINT.decode(value))
+        elif topic == LEDGER:
+            entry = _ENTRY.decode(value or b"")
+            entry.key, entry.moment, entry.written_ms = key.decode(), moment, record.timestamp()[1]
+            entry.position = len(self.accounts[entry.key])
+            self.accounts[entry.key].append(entry)
+            self.entries.setdefault(entry.id, entry)
+        elif topic == TOPICS.dead_letters and (letter := dead_letters.decode(shard, record)) is not None:
+            self.dead_letters.append(letter)
+
+    def states(self) -> dict[str, Account]:
+        prefix = keys.state_prefix("Account")
+        return {
+            key[len(prefix) :].decode(): self.decode_account(value)
+            for table in self.tables.values()
+            for key, value in table.items()
+            if key.startswith(prefix)
+        }
+
+    def failures(self) -> dict[str, list[str]]:
+        """By request, the error of its call and that of each of its dead letters."""
+        found = {
+            r.id: [r.answers[0].error] for r in self.requests.values() if r.answers and r.answers[0].error
+        }
+        for letter in self.dead_letters:
+            if (request := self.request_of(letter)) is not None:
+                found.setdefault(request.id, []).append(letter.type_name)
+        return found
+
+    def request_of(self, letter: dead_letters.DeadLetter) -> Request | None:
+        named = dict(letter.headers).get("request") or b""
+        return self.requests.get(named.decode()) or self.requests.get(letter.cause)
+
+    @property
+    def has_wrongful_conviction(self) -> bool:
+        """Whether kills from outside kept hitting one harmless message, which then became a dead letter.
+
+        What should have followed from it is then owed only after a redrive.
+        """
+        convicted = (self.request_of(each) for each in self.dead_letters if each.type_name == CONVICTED)
+        return any(request is None or request.kind != "poison" for request in convicted)
+
+
+def store_prefix(topic: str) -> bytes | None:
+    """What goes before a changelog's keys in a local store. None for any other topic."""
+    return _PREFIXES.get(topic)

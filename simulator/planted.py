@@ -1,0 +1,173 @@
+"""Realistic bugs, patched into the production code from outside, to show that the simulator can fail."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partialmethod
+from typing import Any
+from unittest.mock import patch
+
+from simulator.history import TOPICS
+from streamshard.engine.entities.attempt import Attempt
+from streamshard.engine.entities.deduplication import Deduplicator
+from streamshard.engine.entities.host import EntityHost
+from streamshard.engine.entities.locks import Locks
+from streamshard.engine.entities.named_timers import NamedTimers
+from streamshard.engine.entities.router import Router
+from streamshard.engine.ledger import Table
+from streamshard.engine.shard import Shard
+from streamshard.engine.site import Site
+from streamshard.kafka.memory.admin import MemoryAdmin
+from streamshard.kafka.memory.producers import MemoryTransactor
+from streamshard.kafka.protocol import MustAbort, TransactorLost
+from streamshard.region.committer import Committer
+from streamshard.region.lineage import Lineage
+from streamshard.region.replica import Replica
+
+Wrapper = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Bug:
+    owner: type
+    method: str
+    wrapper: Wrapper
+    """Takes `self`, the real method, and that method's arguments."""
+    faults: tuple[str, ...]
+    kinds: tuple[str, ...]
+    """The faults and the requests that bring it out soonest."""
+
+    def planted(self) -> AbstractContextManager[object]:
+        real = getattr(self.owner, self.method)
+        return patch.object(self.owner, self.method, partialmethod(self.wrapper, real))
+
+
+BUGS: dict[str, Bug] = {}
+
+
+def _bug(owner: type, method: str, faults: str, kinds: str) -> Callable[[Wrapper], Wrapper]:
+    def register(wrapper: Wrapper) -> Wrapper:
+        BUGS[wrapper.__name__] = Bug(owner, method, wrapper, tuple(faults.split()), tuple(kinds.split()))
+        return wrapper
+
+    return register
+
+
+@_bug(MemoryAdmin, "end_offsets", "late_markers restart expel", "deposit pay")
+def restore_to_the_last_stable_offset(admin: Any, real: Any, partitions: Any) -> Any:
+    return {each: admin._broker.log(each).stable_offset for each in real(admin, partitions)}
+
+
+@_bug(Committer, "_offsets", "expel cut_off", "later arm")
+def no_offset_for_a_timer_only_commit(committer: Any, real: Any, effects: Any) -> Any:
+    return real(committer, [each for each in effects if each.next_offsets])
+
+
+@_bug(Site, "table", "restart", "deposit")
+def cache_kept_across_ownership(site: Any, real: Any, type_name: str) -> Any:
+    table, cache = real(site, type_name), vars(site.env).setdefault(f"cache of {type_name}", {})
+    get, take = table.get, table.take
+    table.get = lambda key: cache[key] if key in cache and key not in table.open else get(key)
+    table.take = lambda: cache.update(table.open) or take()
+    return table
+
+
+@_bug(Shard, "take_effects", "crash_in_commit", "deposit")
+def store_written_before_the_commit(shard: Any, real: Any) -> Any:
+    effects = real(shard)
+    shard.site._store.write([(table._prefix, table._flying) for table in shard.site.tables])
+    return effects
+
+
+@_bug(Router, "_accept_release", "", "inspect stale_release deposit")
+def stale_release_accepted(router: Any, real: Any, cell: Any, delivery: Any, release: Any) -> None:
+    if cell.gate is not None and cell.gate.holder is not None:
+        release.holder = cell.gate.holder
+    real(router, cell, delivery, release)
+
+
+@_bug(MemoryTransactor, "commit", "unknown_outcome", "deposit")
+def unknown_outcome_taken_for_an_abort(transactor: Any, real: Any) -> Any:
+    try:
+        return real(transactor)
+    except TransactorLost as error:
+        transactor._lost = None
+        raise MustAbort(str(error)) from None
+
+
+@_bug(MemoryTransactor, "write", "abort crash_in_commit", "deposit read")
+def reply_sent_before_the_commit(transactor: Any, real: Any, records: Any) -> None:
+    records, producer = list(records), transactor._process.producer()
+    for record in records:
+        if record[0] == TOPICS.replies:
+            producer.write(record)
+    real(transactor, [record for record in records if record[0] != TOPICS.replies])
+
+
+@_bug(Lineage, "may_miss_deletion", "long_absence", "close arm settle")
+def old_store_trusted_after_compaction(*_: Any) -> bool:
+    return False
+
+
+@_bug(Replica, "_write", "restart", "close")
+def deletions_never_reach_the_store(replica: Any, real: Any, changes: Any) -> None:
+    kept = {topic: each for topic, each in changes.items() if not topic.endswith(".changelog")}
+    states = {topic: {k: v for k, v in each.items() if v is not None} for topic, each in changes.items()}
+    real(replica, states | kept)
+
+
+@_bug(Table, "get", "slow_thread", "deposit close")
+def reads_skip_the_batch_in_flight(table: Any, real: Any, key: bytes) -> Any:
+    is_hidden = table.topic.endswith(".changelog") and key not in table.open
+    return table._store.get(table._prefix + key) if is_hidden else real(table, key)
+
+
+@_bug(Shard, "pass_markers", "restart", "pay")
+def checkpoint_stops_before_a_commit_marker(*_: Any) -> None:
+    pass
+
+
+@_bug(Shard, "_due_timer", "", "later deposit")
+def timers_rounded_to_the_second(shard: Any, real: Any) -> Any:
+    key = shard.site.timers.first()
+    return key if key is not None and shard.next_due_ms // 1000 <= shard.horizon_ms // 1000 else None
+
+
+@_bug(NamedTimers, "apply", "", "arm close")
+def alarm_outlives_its_entity(timers: Any, real: Any, cell: Any, changes: Any) -> None:
+    real(timers, cell, [change for change in changes if change.name is not None])
+
+
+@_bug(Deduplicator, "scheduled", "", "later")
+def scheduled_message_not_deduplicated(deduplicator: Any, real: Any, cell: Any, delivery: Any) -> None:
+    real(deduplicator, cell, delivery)
+    if delivery.options.id is not None:
+        deduplicator._site.ledger.delete(deduplicator._key(cell.key, delivery.options.id))
+        delivery.envelope.headers = [
+            each for each in delivery.envelope.headers if each[0] != "streamshard.id"
+        ]
+
+
+@_bug(Attempt, "_undo", "", "pay")
+def failed_operation_keeps_its_sends(attempt: Any, real: Any) -> None:
+    attempt._mark = len(attempt.context.records)
+    real(attempt)
+
+
+@_bug(EntityHost, "recover", "crash restart", "settle vault")
+def mail_and_remembered_entities_not_recovered(*_: Any) -> Any:
+    return iter(())
+
+
+@_bug(Router, "_run_or_park", "", "flaky deposit")
+def message_overtakes_a_retry(router: Any, real: Any, cell: Any, *message: Any, from_holder: bool) -> None:
+    if cell.gate is not None and cell.gate.waiting and message[1].signature.name == "deposit":
+        router._run(cell, *message)
+    else:
+        real(router, cell, *message, from_holder=from_holder)
+
+
+@_bug(Locks, "release", "", "transfer")
+def rollback_publishes_tentative_work(locks: Any, real: Any, cell: Any, release: Any) -> None:
+    release.commit = True
+    real(locks, cell, release)

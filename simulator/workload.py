@@ -1,0 +1,147 @@
+"""Random requests to the bank, each with what it must lead to."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+from simulator.bank import PAYMENTS, Account, Payment, Vault
+from simulator.history import CONVICTED, Request
+from simulator.teller import Teller
+from streamshard.clock import Clock
+from streamshard.codec import dump_json
+from streamshard.model.call import Call
+from streamshard.wire.messages import RELEASE, Caller, Release
+from streamshard.wire.options import Options
+from streamshard.wire.records import BY_KEY
+
+PAYMENT_PARTITIONS = 2
+
+
+class Workload:
+    """Each method named in `KINDS` sends one request."""
+
+    KINDS = (
+        *("deposit", "json", "stray", "later", "source", "pay", "close", "flaky", "broken", "settle"),
+        *("arm", "vault", "read", "garbage", "stale_release"),
+    )
+
+    def __init__(
+        self, random: Random, teller: Teller, clock: Clock, accounts: int, weights: dict[str, float]
+    ) -> None:
+        self._random = random
+        self._teller = teller
+        self._clock = clock
+        self._keys = [f"a{number}" for number in range(accounts)]
+        self._weights = weights
+        self._count = 0
+
+    def send(self, kind: str | None = None) -> Request:
+        kind = kind or self._random.choices(list(self._weights), list(self._weights.values()))[0]
+        self._count += 1
+        request = Request(f"{kind}{self._count}", kind, self._key())
+        send: Callable[[Request], None] = getattr(self, f"_{kind}")
+        send(request)
+        return request
+
+    def _deposit(self, request: Request) -> None:
+        self._deliver(request, Account.deposit(request.key, request.id, self._income(request)))
+
+    def _json(self, request: Request) -> None:
+        arguments = {"id": request.id, "amount": self._income(request)}
+        self._deliver(request, Call.named("Account", "deposit", request.key, arguments))
+
+    def _stray(self, request: Request) -> None:
+        """From a producer with another partitioner."""
+        call = Account.deposit(request.key, request.id, self._income(request))
+        topic, value, key, partition, headers = self._teller.core.prepare(call, Options())[0]
+        request.sender = "stray"
+        self._teller.post(request, (topic, value, key, (partition + 1) % self._teller.core.shards, headers))
+
+    def _later(self, request: Request) -> None:
+        due_ms = self._clock.now_ms() + self._delay_ms()
+        self._deliver(
+            request, Account.deposit(request.key, request.id, self._income(request), due_ms), due_ms
+        )
+
+    def _source(self, request: Request) -> None:
+        value = dump_json({"id": request.id, "account": request.key, "amount": self._income(request)})
+        request.sender = "source"
+        self._teller.post(request, (PAYMENTS, value, request.key.encode(), BY_KEY, None), self._copies())
+
+    def _pay(self, request: Request) -> None:
+        target, delay_ms = self._key(), self._random.choice([0, self._delay_ms()])
+        request.effects = {request.id: request.key, f"{request.id}/credit": target}
+        request.errors = ("Overdrawn",)
+        self._deliver(request, Account.pay(request.key, request.id, target, self._amount(), delay_ms))
+
+    def _close(self, request: Request) -> None:
+        heir = self._key()
+        request.effects = {request.id: request.key, f"{request.id}/credit": heir}
+        self._deliver(request, Account.close(request.key, request.id, heir))
+
+    def _flaky(self, request: Request) -> None:
+        failures = self._random.randint(1, 2)
+        self._deliver(request, Account.flaky(request.key, request.id, self._income(request), failures))
+
+    def _broken(self, request: Request) -> None:
+        request.errors = ("ConnectionError",)
+        self._deliver(request, Account.broken(request.key, request.id))
+
+    def _settle(self, request: Request) -> None:
+        wait_ms, failures = self._random.choice([0, self._delay_ms()]), self._random.choice([0, 0, 1])
+        call = Account.settle(request.key, request.id, self._income(request), wait_ms, failures)
+        self._deliver(request, call)
+
+    def _arm(self, request: Request) -> None:
+        request.effects, request.rings = {request.id: request.key}, self._random.choice([0, 1, 1, 3])
+        self._deliver(request, Account.arm(request.key, request.id, self._delay_ms(), request.rings))
+
+    def _vault(self, request: Request) -> None:
+        payment = Payment(request.id, request.key, self._income(request))
+        self._teller.signal(request, Vault.hold(self._key(), payment), Options())
+
+    def _read(self, request: Request) -> None:
+        self._teller.read(request)
+
+    def _garbage(self, request: Request) -> None:
+        request.errors = ("InvalidData", "InvalidValue")
+        value = self._random.choice([b"", b"{", b"\xc3\x01"]) + self._random.randbytes(6)
+        self._post_labelled(request, value)
+
+    def _poison(self, request: Request) -> None:
+        request.errors = (CONVICTED,)
+        self._post_labelled(request, Account.poison(request.key, request.id).encode())
+
+    def _stale_release(self, request: Request) -> None:
+        """As from a workflow's earlier run. It must change nothing, so nothing is expected of it."""
+        release = Release(Caller("inspect", f"inspect{self._count - 1}", "gone", 0, 0), commit=True)
+        record = self._teller.core.record("Account", request.key, RELEASE.encode(release), Options())
+        self._teller.post(None, record)
+
+    def _post_labelled(self, request: Request, value: bytes) -> None:
+        topic, _, key, partition, _ = self._teller.core.record("Account", request.key, value, Options())
+        self._teller.post(request, (topic, value, key, partition, [("request", request.id.encode())]))
+
+    def _deliver(self, request: Request, call: Call[Any], at_ms: int | None = None) -> None:
+        """As a signal or a call, and either once or, with an id, perhaps twice."""
+        has_id = self._random.random() < 0.4
+        options = Options(id=request.id if has_id else None, at_ms=at_ms)
+        request.sender = "teller"
+        send = self._teller.call if self._random.random() < 0.4 else self._teller.signal
+        send(request, call, options, self._copies() if has_id else 1)
+
+    def _income(self, request: Request) -> int:
+        request.effects, request.income = {request.id: request.key}, self._amount() * 2
+        return request.income
+
+    def _key(self) -> str:
+        return self._random.choice(self._keys)
+
+    def _amount(self) -> int:
+        return self._random.randint(1, 50)
+
+    def _copies(self) -> int:
+        return self._random.choice([1, 2])
+
+    def _delay_ms(self) -> int:
+        return self._random.randint(1, self._random.choice([30, 300, 2_000]))
