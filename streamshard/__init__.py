@@ -1,6 +1,6 @@
 """Plain Python classes as durable entities on Apache Kafka."""
 
-from streamshard.client import AsyncClient, Client, EntityStatus
+from streamshard.client import AsyncClient, Client, EntityStatus, WorkflowStatus
 from streamshard.codec import Json
 from streamshard.errors import (
     BrokenRule,
@@ -51,6 +51,7 @@ __all__ = [
     "SourceContext",
     "StreamshardError",
     "Unavailable",
+    "WorkflowStatus",
     "field",
     "op",
     "step",

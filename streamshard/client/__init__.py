@@ -3,6 +3,6 @@
 from streamshard.client.asynchronous import AsyncClient
 from streamshard.client.blocking import Client
 from streamshard.client.core import UnknownType
-from streamshard.client.status import EntityStatus
+from streamshard.client.status import EntityStatus, WorkflowStatus
 
-__all__ = ["AsyncClient", "Client", "EntityStatus", "UnknownType"]
+__all__ = ["AsyncClient", "Client", "EntityStatus", "UnknownType", "WorkflowStatus"]

@@ -15,7 +15,7 @@ from streamshard.client.exchange import FLUSH_TIMEOUT_S
 from streamshard.client.flights import Flight, Flights, not_sent
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
 from streamshard.client.replies import closed
-from streamshard.client.status import EntityStatus
+from streamshard.client.workflows import AsyncWorkflowMethods
 from streamshard.clock import Clock
 from streamshard.errors import StreamshardError
 from streamshard.kafka import Kafka
@@ -31,7 +31,7 @@ E = TypeVar("E", bound=Entity)
 R = TypeVar("R")
 
 
-class AsyncClient:
+class AsyncClient(AsyncWorkflowMethods):
     """`Client`, with every method awaited. It connects on `async with` or on first use.
 
     It belongs to the event loop on which it connects. Messages leave in the order that they were awaited.
@@ -138,11 +138,6 @@ class AsyncClient:
     async def start(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> None:
         """Returns once the entity is active."""
         replies.parse(await self.request(name_of(entity), key, core.START, options_for(self._clock), timeout))
-
-    async def status(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> EntityStatus:
-        """Asks the entity's region about its mailbox, lock and timers."""
-        reply = await self.request(name_of(entity), key, core.STATUS, None, timeout)
-        return EntityStatus.from_json(replies.parse(reply))
 
     async def request(
         self,
@@ -256,6 +251,9 @@ class AsyncClient:
                 "This AsyncClient connected on another event loop, or before a fork. Make one for each loop."
             )
         return self._flights
+
+    async def _open_link(self) -> Link:
+        return (await self._open()).link
 
     async def _connect(self) -> None:
         try:

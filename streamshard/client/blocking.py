@@ -13,7 +13,8 @@ from streamshard.client.exchange import FLUSH_TIMEOUT_S, Exchange
 from streamshard.client.forks import abandon
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
 from streamshard.client.replies import closed
-from streamshard.client.status import EntityStatus
+from streamshard.client.workflows import TIMEOUT_S as TIMEOUT_S
+from streamshard.client.workflows import WorkflowMethods
 from streamshard.clock import Clock
 from streamshard.kafka import Kafka
 from streamshard.model.app import App
@@ -28,10 +29,8 @@ E = TypeVar("E", bound=Entity)
 R = TypeVar("R")
 OnRead: TypeAlias = Callable[[int], None] | None
 
-TIMEOUT_S = 30
 
-
-class Client:
+class Client(WorkflowMethods):
     """Reaches an app, given the `App` or only its name. Safe across threads, and it reconnects after a fork.
 
     `config` is a TOML file's path, a mapping of settings or a `Settings`. `kafka` is a connection to use
@@ -128,11 +127,6 @@ class Client:
         """Returns once the entity is active."""
         replies.parse(self.request(name_of(entity), key, core.START, options_for(self._clock), timeout))
 
-    def status(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> EntityStatus:
-        """Asks the entity's region about its mailbox, lock and timers."""
-        reply = self.request(name_of(entity), key, core.STATUS, None, timeout)
-        return EntityStatus.from_json(replies.parse(reply))
-
     def request(
         self,
         type_name: str,
@@ -161,6 +155,10 @@ class Client:
     def close(self) -> None:
         """Flushes first."""
         self._close(FLUSH_TIMEOUT_S)
+
+    @property
+    def _link(self) -> Link:
+        return self._exchange.link
 
     @property
     def _exchange(self) -> Exchange:

@@ -21,9 +21,16 @@ def find(kafka: Kafka, clock: Clock, partition: Partition, key: bytes) -> bytes 
 
 
 def table(
-    kafka: Kafka, clock: Clock, partitions: list[Partition], on_read: Callable[[int], None] | None = None
+    kafka: Kafka,
+    clock: Clock,
+    partitions: list[Partition],
+    on_read: Callable[[int], None] | None = None,
+    select: Callable[[bytes], bytes | None] | None = None,
 ) -> Generator[tuple[str, bytes], None, None]:
-    """Each key's last value, in the order of keys. They are sorted on disk, in a temporary file."""
+    """Each key's last value, in the order of keys. They are sorted on disk, in a temporary file.
+
+    `select` gives the key to list a record under, or None to leave it out.
+    """
     try:
         with closing(sqlite3.connect("", check_same_thread=False)) as spool:
             spool.execute("PRAGMA journal_mode = OFF")
@@ -31,6 +38,8 @@ def table(
             spool.execute("CREATE TABLE latest (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
             for fetched in _scan(kafka, clock, partitions):
                 latest = {record.key() or b"": record.value() for record in fetched.records}
+                if select:
+                    latest = {chosen: value for key, value in latest.items() if (chosen := select(key))}
                 spool.executemany("INSERT OR REPLACE INTO latest VALUES (?, ?)", latest.items())
                 if on_read:
                     on_read(len(fetched.records))

@@ -1,7 +1,7 @@
-"""What an entity says of itself, in answer to `$status`."""
+"""What entities and workflows say of themselves, in answer to `$status` and in listings."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import msgspec
 
@@ -10,6 +10,9 @@ import msgspec
 class LockHolder:
     workflow: str
     id: str
+    run: str = field(default="", compare=False, repr=False)
+    step: int = field(default=0, compare=False, repr=False)
+    """With `run`, it tells this section of that workflow from any other."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,82 @@ class EntityStatus:
     @classmethod
     def from_json(cls, answer: Any) -> "EntityStatus":
         return msgspec.convert(answer, cls)
+
+
+@dataclass(frozen=True)
+class HeldLock:
+    entity: str
+    key: str
+    workflow: str
+    id: str
+    since_ms: int
+    transaction: bool
+    mailbox: int
+    """Messages that wait for its release."""
+
+
+@dataclass(frozen=True)
+class AskedLock:
+    entity: str
+    key: str
+    held: bool
+    """False until the workflow has been granted them all."""
+
+
+@dataclass(frozen=True)
+class WorkflowFailure:
+    type: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class StepStatus:
+    step: int
+    kind: str
+    """call, child, send, emit, sleep, run, wait, lock, transaction, commit or release."""
+    name: str
+    key: str
+    at_ms: int | None = None
+    outcome: str | None = None
+    """done, failed or timed out."""
+    result: Any = None
+    error: str | None = None
+    due_ms: int | None = None
+    failures: int = 0
+
+
+@dataclass(frozen=True)
+class WorkflowSummary:
+    workflow: str
+    id: str
+    state: str
+    """absent, running, suspended, completed, failed or cancelled."""
+    started_ms: int | None
+    changed_ms: int | None
+    expires_ms: int | None
+    steps: int
+    cancel_requested: bool
+    suspended: str | None
+    """Why its code cannot go on."""
+    error: WorkflowFailure | None
+    events: dict[str, int]
+    """How many of each name wait to be consumed."""
+    locks: tuple[AskedLock, ...]
+
+    @classmethod
+    def from_json(cls, answer: Any) -> Self:
+        return msgspec.convert(answer, cls)
+
+
+@dataclass(frozen=True)
+class WorkflowStatus(WorkflowSummary):
+    result: Any
+    """In its JSON form, or a note if it is large."""
+    history: tuple[StepStatus, ...]
+    """The latest steps. A workflow that has completed keeps none."""
+    waiting_for: tuple[StepStatus, ...]
+
+    @property
+    def exists(self) -> bool:
+        return self.state != "absent"

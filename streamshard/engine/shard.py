@@ -10,6 +10,7 @@ from streamshard.engine.environment import Environment, StoreView
 from streamshard.engine.inbox import Inbox
 from streamshard.engine.site import Host, Receiver, Site
 from streamshard.engine.sources import SourceHost
+from streamshard.engine.workflows.host import WorkflowHost
 from streamshard.wire import keys, stored
 from streamshard.wire.notes import ShardNote
 from streamshard.wire.records import Partition
@@ -100,7 +101,11 @@ class Shard:
     def work_marked(self) -> int:
         site = self.site
         if self.watch.level == probation.SINGLES:
-            site.verdict = self.watch.verdict(self._next_id())
+            if not self.watch.has_mark(work_id := self._next_id()):
+                # Other work has come first since, and a death must not be laid to the wrong message.
+                self.review(is_caught_up=False)
+                return 0
+            site.verdict = self.watch.verdict(work_id)
             done = self._run_ready(1) or self._run_timers(1) or self._run_input(1) or self._run_recovery(1)
             site.verdict = None
         else:
@@ -265,4 +270,5 @@ class Shard:
 
 def _hosts(site: Site) -> dict[str, Host]:
     app, role = site.env.app, site.env.settings.role
-    return {name: EntityHost(site, t) for name, t in app.entities.items() if t.role == role}
+    hosts: dict[str, Host] = {n: EntityHost(site, t) for n, t in app.entities.items() if t.role == role}
+    return hosts | {n: WorkflowHost(site, w) for n, w in app.workflows.items() if w.role == role}

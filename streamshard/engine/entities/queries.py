@@ -58,7 +58,8 @@ class Queries:
             "exists": self._cells.committed(cell) is not None,
             "active": cell.life is Life.ACTIVE,
             "mailbox": sum(map(len, lanes)),
-            "locked_by": holder and {"workflow": holder.workflow, "id": holder.id},
+            "locked_by": holder
+            and {"workflow": holder.workflow, "id": holder.id, "run": holder.run, "step": holder.step},
             "waiting": (gate.waiting or None) if gate is not None else None,
             "failures": gate.failures if gate is not None else 0,
             "timers": [

@@ -1,0 +1,197 @@
+"""The end of a run: its locks, its result and those who wait for it, and after its retention, its records."""
+
+import logging
+import traceback
+
+from streamshard.engine.workflows.events import Events
+from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.errors import Cancelled, OperationError
+from streamshard.wire import failures, journal, messages, stored
+from streamshard.wire.journal import Run, Section, State, Waiter
+from streamshard.wire.messages import AVRO, Caller, EntityId, Failure, Release
+from streamshard.wire.options import LATEST_MS, Options
+from streamshard.wire.stored import Envelope, Lane, Timer, TimerKind
+
+log = logging.getLogger("streamshard.engine")
+
+_MAX_CLIENTS = 1_000
+_TOO_MANY = Failure("TooManyCalls", f"{_MAX_CLIENTS:,} later calls wait for this workflow. Ask again.")
+_FORMS = {True: Envelope("", "", 0, 0, 0, AVRO, []), False: Envelope("", "", 0, 0, 0, b"", [])}
+_FRAMES = 30
+_ENGINE = __file__.rpartition("endings")[0]
+
+
+def waiter_for(options: Options, wants_avro: bool) -> Waiter | None:
+    if not options.is_call:
+        return None
+    partition, token = options.reply or (0, None)
+    return Waiter(partition, token, options.caller, wants_avro)
+
+
+def failure_of(error: BaseException) -> Failure:
+    if type(error) is not Cancelled and not isinstance(error, OperationError):
+        return failures.capture(error)
+    # These are routine, so they are spared the reading of source lines.
+    failure = failures.capture(error, with_traceback=False)
+    frames = [
+        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith(_ENGINE)
+    ]
+    cause = getattr(error, "traceback", "")
+    text = f"{cause}\nIt reached the workflow:\n\n" if cause else ""
+    text += f"Traceback (most recent call last):\n{''.join(frames[-_FRAMES:])}"
+    text += f"{failure.type_name}: {failure.message}\n"
+    failure.traceback = text[-16_000:].encode(errors="backslashreplace").decode()
+    return failure
+
+
+class Endings:
+    def __init__(self, flows: Flows, events: Events) -> None:
+        self._flows = flows
+        self._events = events
+        self._site = flows.site
+        self._outbox = flows.site.outbox
+
+    def attach(self, flow: Flow, waiter: Waiter | None) -> None:
+        run, flows = flow.run, self._flows
+        if waiter is None:
+            return
+        if run.state is not State.RUNNING:
+            self._answer(waiter, run.result, run.failure)
+        elif waiter.caller is not None:
+            flows.push(flow, journal.CALLERS, run.callers, journal.WAITER.encode(waiter))
+        else:
+            # A client that gave up never says so. The oldest is the likeliest to have.
+            if len(run.clients) >= _MAX_CLIENTS:
+                self._answer_next(flow, journal.CLIENTS, run.clients, _TOO_MANY)
+            flows.push(flow, journal.CLIENTS, run.clients, journal.WAITER.encode(waiter))
+
+    def stop(self, flow: Flow) -> None:
+        """Lets go of all that a run holds, and unloads its code."""
+        site, run, machine = self._site, flow.run, flow.machine
+        if run.section is not None and run.section.commit_step < 0:
+            self.release(flow, run.section)
+        run.section, run.confirmations, run.tasks, run.interrupt, run.start = None, 0, 0, None, None
+        run.is_convicted = False
+        self.set_retrying(run, False)
+        self.set_suspended(run, "")
+        for task in list(flow.tasks.values()):
+            task.cancel()
+        flow.tasks.clear()
+        for step in machine.pending.values() if machine is not None else ():
+            if step.sequence:
+                site.timers.cancel(step.due_ms, step.sequence)
+        self._flows.unload(flow)
+        flow.is_dirty = True
+
+    def finish(self, flow: Flow, state: State, result: bytes | None, failure: Failure | None) -> None:
+        site, run, workflow = self._site, flow.run, self._flows.workflow
+        self.stop(flow)
+        run.state, run.result, run.failure, run.changed_ms = state, result, failure, site.now_ms
+        if state is State.COMPLETED:
+            self.drop_journal(run)
+        site.counts["$workflows"] -= 1
+        counters, name = site.env.counters, f"workflows_{state.value}"
+        count = counters[name] = counters[name] + 1
+        if (
+            failure
+            and state is State.FAILED
+            and not failure.refusal
+            and (count <= 10 or count.bit_count() == 1)
+        ):
+            log.warning(
+                "%s %r failed: %s: %s", workflow.name, flow.id, failure.type_name, failure.message[:300]
+            )
+        if run.starter is not None:
+            self._answer(run.starter, result, failure)
+            run.starter = None
+        if run.trace is not None and site.env.tracer is not None:
+            site.env.tracer.start(f"{workflow.name}.end", run.trace, {"workflow.id": flow.id}).end(failure)
+        self.expire_in(flow, workflow.retention_ms)
+
+    def drop_journal(self, run: Run) -> None:
+        run.tail, run.pages.first = [], run.pages.next
+
+    def release(self, flow: Flow, section: Section) -> None:
+        holder = Caller(self._flows.workflow.name, flow.id, flow.run.id, section.step, section.step)
+        self.undo(holder, section.entities)
+
+    def undo(self, holder: Caller, entities: list[EntityId]) -> None:
+        """Entities that the holder does not hold ignore it."""
+        release = messages.RELEASE.encode(Release(holder, False))
+        for entity in entities:
+            self._outbox.tell(entity.type_name, entity.key, release)
+
+    def set_retrying(self, run: Run, is_retrying: bool) -> None:
+        if is_retrying != run.is_retrying:
+            self._site.counts["$waiting"] += 1 if is_retrying else -1
+            run.is_retrying = is_retrying
+
+    def set_suspended(self, run: Run, why: str) -> None:
+        if why or run.suspended:
+            self._site.counts["$suspended"] += bool(why) - bool(run.suspended)
+            run.suspended = why
+
+    def expire_in(self, flow: Flow, wait_ms: int) -> None:
+        run = flow.run
+        run.expires_ms = min(self._site.now_ms + wait_ms, LATEST_MS)
+        timer = Timer(TimerKind.FORGET, self._flows.workflow.name, flow.key)
+        run.expiry_sequence = self._site.set_timer(run.expires_ms, timer)
+        flow.is_dirty = True
+
+    def expire(self, flow: Flow, due_ms: int) -> None:
+        run = flow.run
+        if run.expires_ms != due_ms or run.state is State.RUNNING:
+            return
+        if run.clients or run.callers or run.mail or (run.events and run.state is not State.ABSENT):
+            self.expire_in(flow, 1_000)
+            return
+        flow.run = Run(events=run.events, is_unfinished=run.is_unfinished)
+        flow.run.pages, flow.run.first_stored_page = (
+            Lane(run.pages.next, run.pages.next),
+            run.first_stored_page,
+        )
+        flow.is_dirty = True
+
+    def tidy(self, flow: Flow) -> bool:
+        """Does one piece of what is left after a run. Returns whether there was any."""
+        run, flows = flow.run, self._flows
+        if run.callers:
+            self._answer_next(flow, journal.CALLERS, run.callers, run.failure)
+        elif run.clients:
+            self._answer_next(flow, journal.CLIENTS, run.clients, run.failure)
+        elif run.mail:
+            self._drop_mail(flow, flows.peek(flow, journal.MAIL, run.mail, stored.ENVELOPE))
+        elif run.events and (run.state is not State.ABSENT or not run.expires_ms):
+            self._events.drop_one(flow)
+        else:
+            return self.delete_page(flow)
+        return True
+
+    def delete_page(self, flow: Flow) -> bool:
+        run = flow.run
+        if run.first_stored_page == run.pages.first:
+            return False
+        self._site.ledger.delete(journal.part_key(flow.owner, journal.PAGES, run.first_stored_page))
+        run.first_stored_page += 1
+        flow.is_dirty = True
+        return True
+
+    def _drop_mail(self, flow: Flow, envelope: Envelope) -> None:
+        if (value := envelope.value or b"").startswith(messages.LOCK_GRANTED.schema.prefix):
+            granted = messages.LOCK_GRANTED.decode(value)
+            self.undo(granted.holder, granted.entities)
+        self._flows.pop(flow, journal.MAIL, flow.run.mail)
+
+    def _answer_next(self, flow: Flow, queue: bytes, lane: Lane, failure: Failure | None) -> None:
+        self._answer(self._flows.peek(flow, queue, lane, journal.WAITER), flow.run.result, failure)
+        self._flows.pop(flow, queue, lane)
+
+    def _answer(self, waiter: Waiter, result: bytes | None, failure: Failure | None) -> None:
+        reply = None if waiter.token is None else (waiter.partition, waiter.token)
+        options = Options(reply=reply, caller=waiter.caller)
+        if failure is None:
+            self._outbox.succeed(_FORMS[waiter.wants_avro], options, result)
+        else:
+            self._outbox.refuse(options, failure)

@@ -1,0 +1,108 @@
+"""Events wait in a queue for each name, from before the start until the workflow consumes them."""
+
+from typing import Any
+
+from streamshard.codec import RecordCodec, parse_json
+from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.steps import Step
+from streamshard.wire import journal, keys, stored
+from streamshard.wire.journal import State
+from streamshard.wire.limits import INPUT_BYTES, too_large
+from streamshard.wire.messages import AVRO, Failure
+from streamshard.wire.options import LATEST_MS, Options
+from streamshard.wire.stored import Envelope, Lane, Seen, Timer, TimerKind
+
+MAX_NAMES = 100
+
+
+class Events:
+    def __init__(self, flows: Flows) -> None:
+        self._flows = flows
+        self._site = flows.site
+
+    def accept(self, flow: Flow, name: str, envelope: Envelope, options: Options) -> None:
+        outbox, run = self._site.outbox, flow.run
+        if self._is_repeat(flow, options):
+            self._site.env.counters["duplicates"] += 1
+        elif run.state not in (State.ABSENT, State.RUNNING):
+            outbox.fail(flow.key, envelope, options, self._unconsumed(flow, name))
+            return
+        elif name not in run.events and len(run.events) >= MAX_NAMES:
+            why = f"Events of {MAX_NAMES} other names already wait for this workflow."
+            outbox.fail(flow.key, envelope, options, Failure("TooManyEvents", why))
+            return
+        else:
+            self._remember(flow, options)
+            lane = run.events.setdefault(name, Lane())
+            self._flows.push(flow, _queue(name), lane, stored.ENVELOPE.encode(envelope))
+        outbox.succeed(envelope, options, None)
+
+    def first_awaited(self, flow: Flow, waits: dict[int, Step]) -> tuple[Step, Envelope] | None:
+        """The earliest event that a step waits for, and the earliest such step."""
+        heads: dict[str, tuple[Step, Envelope]] = {}
+        for step in waits.values():
+            if (name := step.made.name) in flow.run.events and name not in heads:
+                heads[name] = step, self._head(flow, name)
+                if len(heads) == len(flow.run.events):
+                    break
+        return min(heads.values(), key=lambda head: head[1].offset, default=None)
+
+    def read(self, codec: RecordCodec, envelope: Envelope) -> bytes:
+        """The event as a journal keeps it. Raises what its codec raises."""
+        value, env = envelope.value or b"", self._site.env
+        if value.startswith(AVRO):
+            values: tuple[Any, ...] = codec.decode(value, env.directory)
+        else:
+            values = codec.from_json({"value": parse_json(value)["args"].get("value")})
+        if len(data := codec.encode(values)) > INPUT_BYTES:
+            raise too_large("The event", len(data), INPUT_BYTES)
+        env.new_schemas.append(codec.schema)
+        return data
+
+    def pop(self, flow: Flow, name: str) -> None:
+        lane = flow.run.events[name]
+        self._flows.pop(flow, _queue(name), lane)
+        if not lane:
+            del flow.run.events[name]
+
+    def reject(self, flow: Flow, name: str, envelope: Envelope, failure: Failure) -> None:
+        """Makes the first event of a name a dead letter."""
+        self._site.outbox.dead_letter(flow.key, envelope, failure)
+        self.pop(flow, name)
+
+    def drop_one(self, flow: Flow) -> None:
+        name = next(iter(flow.run.events))
+        self.reject(flow, name, self._head(flow, name), self._unconsumed(flow, name))
+
+    def forget(self, key: bytes, message_id: str, due_ms: int) -> None:
+        record = keys.SEEN + keys.owner(self._flows.workflow.name, key) + message_id.encode()
+        if (seen := self._site.ledger.read(record, stored.SEEN)) is not None and seen.expires_ms <= due_ms:
+            self._site.ledger.delete(record)
+
+    def _head(self, flow: Flow, name: str) -> Envelope:
+        return self._flows.peek(flow, _queue(name), flow.run.events[name], stored.ENVELOPE)
+
+    def _is_repeat(self, flow: Flow, options: Options) -> bool:
+        if options.id is None or options.redrive:
+            return False
+        seen = self._site.ledger.read(keys.SEEN + flow.owner + options.id.encode(), stored.SEEN)
+        return seen is not None and seen.expires_ms > self._site.now_ms
+
+    def _remember(self, flow: Flow, options: Options) -> None:
+        if options.id is not None:
+            site = self._site
+            expires_ms = min(site.now_ms + site.env.app.deduplicate_ms, LATEST_MS)
+            seen = stored.SEEN.encode(Seen("", expires_ms, True))
+            site.ledger.put(keys.SEEN + flow.owner + options.id.encode(), seen)
+            site.set_timer(
+                expires_ms, Timer(TimerKind.FORGET, self._flows.workflow.name, flow.key, options.id)
+            )
+
+    def _unconsumed(self, flow: Flow, name: str) -> Failure:
+        how = "was never started" if flow.run.state is State.ABSENT else "ended"
+        who = f"{self._flows.workflow.name} {flow.id[:200]!r}"
+        return Failure("UnconsumedEvent", f"{who} {how}, and did not consume the event {name}.")
+
+
+def _queue(name: str) -> bytes:
+    return journal.EVENTS + name.encode() + b"\0"

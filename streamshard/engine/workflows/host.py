@@ -1,0 +1,348 @@
+"""All the runs of one workflow in one shard.
+
+Every input is either taken by the code at once or stored with the run. `_proceed` then works off what is
+stored, a bounded amount at a time.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from streamshard.engine import intake
+from streamshard.engine.site import Site
+from streamshard.engine.workflows import requests, status
+from streamshard.engine.workflows.endings import Endings, waiter_for
+from streamshard.engine.workflows.events import Events
+from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.runner import TRY_LATER_MS, Runner
+from streamshard.engine.workflows.tasks import Tasks
+from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, NoSuchWorkflow, TryLater
+from streamshard.model.workflow import Workflow
+from streamshard.wire import failures, journal, keys, messages, stored
+from streamshard.wire.journal import Cause, Entry, State
+from streamshard.wire.limits import RECORD_BYTES
+from streamshard.wire.messages import AVRO, Failure, LockGranted, Reply
+from streamshard.wire.options import Options, parse_options
+from streamshard.wire.records import Incoming, headers_of
+from streamshard.wire.stored import Envelope, Timer, TimerKind
+
+_BURST = 50
+_REPLY = messages.REPLY.schema.prefix
+_GRANTED = messages.LOCK_GRANTED.schema.prefix
+_RUNNING = State.RUNNING
+_FORCED = Failure("Cancelled", "The workflow was ended by force, and none of its code was run.")
+
+
+class WorkflowHost:
+    def __init__(self, site: Site, workflow: Workflow[..., Any]) -> None:
+        self._site = site
+        self._workflow = workflow
+        self._flows = flows = Flows(site, workflow)
+        self._events = Events(flows)
+        self._endings = Endings(flows, self._events)
+        self._runner = Runner(flows, self._endings)
+        self._tasks = Tasks(flows, self._runner, self._take_reply, self._proceed)
+        # Their order of publication is what tells an event of newer code from a wrong one.
+        site.env.new_schemas += [event.codec.schema for event in workflow.events.values()]
+
+    def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
+        site, pace, count = self._site, self._site.env.pace, 0
+        for record in records:
+            try:
+                if not self._receive_reply(record):
+                    self._receive(topic, record)
+            except TryLater:
+                site.stalled[topic] = site.wall_ms + TRY_LATER_MS
+                break
+            count += 1
+            if pace.halt:
+                break
+        return count
+
+    def fire(self, timer: Timer, due_ms: int, timer_id: str) -> None:
+        site = self._site
+        if timer.kind is TimerKind.FORGET and timer.name:
+            self._events.forget(timer.key, timer.name, due_ms)
+            return
+        flow = self._flows.get(timer.key)
+        if timer.envelope is not None:
+            self._deliver_scheduled(flow, timer, timer.envelope)
+        elif timer.kind is TimerKind.FORGET:
+            self._endings.expire(flow, due_ms)
+        elif flow.run.state is not _RUNNING:
+            return
+        elif site.verdict is not None:
+            self._endings.finish(flow, State.FAILED, None, site.verdict)
+        elif not timer.name:
+            self._runner.try_again(flow)
+        elif _is_behind(flow) or not self._runner.alarm(flow, timer.name, due_ms):
+            self._park(flow, None, timer.name, due_ms)
+        self._proceed(flow)
+
+    def resume(self, key: bytes) -> None:
+        flow, verdict = self._flows.get(key), self._site.verdict
+        run = flow.run
+        if verdict is not None and run.state is _RUNNING:
+            # The culprit is a step of `ctx.run`, which can fail alone, or else the workflow's own code.
+            if run.tasks and not run.is_convicted:
+                run.is_convicted = True
+                self._come_back(flow)
+                return
+            self._endings.finish(flow, State.FAILED, None, verdict)
+        elif run.suspended:
+            self._runner.try_again(flow)
+        self._proceed(flow)
+
+    def next_id(self, key: bytes) -> str:
+        flow = self._flows.get(key)
+        run = flow.run
+        place = f"{run.id}:{run.pages.next}:{len(run.tail)}:{run.mail.first}:{run.is_convicted:d}"
+        return f"{self._workflow.name}:{flow.id}:{place}"
+
+    def recover(self) -> Iterator[bool]:
+        for key, _ in self._site.ledger.each(self._flows.markers):
+            self._site.make_ready(self, keys.split_owner(key)[1])
+            yield False
+
+    def sweep(self) -> None:
+        """A workflow leaves only to make room, since coming back costs a replay."""
+
+    def flush(self) -> None:
+        self._flows.flush()
+
+    def stop(self) -> None:
+        """A workflow has no hooks, and its tasks end by themselves or are cancelled."""
+
+    def close(self) -> None:
+        self._flows.close()
+
+    def active_keys(self) -> list[str]:
+        return [flow.id for flow in self._flows.residents if flow.run.state is _RUNNING]
+
+    def put(self, key: str, state: bytes) -> None:
+        raise InvalidValue(f"{self._workflow.name} is a workflow, so it has no state to put.")
+
+    def _receive_reply(self, record: Incoming) -> bool:
+        """The hot path: a reply to a run that is in memory, whose key is therefore known to be good."""
+        value, key, flows = record.value(), record.key(), self._flows
+        if not value or not key or not value.startswith(_REPLY) or len(value) > RECORD_BYTES:
+            return False
+        if self._site.verdict is not None or flows.residents.peek(key) is None or headers_of(record) != []:
+            return False
+        try:
+            reply = messages.REPLY.decode(value)
+        except InvalidData:
+            return False
+        flow = flows.get(key)
+        self._take_reply(flow, reply)
+        self._proceed(flow)
+        return True
+
+    def _receive(self, topic: str, record: Incoming) -> None:
+        site = self._site
+        # A workflow would wait for ever for an answer that became a dead letter, so it takes the verdict.
+        is_answer = site.verdict is not None and (record.value() or b"").startswith((_REPLY, _GRANTED))
+        verdict, site.verdict = (site.verdict, None) if is_answer else (None, site.verdict)
+        if (admitted := intake.admit(site, topic, record)) is None:
+            return
+        key, envelope, options = admitted
+        flow = self._flows.get(key)
+        if verdict is not None and flow.run.state is _RUNNING:
+            self._endings.finish(flow, State.FAILED, None, verdict)
+        self._accept(flow, envelope, options, is_due=False)
+        self._proceed(flow)
+
+    def _deliver_scheduled(self, flow: Flow, timer: Timer, envelope: Envelope) -> None:
+        site, options = self._site, parse_options(envelope.headers)
+        if site.verdict is not None:
+            site.outbox.dead_letter(flow.key, envelope, site.verdict)
+            site.outbox.refuse(options, site.verdict)
+            return
+        try:
+            self._accept(flow, envelope, options, is_due=True)
+        except TryLater:
+            site.set_timer(site.now_ms + TRY_LATER_MS, timer)
+
+    def _accept(self, flow: Flow, envelope: Envelope, options: Options, *, is_due: bool) -> None:
+        site, outbox = self._site, self._site.outbox
+        try:
+            request = requests.parse(site, self._workflow, flow.id, envelope.value or b"")
+            if isinstance(request, requests.Status) and options.reply is None:
+                raise InvalidValue(f"{messages.STATUS} needs the header streamshard.reply.")
+        except (InvalidValue, InvalidData) as error:
+            site.env.counters["failures"] += 1
+            outbox.fail(flow.key, envelope, options, failures.capture(error, with_traceback=False))
+            return
+        if options.at_ms is not None and options.at_ms > site.wall_ms and not is_due:
+            site.set_timer(
+                options.at_ms, Timer(TimerKind.DELIVER, self._workflow.name, flow.key, "", envelope)
+            )
+            return
+        match request:
+            case requests.Start():
+                self._start(flow, request, envelope, options)
+            case LockGranted():
+                if (_is_behind(flow) and self._runner.is_awaited(flow, request)) or not self._runner.grant(
+                    flow, request
+                ):
+                    self._park(flow, envelope.value)
+            case Reply():
+                self._take_reply(flow, request)
+            case requests.Notify():
+                self._events.accept(flow, request.name, envelope, options)
+                if flow.run.state is State.ABSENT and flow.run.events and not flow.run.expires_ms:
+                    self._endings.expire_in(flow, self._workflow.retention_ms)
+            case requests.Result() if flow.run.state is State.ABSENT:
+                missing = NoSuchWorkflow(
+                    f"There is no {self._workflow.name} with the id {flow.id[:200]!r}. "
+                    "It was never started, or its retention has passed."
+                )
+                outbox.refuse(options, failures.capture(missing, with_traceback=False))
+            case requests.Result():
+                self._endings.attach(flow, waiter_for(options, request.wants_avro))
+            case requests.Status():
+                machine = self._runner.machine(flow) if flow.run.state is _RUNNING else None
+                self._tell(options, status.describe(self._flows, flow, machine))
+            case requests.Cancel():
+                self._tell(options, self._cancel(flow, request))
+            case requests.Break():
+                self._tell(options, self._break(flow, request))
+
+    def _tell(self, options: Options, answer: object) -> None:
+        outbox = self._site.outbox
+        if options.caller is not None:
+            outbox.answer_step(options.caller, options.caller.step, None, None)
+        outbox.answer_client(options, outbox.json_reply(answer))
+
+    def _start(self, flow: Flow, start: requests.Start, envelope: Envelope, options: Options) -> None:
+        site, run, tracer = self._site, flow.run, self._site.env.tracer
+        waiter = waiter_for(options, (envelope.value or b"").startswith(AVRO))
+        if run.state is not State.ABSENT:
+            site.env.counters["duplicates"] += 1
+            self._endings.attach(flow, waiter)
+            return
+        if run.expires_ms:
+            site.timers.cancel(run.expires_ms, run.expiry_sequence)
+        # A record's offset is never used again, so no message for an earlier run is taken for this one.
+        run.state, run.id, run.start, run.expires_ms = _RUNNING, str(envelope.offset), envelope.value, 0
+        run.starter, run.trace = waiter, options.trace
+        run.started_ms = run.changed_ms = site.now_ms
+        flow.is_dirty = True
+        site.counts["$workflows"] += 1
+        site.env.counters["workflows_started"] += 1
+        if tracer is None or options.trace is None:
+            self._runner.start(flow, start.arguments)
+            return
+        span = tracer.start(self._workflow.signature.where, options.trace, {"workflow.id": flow.id})
+        run.trace = span.headers
+        with span.activate():
+            self._runner.start(flow, start.arguments)
+        span.end(None)
+
+    def _cancel(self, flow: Flow, request: requests.Cancel) -> bool:
+        run = flow.run
+        parent = run.starter and run.starter.caller
+        if request.parent is not None and (
+            not parent or request.parent != [parent.workflow, parent.id, parent.run]
+        ):
+            return False
+        if run.state is not _RUNNING:
+            return False
+        if request.force:
+            self._endings.finish(flow, State.CANCELLED, None, _FORCED)
+        elif not run.is_cancelled:
+            run.is_cancelled, run.interrupt, flow.is_dirty = True, run.interrupt or Cause.CANCEL, True
+        return True
+
+    def _break(self, flow: Flow, request: requests.Break) -> str:
+        run, section, holder = flow.run, flow.run.section, request.holder
+        if section is None or section.step != holder.step or run.id != holder.run:
+            # If that section committed, its own release is ahead of this one.
+            self._endings.undo(holder, [request.entity])
+            return "released"
+        if section.commit_step >= 0:
+            return "committing"
+        self._endings.release(flow, section)
+        run.section, run.is_cancelled, run.interrupt, flow.is_dirty = None, True, Cause.BREAK, True
+        return "broken"
+
+    def _take_reply(self, flow: Flow, reply: Reply) -> None:
+        if flow.run.state is _RUNNING and (_is_behind(flow) or not self._runner.reply(flow, reply)):
+            self._park(flow, messages.REPLY.encode(reply))
+
+    def _park(self, flow: Flow, value: bytes | None, alarm: str | None = None, due_ms: int = 0) -> None:
+        envelope = Envelope("", "", 0, -1, due_ms, value, [], alarm)
+        self._flows.push(flow, journal.MAIL, flow.run.mail, stored.ENVELOPE.encode(envelope))
+
+    def _proceed(self, flow: Flow) -> None:
+        for _ in range(_BURST):
+            if not self._do_next(flow):
+                if flow.has_more:
+                    flow.has_more, flow.is_dirty = False, True
+                return
+            if self._site.env.pace.halt:
+                break
+        self._come_back(flow)
+
+    def _come_back(self, flow: Flow) -> None:
+        flow.has_more = flow.is_dirty = True
+        self._site.make_ready(self, flow.key)
+
+    def _do_next(self, flow: Flow) -> bool:
+        """Returns whether there was anything to do."""
+        run, runner = flow.run, self._runner
+        if run.state is not _RUNNING:
+            return self._endings.tidy(flow)
+        if run.suspended:
+            return False
+        if run.first_stored_page != run.pages.first:
+            self._endings.delete_page(flow)
+        elif run.start is not None:
+            runner.start(flow)
+        elif (cause := run.interrupt) is not None:
+            if runner.feed(flow, Entry(cause, 0, self._site.now_ms)):
+                run.interrupt = None
+        elif run.mail.first != run.mail.next:
+            self._take_mail(flow)
+        elif run.events and self._take_event(flow):
+            pass
+        elif run.tasks > len(flow.tasks) and not self._site.is_stopping:
+            self._tasks.start_missing(flow)
+        else:
+            return False
+        return True
+
+    def _take_mail(self, flow: Flow) -> None:
+        envelope = self._flows.peek(flow, journal.MAIL, flow.run.mail, stored.ENVELOPE)
+        value = envelope.value or b""
+        if envelope.timer_name is not None:
+            is_taken = self._runner.alarm(flow, envelope.timer_name, envelope.timestamp_ms)
+        elif value.startswith(_GRANTED):
+            is_taken = self._runner.grant(flow, messages.LOCK_GRANTED.decode(value))
+        else:
+            is_taken = self._runner.reply(flow, self._site.ledger.decode(flow.owner, value, messages.REPLY))
+        if is_taken:
+            self._flows.pop(flow, journal.MAIL, flow.run.mail)
+
+    def _take_event(self, flow: Flow) -> bool:
+        if (machine := self._runner.machine(flow)) is None:
+            return True
+        if (found := self._events.first_awaited(flow, machine.waits)) is None:
+            return False
+        step, envelope = found
+        codec: Any = step.codec
+        try:
+            value = self._events.read(codec, envelope)
+        except (NeedsNewerCode, TryLater) as error:
+            self._runner.suspend(flow, error)
+        except (InvalidValue, InvalidData) as error:
+            self._events.reject(flow, step.made.name, envelope, failures.capture(error, with_traceback=False))
+        else:
+            if self._runner.feed(flow, Entry(Cause.RESULT, step.made.step, self._site.now_ms, value)):
+                self._events.pop(flow, step.made.name)
+        return True
+
+
+def _is_behind(flow: Flow) -> bool:
+    """Whether an input has to wait behind stored ones."""
+    run = flow.run
+    return bool(run.suspended) or run.interrupt is not None or run.mail.first != run.mail.next

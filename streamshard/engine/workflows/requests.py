@@ -1,0 +1,133 @@
+"""What a record on a workflow's topic means. Anyone can write there, so nothing in it is trusted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from streamshard.codec import UnknownArgument, UnknownOperation
+from streamshard.engine.site import Site
+from streamshard.errors import DeclarationError, InvalidValue, NeedsNewerCode
+from streamshard.model.names import check_name
+from streamshard.model.workflow import Workflow
+from streamshard.wire import messages
+from streamshard.wire.limits import encode_key
+from streamshard.wire.messages import AVRO, Caller, EntityId, LockGranted, Reply
+from streamshard.wire.options import check_caller
+
+
+@dataclass(slots=True)
+class Start:
+    arguments: tuple[Any, ...] | None
+    """None if only newer code can read them."""
+
+
+@dataclass(slots=True)
+class Notify:
+    name: str
+
+
+@dataclass(slots=True)
+class Status: ...
+
+
+@dataclass(slots=True)
+class Result:
+    wants_avro: bool
+
+
+@dataclass(slots=True)
+class Cancel:
+    force: bool
+    parent: Any
+    """If given, only a workflow that this run started is cancelled."""
+
+
+@dataclass(slots=True)
+class Break:
+    holder: Caller
+    entity: EntityId
+
+
+Request = Start | Notify | Status | Result | Cancel | Break | Reply | LockGranted
+
+_ARGUMENTS: dict[str, dict[str, type]] = {
+    messages.STATUS: {},
+    messages.RESULT: {"avro": bool},
+    messages.CANCEL: {"force": bool, "parent": list},
+    messages.EVENT: {"name": str, "value": object},
+    messages.BREAK: {"run": str, "step": int, "entity": str, "key": str},
+}
+
+
+def parse(site: Site, workflow: Workflow[..., Any], id: str, value: bytes) -> Request:
+    """Raises `InvalidValue` or `InvalidData`, or `TryLater` if it takes the catalog to tell."""
+    directory, prefix = site.env.directory, value[: messages.PREFIX_BYTES]
+    if prefix != workflow.signature.arguments.schema.prefix and value.startswith(AVRO):
+        if prefix == messages.REPLY.schema.prefix:
+            return messages.REPLY.decode(value)
+        if prefix == messages.LOCK_GRANTED.schema.prefix:
+            return _granted(site, workflow, id, messages.LOCK_GRANTED.decode(value))
+        if (writer := directory.get(prefix[2:])) is not None and writer.about.get("kind") == "event":
+            return _notify(writer.about.get("name"))
+    try:
+        return Start(workflow.decoder.decode(value, directory)[1])
+    except NeedsNewerCode:
+        return Start(None)
+    except UnknownArgument as error:
+        if directory.awaits_newer_code(workflow.name, error.operation, error.name):
+            return Start(None)
+        raise
+    except UnknownOperation as error:
+        if error.name not in _ARGUMENTS or error.arguments is None:
+            raise
+        return _built_in(site, workflow, id, error.name, error.arguments)
+
+
+def _built_in(site: Site, workflow: Workflow[..., Any], id: str, name: str, given: dict[str, Any]) -> Request:
+    known = _ARGUMENTS[name]
+    for argument, value in given.items():
+        if argument not in known:
+            raise InvalidValue(
+                f"{name} has no argument {argument[:80]!r}. It has: {', '.join(known) or 'none'}."
+            )
+        if not isinstance(value, known[argument]):
+            raise InvalidValue(f"{name}: {argument} must be a {known[argument].__name__}.")
+    if name == messages.STATUS:
+        return Status()
+    if name == messages.RESULT:
+        return Result(given.get("avro", False))
+    if name == messages.CANCEL:
+        return Cancel(given.get("force", False), given.get("parent"))
+    if name == messages.EVENT:
+        return _notify(given.get("name"))
+    if len(given) < len(known):
+        raise InvalidValue(f"{name} needs all of its arguments: {', '.join(known)}.")
+    step = int(given["step"])
+    holder, entity = (
+        Caller(workflow.name, id, given["run"], step, step),
+        EntityId(given["entity"], given["key"]),
+    )
+    _check_lock(site, holder, [entity])
+    return Break(holder, entity)
+
+
+def _notify(name: object) -> Notify:
+    try:
+        return Notify(check_name(name if not isinstance(name, str) else name[:200], "The event's name"))
+    except DeclarationError:
+        raise InvalidValue(
+            "An event needs a name of at most 100 letters, digits, hyphens and underscores."
+        ) from None
+
+
+def _granted(site: Site, workflow: Workflow[..., Any], id: str, granted: LockGranted) -> LockGranted:
+    if granted.holder.workflow != workflow.name or granted.holder.id != id:
+        raise InvalidValue("The locks were granted to another workflow.")
+    _check_lock(site, granted.holder, granted.entities)
+    return granted
+
+
+def _check_lock(site: Site, holder: Caller, entities: list[EntityId]) -> None:
+    check_caller(holder)
+    for entity in entities:
+        site.outbox.check_type(entity.type_name, "entity")
+        encode_key(entity.key)

@@ -1,0 +1,174 @@
+"""A workflow's side of a lock, and of a transaction."""
+
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from streamshard.engine import sending
+from streamshard.engine.workflows import rules
+from streamshard.engine.workflows.steps import Fiber, Promise, Step
+from streamshard.errors import Cancelled, InvalidValue, TryLater
+from streamshard.model.durations import Duration, duration_ms
+from streamshard.model.entity_type import type_of
+from streamshard.wire import messages
+from streamshard.wire.journal import Kind, Made, Section
+from streamshard.wire.limits import NAME_BYTES, encode_key, encode_text, too_large
+from streamshard.wire.messages import Caller, EntityId, LockRequest, Release
+from streamshard.wire.options import LATEST_MS
+from streamshard.wire.stored import Send
+
+if TYPE_CHECKING:
+    from streamshard.engine.workflows.machine import Machine
+
+_REQUEST_BYTES = 200_000
+
+
+class Block:
+    """What `ctx.lock` and `ctx.transaction` give to `async with`."""
+
+    def __init__(
+        self, machine: "Machine", pairs: tuple[Any, ...], timeout: Duration | None, is_transaction: bool
+    ) -> None:
+        if not pairs:
+            raise InvalidValue("Name at least one entity to lock, such as (Account, 'alice').")
+        self.is_transaction = is_transaction
+        self.step = -1
+        self.held: list[Send] = []
+        self._machine = machine
+        self._timeout_ms = None if timeout is None else duration_ms(timeout, "timeout")
+        self._calls: dict[tuple[str, str], Step | None] = dict.fromkeys(sorted(map(_named, pairs)))
+        self._entities = [EntityId(*name) for name in self._calls]
+        self._owner: Fiber | None = None
+        self._lost: Cancelled | None = None
+
+    async def __aenter__(self) -> None:
+        machine = self._machine
+        machine.check(is_blocking=True)
+        if machine.block is not None:
+            raise rules.broken(rules.NESTED)
+        names = ", ".join([f"{type_name}/{key}" for type_name, key in self._calls])
+        if len(names) > _REQUEST_BYTES // 8 and (size := len(names.encode())) > _REQUEST_BYTES:
+            raise too_large("The list of entities to lock", size, _REQUEST_BYTES)
+        made = machine.make(Kind.LOCK, "transaction" if self.is_transaction else "", names)
+        self.step, self.held, self._owner, self._lost = made.step, [], machine.current, None
+        self._request(made)
+        machine.block, machine.section = self, Section(made.step, self._entities, self.is_transaction)
+        machine.open(granted := Step(machine, made))
+        try:
+            await granted
+        except BaseException:
+            if machine.fault is None:
+                machine.shut(granted)
+                self._release()
+            raise
+        machine.section = Section(made.step, self._entities, self.is_transaction, True)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        machine = self._machine
+        if machine.fault is not None:
+            return
+        machine.check()
+        if error is not None or self._lost is not None or not self.is_transaction:
+            self._release()
+            if error is None and self._lost is not None:
+                raise self._lost
+            return
+        made = machine.make(Kind.COMMIT, "", "")
+        machine.section = Section(self.step, self._entities, True, True, made.step)
+        self._tell_all(True, made.step)
+        if machine.site is not None:
+            machine.records += map(sending.from_send, self.held)
+        machine.open(published := Step(machine, made))
+        try:
+            await published
+        finally:
+            machine.block = machine.section = None
+
+    @property
+    def holds_sends(self) -> bool:
+        section = self._machine.section
+        is_open = section is not None and section.is_granted and section.commit_step < 0
+        return self.is_transaction and (is_open or self._lost is not None)
+
+    def check_call(self, type_name: str, key: str) -> None:
+        machine = self._machine
+        if self._lost is not None:
+            raise self._lost
+        if machine.section is None or not machine.section.is_granted:
+            raise rules.broken(rules.ACQUIRING)
+        if machine.section.commit_step >= 0:
+            raise rules.broken(rules.COMMITTING)
+        if type_name in machine.app.workflows:
+            raise rules.broken(rules.CHILD)
+        if (type_name, key) not in self._calls:
+            raise rules.broken(rules.NOT_LOCKED.format(f"{type_name} {key!r}"))
+        if (last := self._calls[type_name, key]) is not None and not last.is_done:
+            raise rules.broken(rules.TWO_CALLS.format(f"{type_name} {key!r}"))
+
+    def called(self, type_name: str, key: str, step: Step) -> None:
+        self._calls[type_name, key], step.section = step, self.step
+
+    def check_signal(self, type_name: str, key: str) -> None:
+        if (type_name, key) in self._calls:
+            raise rules.broken(rules.SIGNAL.format(f"{type_name} {key!r}"))
+
+    def forbids(self, fiber: Fiber, awaited: Promise) -> str | None:
+        """The rule against awaiting, under the locks, a call that was made before them."""
+        if fiber is not self._owner or not isinstance(awaited, Step) or awaited.section == self.step:
+            return None
+        made = awaited.made
+        if made.kind is not Kind.CALL or (made.name.partition(".")[0], made.key) in self._calls:
+            return None
+        return rules.CHILD if made.is_child else rules.NOT_LOCKED.format(f"{made.name} {made.key!r}")
+
+    def lose(self, error: Cancelled) -> None:
+        """The locks are already released. Whatever the block catches, it can do nothing more."""
+        machine = self._machine
+        self._lost, machine.section = error, None
+        if (granted := machine.pending.get(self.step)) is not None:
+            machine.shut(granted)
+            granted.settle(None, error)
+
+    def _holder(self) -> Caller:
+        machine = self._machine
+        return Caller(machine.workflow.name, machine.id, machine.run_id, self.step, self.step)
+
+    def _request(self, made: Made) -> None:
+        machine, first = self._machine, self._entities[0]
+        if (site := machine.site) is None:
+            return
+        try:
+            for entity in self._entities:
+                site.outbox.check_type(entity.type_name, "entity")
+        except (InvalidValue, TryLater) as error:
+            machine.refuse(made, error)
+        if self._timeout_ms is not None:
+            made.due_ms = min(machine.time_ms + self._timeout_ms, LATEST_MS)
+            made.sequence = site.next_sequence()
+        request = LockRequest(self._holder(), self._entities, 0, self.is_transaction)
+        machine.tell(first.type_name, first.key, messages.LOCK_REQUEST.encode(request))
+
+    def _release(self) -> None:
+        machine = self._machine
+        machine.make(Kind.RELEASE, "", "")
+        if self._lost is None:
+            self._tell_all(False, -1)
+        machine.block = machine.section = None
+
+    def _tell_all(self, commit: bool, confirm_step: int) -> None:
+        if self._machine.site is not None:
+            release = messages.RELEASE.encode(Release(self._holder(), commit, confirm_step))
+            for type_name, key in self._calls:
+                self._machine.tell(type_name, key, release)
+
+
+def _named(pair: Any) -> tuple[str, str]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InvalidValue(f"Expected an entity type and a key, such as (Account, 'alice'), not {pair!r}.")
+    entity, key = pair
+    encode_key(key)
+    if isinstance(entity, str):
+        encode_text(entity, "The entity type's name", NAME_BYTES)
+        return entity, key
+    return type_of(entity).name, key

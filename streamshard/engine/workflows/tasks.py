@@ -1,0 +1,130 @@
+"""The steps of `ctx.run`, as tasks. A task starts only once its step is journaled and committed."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+from streamshard.codec import RecordCodec
+from streamshard.engine import probation
+from streamshard.engine.effects import Task
+from streamshard.engine.workflows.context import Job, copied
+from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.runner import TRY_LATER_MS, Runner
+from streamshard.engine.workflows.steps import Step
+from streamshard.errors import InvalidValue, OperationError, TryLater
+from streamshard.wire import failures
+from streamshard.wire.journal import Cause, Entry
+from streamshard.wire.limits import RECORD_BYTES, too_large
+from streamshard.wire.messages import Reply
+from streamshard.wire.options import LATEST_MS
+
+
+class Tasks:
+    """`deliver` takes a step's outcome as if it were a message, and `proceed` does whatever is next."""
+
+    def __init__(
+        self,
+        flows: Flows,
+        runner: Runner,
+        deliver: Callable[[Flow, Reply], None],
+        proceed: Callable[[Flow], None],
+    ) -> None:
+        self._flows = flows
+        self._site = flows.site
+        self._runner = runner
+        self._deliver = deliver
+        self._proceed = proceed
+
+    def start_missing(self, flow: Flow) -> None:
+        run = flow.run
+        if (machine := self._runner.machine(flow)) is None:
+            return
+        missing: list[Step] = []
+        for number in reversed(machine.runnable):
+            if len(missing) + len(flow.tasks) >= run.tasks:
+                break
+            if number not in flow.tasks:
+                missing.append(machine.runnable[number])
+        if run.is_convicted:
+            run.is_convicted = False
+            for step in missing:
+                self._deliver(flow, Reply(run.id, step.made.step, None, probation.VERDICT))
+            return
+        for step in reversed(missing):
+            self._start(flow, step)
+
+    def _start(self, flow: Flow, step: Step) -> None:
+        site, number, trace, tracer = self._site, step.made.step, flow.run.trace, self._site.env.tracer
+        job: Job = step.job
+        codec: Any = step.codec
+        name = f"{self._flows.workflow.name}.{job.policy.name}"
+        attributes: dict[str, str | int] = {"workflow.id": flow.id, "workflow.attempt": job.failures + 1}
+
+        async def attempt() -> bytes | InvalidValue:
+            span = tracer.start(name, trace, attributes) if tracer and trace else None
+            try:
+                with span.activate() if span else nullcontext():
+                    result = await _call(job)
+            except BaseException as error:
+                if span:
+                    span.end(failures.capture(error))
+                raise
+            if span:
+                span.end(None)
+            return _encoded(codec, result)
+
+        def done(result: bytes | InvalidValue, error: BaseException | None) -> None:
+            if flow.tasks.get(number) is not task:
+                return
+            del self._flows.get(flow.key).tasks[number]
+            if task.cancelled and isinstance(error, asyncio.CancelledError):
+                return
+            if error is not None:
+                self._failed(flow, number, job, error)
+            elif isinstance(result, InvalidValue):
+                self._deliver(
+                    flow, Reply(flow.run.id, number, None, failures.capture(result, with_traceback=False))
+                )
+            else:
+                site.env.new_schemas.append(codec.schema)
+                self._deliver(flow, Reply(flow.run.id, number, result, None))
+            self._proceed(flow)
+            # Nothing else tells the region that this shard has something to commit.
+            self._flows.write(flow)
+
+        task = flow.tasks[number] = Task(name, attempt, done, job.policy.timeout_ms, job.policy.concurrency)
+        site.start(task)
+
+    def _failed(self, flow: Flow, number: int, job: Job, error: BaseException) -> None:
+        site = self._site
+        wait_ms = (
+            TRY_LATER_MS if isinstance(error, TryLater) else job.policy.retry.wait_ms(error, job.failures + 1)
+        )
+        if wait_ms is None:
+            failure = failures.capture(error, with_traceback=not isinstance(error, OperationError))
+            self._deliver(flow, Reply(flow.run.id, number, None, failure))
+            return
+        site.env.counters["retries"] += 1
+        failure, due_ms = failures.capture(error, with_traceback=False), min(site.now_ms + wait_ms, LATEST_MS)
+        self._runner.feed(
+            flow, Entry(Cause.RETRY, number, site.now_ms, None, failure, due_ms, site.next_sequence())
+        )
+
+
+async def _call(job: Job) -> Any:
+    args, kwargs = map(copied, job.args), {name: copied(value) for name, value in job.kwargs.items()}
+    if inspect.iscoroutinefunction(job.function):
+        return await job.function(*args, **kwargs)
+    result = await asyncio.to_thread(job.function, *args, **kwargs)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _encoded(codec: RecordCodec, result: Any) -> bytes | InvalidValue:
+    """A result that cannot be stored is no reason to repeat the I/O, so its error is not raised."""
+    try:
+        data = codec.encode((result,))
+    except InvalidValue as error:
+        return InvalidValue(f"{error}. The function's return hint says what it may return.")
+    return too_large(codec.where, len(data), RECORD_BYTES) if len(data) > RECORD_BYTES else data
