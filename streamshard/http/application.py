@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from streamshard.http.exchange import Handler, HttpError, Request, Response, decode_segment, parse_query
-from streamshard.http.failures import response_for
+from streamshard.http.failures import interrupted, response_for
 from streamshard.http.guards import Guards, check_content_type
 from streamshard.settings import Settings
 
@@ -44,7 +44,7 @@ class Application:
         try:
             response = await self._serve(scope, receive)
         except Exception as error:
-            response = response_for(error)
+            response = response_for(interrupted(error) if self.is_stopping else error)
         headers = (*response.headers, (b"content-length", b"%d" % len(response.body)))
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         await send({"type": "http.response.body", "body": response.body})

@@ -19,6 +19,8 @@ _STATUSES: list[tuple[type[Exception], int, str]] = [
     (TimeoutError, 504, "Timeout"),
     (Unavailable, 503, "Unavailable"),
 ]
+# By a refusal's full name, or another failure's type.
+_ENGINE_STATUSES = {"streamshard.errors:NoSuchWorkflow": 404, "Cancelled": 409, "TooManyCalls": 504}
 
 
 def error_response(
@@ -37,8 +39,18 @@ def error_response(
 def failed_reply(reply: bytes) -> Response:
     """For a region's `{"error": ...}`. A refusal is the caller's to handle, and anything else is a fault."""
     error = parse_json(reply)["error"]
-    status = 422 if error.get("refusal") else 500
+    refusal = error.get("refusal")
+    status = _ENGINE_STATUSES.get(refusal or error["type"], 422 if refusal else 500)
     return error_response(status, error["type"], error["message"], properties=error.get("properties"))
+
+
+def interrupted(error: Exception) -> Exception:
+    """What a request that the server's stop cut short is told."""
+    if type(error) is not StreamshardError:
+        return error
+    return TimeoutError(
+        "The server stopped before the outcome was known. Repeating it with the same Idempotency-Key is safe."
+    )
 
 
 def response_for(error: Exception) -> Response:

@@ -23,6 +23,7 @@ _ERRORS = {
     "401": "The bearer token is missing or wrong.",
     "403": "The request came from another site's page, or names another host.",
     "404": "There is no such entity or workflow.",
+    "409": "The workflow was cancelled.",
     "413": "The body is too large.",
     "415": "The content type is not application/json.",
     "422": "The app refused, with one of its subclasses of OperationError. Nothing changed.",
@@ -99,15 +100,24 @@ def _workflow_paths(declared: Workflow[..., Any]) -> Node:
     call, send = _invoking(declared.signature, "id", ())
     status = _reading(name, "status", "id", "Read its status and steps.", {"type": "object"})
     result = _reading(name, "result", "id", "Wait for its result.", _result(declared.signature))
-    result["responses"]["422"] = _ref("responses", "422")
-    notify = _sending(name, "notify", "Send it an event.", ["id", "event", "Idempotency-Key"])
-    return {
+    result["responses"] |= _errors(("409", "422"))
+    call["responses"] |= _errors(("409",))
+    cancel = _operation(name, "cancel", "Cancel it.", ["id"])
+    was_running = _response("Whether it was running.", _object(result={"type": "boolean"}))
+    cancel["responses"] = {"200": was_running, **_errors(_SENDING)}
+    paths = {
         base: {"post": call, "get": status},
         f"{base}/send": {"post": send},
         f"{base}/result": {"get": result},
-        f"{base}/events/{{event}}": {"post": notify | {"requestBody": _body({})}},
-        f"{base}/cancel": {"post": _sending(name, "cancel", "Cancel it.", ["id"])},
+        f"{base}/cancel": {"post": cancel},
     }
+    options = ["Idempotency-Key", "delay", "at"]
+    for event in declared.events.values():
+        notify = _sending(name, f"notify_{event.name}", f"Send it the event {event.name}.", ["id", *options])
+        value = event.codec.json_schema()["properties"]["value"]
+        paths[f"{base}/events/{event.name}"] = {"post": notify | {"requestBody": _body(value)}}
+    notify = _sending(name, "notify", "Send it an event.", ["id", "event", *options])
+    return paths | {f"{base}/events/{{event}}": {"post": notify | {"requestBody": _body({})}}}
 
 
 def _invoking(signature: Signature, key: str, headers: tuple[str, ...]) -> tuple[Node, Node]:

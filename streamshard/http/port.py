@@ -85,7 +85,7 @@ def _listen(settings: Settings, host: str, number: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, number, type=socket.SOCK_STREAM)
         family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        _check_access(settings, str(address[0]))
+        check_access(settings, str(address[0]))
         return socket.create_server(address, family=family, backlog=BACKLOG)
     except (OSError, UnicodeError) as error:
         is_taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
@@ -95,7 +95,7 @@ def _listen(settings: Settings, host: str, number: int) -> socket.socket:
         ) from None
 
 
-def _check_access(settings: Settings, ip_address: str) -> None:
+def check_access(settings: Settings, ip_address: str) -> None:
     token = settings.http_token
     if token is not None and not _TOKEN.fullmatch(token):
         raise ConfigurationError("http_token must be printable ASCII, with no spaces or line breaks.")
