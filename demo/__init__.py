@@ -1,0 +1,1 @@
+"""`make demo`: a year of flights, through Kafka, into one durable entity for each aircraft."""
