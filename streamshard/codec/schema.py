@@ -1,7 +1,7 @@
 """An Avro schema with its fingerprint, and the way to find the one that wrote some bytes."""
 
 import json
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from fastavro.schema import fingerprint, to_parsing_canonical_form
@@ -22,7 +22,9 @@ class Schema:
         self.prefix = MARKER + self.fingerprint
 
     @classmethod
+    @lru_cache(maxsize=512)
     def parse(cls, text: str | bytes) -> "Schema":
+        """Cached, since a fingerprint is slow and every client and region of a process reads the same."""
         try:
             definition = json.loads(text)
             if not isinstance(definition, dict) or definition.get("type") != "record":
