@@ -48,6 +48,9 @@ class Watch:
     def mark(self, work_id: str) -> None:
         self._state.running = work_id
 
+    def has_mark(self, work_id: str) -> bool:
+        return self._state.running == work_id
+
     def verdict(self, work_id: str) -> Failure | None:
         return VERDICT if self._state.suspect == work_id and self._state.strikes >= STRIKES else None
 
