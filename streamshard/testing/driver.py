@@ -38,7 +38,6 @@ class Driver:
         self._clock = clock
         self._kafka = kafka
         self._is_inside = False
-        self._busy_ms = clock.now_ms()
         clock.on_sleep = self._sleep
 
     @contextmanager
@@ -62,8 +61,6 @@ class Driver:
                     quiet_turns = 0
                 elif quiet_turns == _QUIET_TURNS:
                     self.has_failed = False
-                    if turns > quiet_turns:
-                        self._busy_ms = self._clock.now_ms()
                     return turns > quiet_turns
         raise AssertionError(
             f"The cluster is still busy after {_MAX_TURNS:,} turns in which no time passed. Something "
@@ -100,6 +97,9 @@ class Driver:
     def _sleep(self, duration_s: float) -> None:
         if self._is_inside:
             self._clock.advance(duration_s)
+            # In production each loop has a thread, and goes on while its region waits.
+            for process in self.processes.values():
+                process.loop.run_ready()
         elif not self.settle():
             self._step(duration_s)
 
@@ -111,10 +111,18 @@ class Driver:
     def _waits_s(self) -> Iterator[float]:
         now_ms, now_s = self._clock.now_ms(), self._clock.monotonic_s()
         wakes_ms = [self._kafka.next_deadline_ms()]
-        wakes_ms += [end_ms for ms in self.idle_timeouts_ms if (end_ms := self._busy_ms + ms) > now_ms]
         for process in self.processes.values():
             if not process.region.is_stopped:
                 wakes_ms.append(process.region.next_wake_ms)
+                wakes_ms += [end_ms for end_ms in self._idle_ends_ms(process.region) if end_ms > now_ms]
                 if (deadline_s := process.loop.next_deadline_s) is not None:
                     yield max(deadline_s - now_s, 0)
         yield from (max(wake_ms - now_ms, 1) / 1000 for wake_ms in wakes_ms if wake_ms is not None)
+
+    def _idle_ends_ms(self, region: Region) -> Iterator[int]:
+        """When an entity may be passivated. A region that has just swept does so again a second later."""
+        for residents in region.env.active.members:
+            if (oldest := residents.oldest()) is not None:
+                for timeout_ms in self.idle_timeouts_ms:
+                    yield oldest.used[1] + timeout_ms
+                    yield oldest.used[1] + timeout_ms + 1_000

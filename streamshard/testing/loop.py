@@ -99,7 +99,7 @@ class VirtualLoop:
     def run_ready(self) -> bool:
         """Runs what can run while the clock stands still, and says whether there was any."""
         loop = self._loop
-        if not (loop.has_ready or loop.jobs or self._has_sockets):
+        if loop.is_running() or not (loop.has_ready or loop.jobs or self._has_sockets):
             return False
         passes = 0
         with _outer_loop_set_aside():
