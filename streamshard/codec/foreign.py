@@ -30,6 +30,8 @@ class _FromForeignAvro(FromPlain):
     def _scalar(self, kind: str, value: Any) -> Any:
         if type(value) is str and kind in ("Decimal", "UUID", "date", "datetime"):
             return SCALARS[kind].from_json(value)
+        if type(value) is int and kind == "Decimal":
+            return SCALARS[kind].from_json(value)
         if kind == "str" and type(value) is SCALARS["UUID"].cls:
             return str(value)
         return super()._scalar(kind, value)
