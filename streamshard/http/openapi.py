@@ -56,7 +56,9 @@ def route(app: App, *, needs_token: bool) -> Route:
 
 
 def document(app: App, *, needs_token: bool) -> Node:
-    (entity_status,), schemas = msgspec.json.schema_components([EntityStatus], "#/components/schemas/{name}")
+    (entity_status,), schemas = msgspec.json.schema_components(
+        [EntityStatus], ref_template="#/components/schemas/{name}"
+    )
     paths: Node = {}
     for entity_type in app.entities.values():
         paths |= _entity_paths(entity_type, entity_status)
