@@ -85,6 +85,7 @@ class StepStatus:
     name: str
     key: str
     at_ms: int | None = None
+    ended_ms: int | None = None
     outcome: str | None = None
     """done, failed or timed out."""
     result: Any = None

@@ -39,6 +39,8 @@ def test_workflow_runs_once_for_its_id(http, key, order):
 def test_event_lets_a_waiting_workflow_go_on(http, key, order):
     status = start_and_wait_for_review(http, key, order)
     assert [lock["key"] for lock in status["locks"]] == [order["source"], order["target"]]
+    _, withdrawal, review = status["history"]
+    assert withdrawal["at_ms"] <= withdrawal["ended_ms"] == review["at_ms"]
     assert error_of(http.get(f"{TRANSFERS}/{key}/result?timeout=50ms"), 504)["type"] == "Timeout"
     assert "by" in error_of(http.post(f"{TRANSFERS}/{key}/events/approved", json={"by": 5}), 400)["message"]
     assert http.post(f"{TRANSFERS}/{key}/events/approved", json={"by": "carol"}).status_code == 202

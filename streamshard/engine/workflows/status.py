@@ -78,6 +78,8 @@ def _history(flows: Flows, entries: list[Entry]) -> list[dict[str, Any]]:
                 step |= {"outcome": "done", "result": _shown(flows, entry.value)}
             elif step["kind"] != "run":
                 step["outcome"] = "timed out"
+            if step["outcome"] is not None:
+                step.setdefault("ended_ms", entry.time_ms)
         for made in entry.made:
             if made.kind is not Kind.PATCH:
                 outcome = "failed" if made.refusal else None if made.kind in _AWAITED else "done"
