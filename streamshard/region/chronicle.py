@@ -1,7 +1,7 @@
 """A region's dealings with the coordinator log. Safety never depends on it, so a failure is a warning."""
 
 import logging
-from collections.abc import Collection
+from concurrent.futures import Future
 
 from streamshard.coordinator import encoding
 from streamshard.coordinator.events import (
@@ -24,6 +24,7 @@ log = logging.getLogger("streamshard.region")
 
 _READ_TIMEOUT_S = 5
 _FLUSH_TIMEOUT_S = 1
+_FENCING_LANES = 8
 
 
 class Chronicle:
@@ -32,6 +33,8 @@ class Chronicle:
     def __init__(
         self, world: World, producer: Producer, topics: Topics, settings: Settings, identity: Identity
     ) -> None:
+        self.has_quorum = settings.min_regions == 1
+        """Enough regions of the role are up, or once were."""
         self._world = world
         self._producer = producer
         self._topics = topics
@@ -42,6 +45,7 @@ class Chronicle:
         self._trimmed = 0
         self._is_registered = False
         self._has_ended = False
+        self._fencing: dict[str, Future[None]] = {}
 
     def allocated(self, shard: int, epoch: int) -> None:
         self._append(ShardHomeAllocated(self._now_ms, self._settings.role, shard, self._identity.name, epoch))
@@ -62,20 +66,26 @@ class Chronicle:
         except StreamshardError as error:
             _warn(error)
 
-    def take_roll(self) -> Job[Collection[str | None]]:
-        """Registers this region, which has joined, and fences those that are gone. Returns the members."""
+    def take_roll(self) -> Job[int]:
+        """Registers this region, which has joined, and fences those that are gone. Counts the members."""
+        self._fencing = {name: future for name, future in self._fencing.items() if not future.done()}
         self._read()
         yield
         # A region registers only after it has joined, so one that the log listed and the group now lacks
         # is gone.
-        group = self._topics.group(self._settings.role)
-        members = [member.instance_id for member in self._world.kafka.admin.group_members(group)]
+        members = self._members()
+        # At the first roll, a region that restarted with this one may not have registered again yet.
+        is_late = self._is_registered and self._is_hosting(members - {self._identity.name})
+        self.has_quorum |= is_late or len(members) >= self._settings.min_regions
         self._register()
         for name, region in self._replay.state.regions.items():
-            if region.role == self._settings.role and name != self._identity.name and name not in members:
-                yield
-                self._fence(name)
-        return members
+            is_gone = region.role == self._settings.role and name not in members
+            if is_gone and name != self._identity.name and name not in self._fencing:
+                # A transaction ends as soon as it is fenced, but librdkafka learns of that half a second
+                # later. So no shard waits for the answer, and a machine's workers are fenced together.
+                lane = f"fence-{len(self._fencing) % _FENCING_LANES}"
+                self._fencing[name] = self._world.runner.submit(lane, self._fence(name))
+        return len(members)
 
     def compact(self) -> Job[None]:
         """Writes a snapshot if one is due, and deletes what lies far enough behind the last."""
@@ -98,6 +108,16 @@ class Chronicle:
     def _now_ms(self) -> int:
         return self._world.clock.now_ms()
 
+    def _members(self) -> set[str]:
+        members = self._world.kafka.admin.group_members(self._topics.group(self._settings.role))
+        return {member.instance_id for member in members if member.instance_id}
+
+    def _is_hosting(self, names: set[str]) -> bool:
+        """Whether any of these has started a shard since its process registered."""
+        state = self._replay.state
+        homes = (home for home in state.homes.values() if home.region in names)
+        return any(home.at_ms >= state.regions[home.region].at_ms for home in homes)
+
     def _register(self) -> None:
         me, settings = self._identity, self._settings
         if not self._has_ended and not (self._is_registered and me.name in self._replay.state.regions):
@@ -109,14 +129,18 @@ class Chronicle:
             )
             self.flush()
 
-    def _fence(self, region: str) -> None:
+    def _fence(self, region: str) -> Job[None]:
         """Ends its open transaction, which would otherwise hold up readers until it timed out."""
         transactional_id = self._topics.transactional_id(region)
         try:
             self._world.kafka.transactor(transactional_id, self._settings.transaction_timeout).close()
+            yield
+            is_back = region in self._members()
         except StreamshardError as error:
-            log.warning("Region %s is gone, and could not be fenced: %s", region, error)
-        else:
+            if not self._has_ended:
+                log.warning("Region %s is gone, and could not be fenced: %s", region, error)
+            return
+        if not (is_back or self._has_ended):
             log.info("Region %s is gone, and was fenced.", region)
             self._append(RegionTerminated(self._now_ms, region, "gone from the group"))
             self.flush()

@@ -42,7 +42,6 @@ class Hosting:
         self._region = region
         self._committer = committer
         self._chronicle = chronicle
-        self._has_quorum = False
         self._first_epochs: dict[int, int] = {}
         self._left_s = dict.fromkeys(world.stores.shards(), world.clock.monotonic_s())
         self._said = ""
@@ -195,10 +194,9 @@ class Hosting:
         tenancy.retry_s = self._world.clock.monotonic_s() + wait_s
 
     def _fence(self, numbers: Collection[int]) -> Job[Survey]:
-        members = yield from self._chronicle.take_roll()
-        self._has_quorum |= len(members) >= self._settings.min_regions or self._settings.min_regions == 1
-        if not self._has_quorum:
-            raise Unavailable(f"Only {len(members)} of at least {self._settings.min_regions} regions are up.")
+        count = yield from self._chronicle.take_roll()
+        if not self._chronicle.has_quorum:
+            raise Unavailable(f"Only {count} of at least {self._settings.min_regions} regions are up.")
         yield
         # This waits for any transaction that has sent an offset for these shards. One that has not is
         # refused by the group. So the ends that are read next cover all that an earlier owner can commit.

@@ -182,8 +182,10 @@ class Region:
             return 0
         if commit is None and self._committer.is_idle and self._pipeline.has_effects:
             return 0
+        if hosting.restorer.is_busy and not hosting.is_settled:
+            return 0
         if hosting.is_restoring:
-            return 0 if hosting.restorer.is_busy else _BRIEF_S
+            return _BRIEF_S
         if commit is not None or self._tasks.count or scheduler.awaits_horizon or scheduler.marked:
             wait_s = min(wait_s, _BRIEF_S)
         elif self._tasks.background:

@@ -22,10 +22,13 @@ class ThreadRunner:
     def __init__(self) -> None:
         self._lanes: dict[str, queue.SimpleQueue[tuple[Job[Any], Future[Any]] | None]] = {}
         self._threads: list[threading.Thread] = []
+        self._is_closed = False
 
     def submit(self, lane: str, job: Job[T]) -> Future[T]:
         if lane not in self._lanes:
             self._lanes[lane] = queue.SimpleQueue()
+            if self._is_closed:
+                self._lanes[lane].put(None)
             thread = threading.Thread(
                 target=self._serve, args=[lane], name=f"streamshard-{lane}", daemon=True
             )
@@ -43,7 +46,8 @@ class ThreadRunner:
 
     def close(self) -> bool:
         """Returns whether every job has ended."""
-        for jobs in self._lanes.values():
+        self._is_closed = True
+        for jobs in list(self._lanes.values()):
             jobs.put(None)
         for thread in self._threads:
             thread.join(_CLOSE_TIMEOUT_S)

@@ -20,7 +20,7 @@ Job: TypeAlias = Generator[None, None, T]
 
 class Runner(Protocol):
     def submit(self, lane: str, job: Job[T]) -> Future[T]:
-        """The jobs of one lane run one at a time, in order."""
+        """The jobs of one lane run one at a time, in order. Only one thread, or lane, may feed each."""
 
     def wait(self, future: Future[Any], timeout_s: float) -> None:
         """Returns when the job has ended, or at the timeout."""
