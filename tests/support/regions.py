@@ -15,6 +15,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 120
+_ASK_EVERY_S = 0.15
 
 
 class Process:
@@ -146,14 +148,17 @@ class Regions:
 
     def wait_until_hosted(self, app_name, *processes):
         """Until every shard runs on one of these or their workers, fairly shared. Returns that status."""
-        latest = []
+        latest, views = [], []
 
         def hosted():
             for process in processes:
                 assert process.is_running, f"Process {process.pid} exited with {process.popen.returncode}."
-            if not _has_regions(self.kafka, app_name):
+            # Asking makes two clients, which would take the processor from the regions.
+            time.sleep(_ASK_EVERY_S)
+            if not views and not _has_regions(self.kafka, app_name):
                 return None
-            status = ClusterView(self.kafka, SystemClock(), app_name).status(timeout_s=0.5)
+            views[:] = views or [ClusterView(self.kafka, SystemClock(), app_name)]
+            status = views[0].status(timeout_s=1)
             latest[:] = [status]
             pids = {each.pid for process in processes for each in process.workers() or [process]}
             return status if _is_settled(status, pids) else None
