@@ -8,6 +8,7 @@ import msgspec
 
 from simulator.bank import LEDGER, Account, app
 from streamshard.wire import dead_letters, keys, stored
+from streamshard.wire.messages import Caller
 from streamshard.wire.records import Incoming, Partition
 from streamshard.wire.stored import Checkpoint
 from streamshard.wire.topics import Topics
@@ -118,6 +119,12 @@ class History:
             for key, value in table.items()
             if key.startswith(prefix)
         }
+
+    def locks(self) -> list[tuple[str, Caller]]:
+        """Each locked account, and its holder."""
+        gates = [(k, v) for table in self.tables.values() for k, v in table.items() if k[:2] == keys.GATE]
+        holders = [(keys.split_owner(k)[1].decode(), stored.GATE.decode(v).holder) for k, v in gates]
+        return [(key, holder) for key, holder in holders if holder is not None]
 
     def failures(self) -> dict[str, list[str]]:
         """By request, the error of its call and that of each of its dead letters."""

@@ -118,6 +118,8 @@ class Process:
         self._end()
         for thread in self.threads:
             self._scheduler.unwind(thread)
+        for shard in self.region.shards.values() if self.region else ():
+            shard.close()
         self._loop.close()
 
     def submit(self, lane: str, job: Job[T]) -> Future[T]:

@@ -26,7 +26,7 @@ class _Waiting:
 class Teller:
     def __init__(self, kafka: Kafka, core: Core, history: History, moment: Callable[[], int]) -> None:
         self.core = core
-        self._history = history
+        self.history = history
         self._moment = moment
         self._calls: dict[bytes, _Waiting] = {}
         self._unanswered: dict[bytes, _Waiting] = {}
@@ -58,7 +58,7 @@ class Teller:
                 request.is_delivered = True
 
         if request is not None:
-            self._history.requests[request.id] = request
+            self.history.requests[request.id] = request
         for _ in range(copies):
             self._producer.write(record, confirm)
 
@@ -82,7 +82,7 @@ class Teller:
         self._producer.close()
 
     def _address(self, request: Request) -> tuple[int, bytes]:
-        return len(self._history.requests) % self.core.shards, request.id.encode()
+        return len(self.history.requests) % self.core.shards, request.id.encode()
 
     def _ask(self, waiting: _Waiting, copies: int) -> None:
         token = waiting.request.id.encode()

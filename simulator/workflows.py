@@ -1,1 +1,56 @@
-"""The bank's workflows."""
+"""The bank's workflows. A workflow's id is its request's."""
+
+import asyncio
+
+from simulator.bank import MEMORY, PATIENT, Account, app
+from streamshard import Context, Event, step
+
+Paid = Event("paid", int)
+
+
+@app.workflow(retention=MEMORY)
+async def transfer(ctx: Context, source: str, target: str, amount: int, wait_ms: int, timeout_ms: int) -> str:
+    """The credit comes first, so a refusal has something to undo."""
+    async with ctx.transaction((Account, source), (Account, target), timeout=timeout_ms / 1000 or None):
+        if wait_ms:
+            await ctx.call(Account.settle(target, f"{ctx.id}/credit", amount, wait_ms, 0))
+        else:
+            await ctx.call(Account.deposit(target, f"{ctx.id}/credit", amount))
+        return await ctx.call(Account.withdraw(source, ctx.id, amount))
+
+
+@app.workflow(retention=MEMORY)
+async def inspect(ctx: Context, keys: list[str], wait_ms: int, timeout_ms: int) -> str:
+    """Makes two entries in each account, under one lock."""
+    async with ctx.lock(*[(Account, key) for key in keys], timeout=timeout_ms / 1000 or None):
+        opened = await ctx.gather(*[ctx.call(Account.deposit(k, f"{ctx.id}/open-{k}", 0)) for k in keys])
+        await ctx.sleep(wait_ms / 1000)
+        for key in keys:
+            await ctx.call(Account.deposit(key, f"{ctx.id}/shut-{key}", 0))
+    return opened[0]
+
+
+@step(retry=PATIENT, timeout=5)
+async def convert(amount: int, wait_ms: int) -> int:
+    await asyncio.sleep(wait_ms / 1000)
+    return amount
+
+
+@app.workflow(retention=MEMORY)
+async def order(ctx: Context, key: str, wait_ms: int) -> str:
+    """Books what two events pay. The first is raced against a timer until it comes."""
+    first: int | None = None
+    while first is None:
+        _, first = await ctx.race(paid=ctx.wait_for(Paid), late=ctx.sleep(0.5))
+    second, first = await ctx.gather(ctx.wait_for(Paid), ctx.run(convert, first, wait_ms))
+    return await ctx.call(instalments(f"{ctx.id}/child", ctx.id, key, first - second, wait_ms, 1))
+
+
+@app.workflow(retention=MEMORY)
+async def instalments(ctx: Context, id: str, key: str, amount: int, wait_ms: int, left: int) -> str:
+    due_ms = round(ctx.now().timestamp() * 1000) + wait_ms
+    await ctx.sleep(wait_ms / 1000)
+    if left:
+        ctx.send(Account.deposit(key, f"{id}/part{left}", 0, due_ms))
+        ctx.continue_as_new(id, key, amount, wait_ms, left - 1)
+    return await ctx.call(Account.deposit(key, id, amount))

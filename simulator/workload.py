@@ -1,16 +1,18 @@
 """Random requests to the bank, each with what it must lead to."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from random import Random
 from typing import Any
 
 from simulator.bank import PAYMENTS, Account, Payment, Vault
 from simulator.history import CONVICTED, Request
 from simulator.teller import Teller
+from simulator.workflows import Paid, inspect, order, transfer
 from streamshard.clock import Clock
 from streamshard.codec import dump_json
 from streamshard.model.call import Call
-from streamshard.wire.messages import RELEASE, Caller, Release
+from streamshard.wire.messages import BREAK, CANCEL, EVENT, RELEASE, Release, named
 from streamshard.wire.options import Options
 from streamshard.wire.records import BY_KEY
 
@@ -22,7 +24,8 @@ class Workload:
 
     KINDS = (
         *("deposit", "json", "stray", "later", "source", "pay", "close", "flaky", "broken", "settle"),
-        *("arm", "vault", "read", "garbage", "stale_release"),
+        *("arm", "vault", "read", "garbage", "transfer", "inspect", "order", "cancel", "break_lock"),
+        "stale_release",
     )
 
     def __init__(
@@ -34,6 +37,7 @@ class Workload:
         self._keys = [f"a{number}" for number in range(accounts)]
         self._weights = weights
         self._count = 0
+        self._locker: Request | None = None
 
     def send(self, kind: str | None = None) -> Request:
         kind = kind or self._random.choices(list(self._weights), list(self._weights.values()))[0]
@@ -112,11 +116,64 @@ class Workload:
         request.errors = (CONVICTED,)
         self._post_labelled(request, Account.poison(request.key, request.id).encode())
 
+    def _transfer(self, request: Request) -> None:
+        target, wait_ms = self._key(), self._random.choice([0, 0, self._delay_ms()])
+        request.effects = {request.id: request.key, f"{request.id}/credit": target}
+        request.errors = ("Overdrawn",)
+        call = transfer(request.id, request.key, target, self._amount(), wait_ms, self._timeout_ms(request))
+        self._start(request, call)
+
+    def _inspect(self, request: Request) -> None:
+        keys = list(dict.fromkeys([request.key, self._key(), self._key()]))
+        request.effects = {f"{request.id}/{half}-{key}": key for half in ("open", "shut") for key in keys}
+        request.is_atomic = False
+        self._start(request, inspect(request.id, keys, self._delay_ms(), self._timeout_ms(request)))
+
+    def _order(self, request: Request) -> None:
+        """The amount is the difference of two events, so their order counts. Either may precede the start."""
+        amount, place = self._income(request), self._random.randrange(3)
+        request.effects[f"{request.id}/part1"] = request.key
+        for number in range(3):
+            if number == place:
+                call = order(request.id, request.key, self._delay_ms())
+                self._teller.call(request, call, Options(), self._copies())
+            else:
+                value = named(EVENT, {"name": Paid.name, "value": amount + 7})
+                self._tell("order", request.id, value, Options(id=str(number)), self._copies())
+                amount = 0
+
+    def _cancel(self, request: Request) -> None:
+        if (victim := self._locker) is not None:
+            victim.errors += ("Cancelled",)
+            self._tell(victim.kind, victim.id, named(CANCEL, {"force": self._random.random() < 0.3}))
+
+    def _break_lock(self, request: Request) -> None:
+        """As an operator would, who saw the lock a moment ago."""
+        history = self._teller.history
+        if locks := history.locks():
+            key, holder = self._random.choice(locks)
+            history.requests[holder.id].errors += ("Cancelled",)
+            arguments = {"run": holder.run, "step": holder.step, "entity": "Account", "key": key}
+            self._tell(holder.workflow, holder.id, named(BREAK, arguments))
+
     def _stale_release(self, request: Request) -> None:
-        """As from a workflow's earlier run. It must change nothing, so nothing is expected of it."""
-        release = Release(Caller("inspect", f"inspect{self._count - 1}", "gone", 0, 0), commit=True)
-        record = self._teller.core.record("Account", request.key, RELEASE.encode(release), Options())
-        self._teller.post(None, record)
+        """As from a holder's earlier run or section. It must change nothing, so nothing is expected of it."""
+        for key, holder in self._teller.history.locks():
+            stale = self._random.choice([replace(holder, run="gone"), replace(holder, section=9_999)])
+            self._tell("Account", key, RELEASE.encode(Release(stale, commit=True)))
+
+    def _start(self, request: Request, call: Call[Any]) -> None:
+        self._locker = request
+        self._teller.call(request, call, Options(), self._copies())
+
+    def _timeout_ms(self, request: Request) -> int:
+        if self._random.random() < 0.7:
+            return 0
+        request.errors += ("TimeoutError",)
+        return self._delay_ms()
+
+    def _tell(self, name: str, key: str, value: bytes, options: Options | None = None, copies: int = 1) -> None:
+        self._teller.post(None, self._teller.core.record(name, key, value, options or Options()), copies)
 
     def _post_labelled(self, request: Request, value: bytes) -> None:
         topic, _, key, partition, _ = self._teller.core.record("Account", request.key, value, Options())
