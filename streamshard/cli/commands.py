@@ -20,6 +20,8 @@ COMMANDS = {
     "status": ("status:status", "Show the regions, and each shard's home, state and lag."),
     "events": ("events:events", "Print the coordinator log."),
     "replay": ("replay:replay", "Rebuild local stores from the changelogs, or verify them."),
+    "workflow": ("workflow:workflow", "Start, show, list, notify, cancel or check workflows."),
+    "locks": ("locks:locks", "List the locks that workflows hold, or break one."),
     "dead-letters": ("dead_letters:dead_letters", "List the messages that failed, or send them again."),
     "topics": ("topics:topics", "Create or check an app's topics."),
     "schemas": ("schemas:schemas", "Export an app's schemas, or check a change to them."),

@@ -98,6 +98,11 @@ class Core:
             raise UnknownType(f"{type_name} is a {placement.kind}, not an entity type.")
         return placement.role
 
+    def check_workflow(self, type_name: str) -> None:
+        self.make_ready(type_name)
+        if self.catalog.placements[type_name].kind != "workflow":
+            raise UnknownType(f"{type_name} is an entity type, not a workflow.")
+
     def can_decode(self, value: bytes) -> bool:
         return value[:2] != messages.AVRO or value[2 : messages.PREFIX_BYTES] in self.catalog.schemas
 

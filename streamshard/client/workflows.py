@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 from streamshard.client import runs
-from streamshard.client.core import STATUS, Core, EntityRef, UnknownType, name_of
+from streamshard.client.core import STATUS, Core, EntityRef, name_of
 from streamshard.client.link import Link
 from streamshard.client.status import EntityStatus, HeldLock, WorkflowStatus, WorkflowSummary
 from streamshard.codec import dump_json, parse_json
@@ -221,9 +221,7 @@ def _any_name(of: EntityRef | WorkflowRef) -> str:
 
 
 def _name(core: Core, workflow: WorkflowRef) -> str:
-    core.make_ready(name := _any_name(workflow))
-    if core.catalog.placements[name].kind != "workflow":
-        raise UnknownType(f"{name} is an entity type, not a workflow.")
+    core.check_workflow(name := _any_name(workflow))
     return name
 
 

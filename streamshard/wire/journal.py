@@ -5,6 +5,7 @@ The latest entries are inside the `Run` record, so a short workflow is one key. 
 which are never rewritten.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -161,6 +162,20 @@ class Run:
 @dataclass(slots=True)
 class Unfinished:
     since_ms: int
+
+
+def joined(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Puts entries that were split back together."""
+    last = None
+    for entry in entries:
+        if entry.cause is Cause.MORE and last is not None:
+            last.made += entry.made
+            continue
+        if last is not None:
+            yield last
+        last = entry
+    if last is not None:
+        yield last
 
 
 RUN = engine_codec(Run)

@@ -81,6 +81,8 @@ class WorkflowContext:
         name, former_names = self._names(call, is_blocking=True)
         if block is not None:
             block.check_call(call.type_name, call.key)
+            if id is not None and block.is_transaction:
+                raise rules.broken(rules.UNDONE_ID)
         if call.key == machine.id and call.type_name == machine.workflow.name and call.operation == START:
             raise rules.broken(rules.OWN_CHILD)
         made = machine.make(Kind.CALL, name, call.key, former_names)

@@ -1,7 +1,6 @@
 """All the runs of one workflow in one shard.
 
-Every input is either taken by the code at once or stored with the run. `_proceed` then works off what is
-stored, a bounded amount at a time.
+Every input is either taken by the code at once or stored with the run, for the `Backlog` to work off.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,22 +9,21 @@ from typing import Any
 from streamshard.engine import intake
 from streamshard.engine.site import Site
 from streamshard.engine.workflows import requests, status
+from streamshard.engine.workflows.backlog import Backlog
 from streamshard.engine.workflows.endings import Endings, waiter_for
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.flows import Flow, Flows
 from streamshard.engine.workflows.runner import TRY_LATER_MS, Runner
-from streamshard.engine.workflows.tasks import Tasks
-from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, NoSuchWorkflow, TryLater
+from streamshard.errors import InvalidData, InvalidValue, NoSuchWorkflow, TryLater
 from streamshard.model.workflow import Workflow
-from streamshard.wire import failures, journal, keys, messages, stored
-from streamshard.wire.journal import Cause, Entry, State
+from streamshard.wire import failures, keys, messages
+from streamshard.wire.journal import Cause, State
 from streamshard.wire.limits import RECORD_BYTES
 from streamshard.wire.messages import AVRO, Failure, LockGranted, Reply
 from streamshard.wire.options import Options, parse_options
 from streamshard.wire.records import Incoming, headers_of
 from streamshard.wire.stored import Envelope, Timer, TimerKind
 
-_BURST = 50
 _REPLY = messages.REPLY.schema.prefix
 _GRANTED = messages.LOCK_GRANTED.schema.prefix
 _RUNNING = State.RUNNING
@@ -40,7 +38,7 @@ class WorkflowHost:
         self._events = Events(flows)
         self._endings = Endings(flows, self._events)
         self._runner = Runner(flows, self._endings)
-        self._tasks = Tasks(flows, self._runner, self._take_reply, self._proceed)
+        self._backlog = Backlog(self, flows, self._events, self._endings, self._runner)
         # Their order of publication is what tells an event of newer code from a wrong one.
         site.env.new_schemas += [event.codec.schema for event in workflow.events.values()]
 
@@ -74,9 +72,9 @@ class WorkflowHost:
             self._endings.finish(flow, State.FAILED, None, site.verdict)
         elif not timer.name:
             self._runner.try_again(flow)
-        elif _is_behind(flow) or not self._runner.alarm(flow, timer.name, due_ms):
-            self._park(flow, None, timer.name, due_ms)
-        self._proceed(flow)
+        else:
+            self._backlog.take_alarm(flow, timer.name, due_ms)
+        self._backlog.proceed(flow)
 
     def resume(self, key: bytes) -> None:
         flow, verdict = self._flows.get(key), self._site.verdict
@@ -85,12 +83,12 @@ class WorkflowHost:
             # The culprit is a step of `ctx.run`, which can fail alone, or else the workflow's own code.
             if run.tasks and not run.is_convicted:
                 run.is_convicted = True
-                self._come_back(flow)
+                self._backlog.come_back(flow)
                 return
             self._endings.finish(flow, State.FAILED, None, verdict)
         elif run.suspended:
             self._runner.try_again(flow)
-        self._proceed(flow)
+        self._backlog.proceed(flow)
 
     def next_id(self, key: bytes) -> str:
         flow = self._flows.get(key)
@@ -133,8 +131,8 @@ class WorkflowHost:
         except InvalidData:
             return False
         flow = flows.get(key)
-        self._take_reply(flow, reply)
-        self._proceed(flow)
+        self._backlog.take_reply(flow, reply)
+        self._backlog.proceed(flow)
         return True
 
     def _receive(self, topic: str, record: Incoming) -> None:
@@ -149,7 +147,7 @@ class WorkflowHost:
         if verdict is not None and flow.run.state is _RUNNING:
             self._endings.finish(flow, State.FAILED, None, verdict)
         self._accept(flow, envelope, options, is_due=False)
-        self._proceed(flow)
+        self._backlog.proceed(flow)
 
     def _deliver_scheduled(self, flow: Flow, timer: Timer, envelope: Envelope) -> None:
         site, options = self._site, parse_options(envelope.headers)
@@ -181,12 +179,9 @@ class WorkflowHost:
             case requests.Start():
                 self._start(flow, request, envelope, options)
             case LockGranted():
-                if (_is_behind(flow) and self._runner.is_awaited(flow, request)) or not self._runner.grant(
-                    flow, request
-                ):
-                    self._park(flow, envelope.value)
+                self._backlog.take_grant(flow, request)
             case Reply():
-                self._take_reply(flow, request)
+                self._backlog.take_reply(flow, request)
             case requests.Notify():
                 self._events.accept(flow, request.name, envelope, options)
                 if flow.run.state is State.ABSENT and flow.run.events and not flow.run.expires_ms:
@@ -264,85 +259,3 @@ class WorkflowHost:
         self._endings.release(flow, section)
         run.section, run.is_cancelled, run.interrupt, flow.is_dirty = None, True, Cause.BREAK, True
         return "broken"
-
-    def _take_reply(self, flow: Flow, reply: Reply) -> None:
-        if flow.run.state is _RUNNING and (_is_behind(flow) or not self._runner.reply(flow, reply)):
-            self._park(flow, messages.REPLY.encode(reply))
-
-    def _park(self, flow: Flow, value: bytes | None, alarm: str | None = None, due_ms: int = 0) -> None:
-        envelope = Envelope("", "", 0, -1, due_ms, value, [], alarm)
-        self._flows.push(flow, journal.MAIL, flow.run.mail, stored.ENVELOPE.encode(envelope))
-
-    def _proceed(self, flow: Flow) -> None:
-        for _ in range(_BURST):
-            if not self._do_next(flow):
-                if flow.has_more:
-                    flow.has_more, flow.is_dirty = False, True
-                return
-            if self._site.env.pace.halt:
-                break
-        self._come_back(flow)
-
-    def _come_back(self, flow: Flow) -> None:
-        flow.has_more = flow.is_dirty = True
-        self._site.make_ready(self, flow.key)
-
-    def _do_next(self, flow: Flow) -> bool:
-        """Returns whether there was anything to do."""
-        run, runner = flow.run, self._runner
-        if run.state is not _RUNNING:
-            return self._endings.tidy(flow)
-        if run.suspended:
-            return False
-        if run.first_stored_page != run.pages.first:
-            self._endings.delete_page(flow)
-        elif run.start is not None:
-            runner.start(flow)
-        elif (cause := run.interrupt) is not None:
-            if runner.feed(flow, Entry(cause, 0, self._site.now_ms)):
-                run.interrupt = None
-        elif run.mail.first != run.mail.next:
-            self._take_mail(flow)
-        elif run.events and self._take_event(flow):
-            pass
-        elif run.tasks > len(flow.tasks) and not self._site.is_stopping:
-            self._tasks.start_missing(flow)
-        else:
-            return False
-        return True
-
-    def _take_mail(self, flow: Flow) -> None:
-        envelope = self._flows.peek(flow, journal.MAIL, flow.run.mail, stored.ENVELOPE)
-        value = envelope.value or b""
-        if envelope.timer_name is not None:
-            is_taken = self._runner.alarm(flow, envelope.timer_name, envelope.timestamp_ms)
-        elif value.startswith(_GRANTED):
-            is_taken = self._runner.grant(flow, messages.LOCK_GRANTED.decode(value))
-        else:
-            is_taken = self._runner.reply(flow, self._site.ledger.decode(flow.owner, value, messages.REPLY))
-        if is_taken:
-            self._flows.pop(flow, journal.MAIL, flow.run.mail)
-
-    def _take_event(self, flow: Flow) -> bool:
-        if (machine := self._runner.machine(flow)) is None:
-            return True
-        if (found := self._events.first_awaited(flow, machine.waits)) is None:
-            return False
-        step, envelope = found
-        codec: Any = step.codec
-        try:
-            value = self._events.read(codec, envelope)
-        except (NeedsNewerCode, TryLater) as error:
-            self._runner.suspend(flow, error)
-        except (InvalidValue, InvalidData) as error:
-            self._events.reject(flow, step.made.name, envelope, failures.capture(error, with_traceback=False))
-        else:
-            if self._runner.feed(flow, Entry(Cause.RESULT, step.made.step, self._site.now_ms, value)):
-                self._events.pop(flow, step.made.name)
-        return True
-
-
-def _is_behind(flow: Flow) -> bool:
-    """Whether an input has to wait behind stored ones."""
-    run = flow.run
-    return bool(run.suspended) or run.interrupt is not None or run.mail.first != run.mail.next

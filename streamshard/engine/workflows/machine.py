@@ -16,14 +16,14 @@ from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, USER_ERRORS
 from streamshard.engine.site import Site
 from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.context import ContinueAsNew, WorkflowContext
-from streamshard.engine.workflows.rules import Halt, Mismatch
+from streamshard.engine.workflows.rules import Halt, Mismatch, describe
 from streamshard.engine.workflows.sections import Block
-from streamshard.engine.workflows.steps import Fiber, Promise, Step
+from streamshard.engine.workflows.steps import Fiber, Promise, Step, cancelled, timed_out
 from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.app import App
 from streamshard.model.workflow import Workflow
 from streamshard.wire import failures, messages
-from streamshard.wire.journal import Cause, Entry, Kind, Made, Run, Section
+from streamshard.wire.journal import Cause, Entry, Kind, Made, Run, Section, joined
 from streamshard.wire.records import Outgoing
 
 _ENDINGS = (*USER_ERRORS, ContinueAsNew, Halt, TryLater)
@@ -68,7 +68,7 @@ class Machine:
         self._script: Iterator[Made] = iter(())
 
     def replay(self, entries: Iterable[Entry]) -> None:
-        for entry in _joined(entries):
+        for entry in joined(entries):
             for made in entry.made:
                 if made.kind is Kind.PATCH:
                     self.patches[made.name] = True
@@ -223,7 +223,7 @@ class Machine:
             self._retry(step, entry)
         else:
             self.shut(step)
-            step.settle(None, None if step.made.kind is Kind.SLEEP else _timeout(step.made))
+            step.settle(None, None if step.made.kind is Kind.SLEEP else timed_out(step.made))
 
     def _result(self, step: Step, data: bytes | None) -> Any:
         if data is None:
@@ -280,30 +280,3 @@ class Machine:
             if fiber.owes_cancel:
                 fiber.owes_cancel = False
                 fiber.cancel(cancelled(), again=True)
-
-
-def describe(made: Made) -> str:
-    return " ".join(filter(None, (made.kind.value, made.name, made.key and repr(made.key[:200]))))
-
-
-def cancelled() -> Cancelled:
-    return Cancelled("The workflow was cancelled.")
-
-
-def _timeout(made: Made) -> TimeoutError:
-    if made.kind is Kind.WAIT:
-        return TimeoutError(f"The event {made.name} did not come in time.")
-    return TimeoutError(f"The locks of {made.key[:200]} were not free in time.")
-
-
-def _joined(entries: Iterable[Entry]) -> Iterator[Entry]:
-    last = None
-    for entry in entries:
-        if entry.cause is Cause.MORE and last is not None:
-            last.made += entry.made
-            continue
-        if last is not None:
-            yield last
-        last = entry
-    if last is not None:
-        yield last

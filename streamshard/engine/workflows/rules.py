@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from streamshard.errors import BrokenRule
+from streamshard.wire.journal import Made
 
 NOT_DURABLE = (
     "A workflow may await only the steps of its ctx, since nothing else survives a crash. "
@@ -21,6 +22,9 @@ COMMITTING = "A workflow may not call while its transaction commits. Await every
 NOT_LOCKED = "A workflow that holds locks may not call an entity that it has not locked: {}. Lock it too."
 TWO_CALLS = "A workflow that holds locks may not have two calls out to one entity: {}. Await the first."
 SIGNAL = "A workflow may not signal an entity that it has locked: {}. Use ctx.call."
+UNDONE_ID = (
+    "A call in a transaction may not have an id, since the id would outlast an undoing and hide the next try."
+)
 OWN_CHILD = "A workflow may not await itself. Give the child another id, or use ctx.continue_as_new."
 CONTINUE = "A workflow may not continue as new while it holds locks. Leave the block first."
 
@@ -33,6 +37,10 @@ class Halt(BaseException):
 
 class Mismatch(Exception):
     """The code does not do what its journal says that it did."""
+
+
+def describe(made: Made) -> str:
+    return " ".join(filter(None, (made.kind.value, made.name, made.key and repr(made.key[:200]))))
 
 
 def broken(rule: str, where: str | None = None) -> BrokenRule:

@@ -34,9 +34,9 @@ class Runner:
 
     def machine(self, flow: Flow) -> Machine | None:
         """None if the run is suspended."""
-        if flow.machine is None and not flow.run.suspended:
-            if (fault := self._flows.replay(flow).fault) is not None:
-                self.suspend(flow, fault)
+        must_replay = flow.machine is None and not flow.run.suspended
+        if must_replay and (fault := self._flows.replay(flow).fault) is not None:
+            self.suspend(flow, fault)
         return flow.machine
 
     def start(self, flow: Flow, arguments: tuple[Any, ...] | None = None) -> None:
@@ -61,11 +61,11 @@ class Runner:
         run, section = flow.run, flow.run.section
         if reply.run != run.id or run.start is not None:
             return True
-        if section is not None and section.commit_step == reply.step and reply.failure is None:
-            if run.confirmations + 1 < len(section.entities):
-                run.confirmations += 1
-                flow.is_dirty = True
-                return True
+        is_confirmation = section is not None and section.commit_step == reply.step and reply.failure is None
+        if section is not None and is_confirmation and run.confirmations + 1 < len(section.entities):
+            run.confirmations += 1
+            flow.is_dirty = True
+            return True
         if (machine := self.machine(flow)) is None:
             return False
         if (step := machine.pending.get(reply.step)) is None or step.made.kind not in _ANSWERED:

@@ -37,6 +37,7 @@ class Block:
         self._timeout_ms = None if timeout is None else duration_ms(timeout, "timeout")
         self._calls: dict[tuple[str, str], Step | None] = dict.fromkeys(sorted(map(_named, pairs)))
         self._entities = [EntityId(*name) for name in self._calls]
+        self._unheeded: list[Step] = []
         self._owner: Fiber | None = None
         self._lost: Cancelled | None = None
 
@@ -50,6 +51,7 @@ class Block:
             raise too_large("The list of entities to lock", size, _REQUEST_BYTES)
         made = machine.make(Kind.LOCK, "transaction" if self.is_transaction else "", names)
         self.step, self.held, self._owner, self._lost = made.step, [], machine.current, None
+        self._calls, self._unheeded = dict.fromkeys(self._calls), []
         self._request(made)
         machine.block, machine.section = self, Section(made.step, self._entities, self.is_transaction)
         machine.open(granted := Step(machine, made))
@@ -74,6 +76,18 @@ class Block:
             if error is None and self._lost is not None:
                 raise self._lost
             return
+        try:
+            # A commit must not pass a call that is still out, or one whose failure the block never saw.
+            for step in (*self._unheeded, *self._calls.values()):
+                if step is not None and not (step.is_done and step.is_awaited):
+                    await step
+        except BaseException:
+            if machine.fault is None:
+                self._release()
+            raise
+        if self._lost is not None:
+            self._release()
+            raise self._lost
         made = machine.make(Kind.COMMIT, "", "")
         machine.section = Section(self.step, self._entities, True, True, made.step)
         self._tell_all(True, made.step)
@@ -107,6 +121,12 @@ class Block:
             raise rules.broken(rules.TWO_CALLS.format(f"{type_name} {key!r}"))
 
     def called(self, type_name: str, key: str, step: Step) -> None:
+        if (
+            (last := self._calls[type_name, key]) is not None
+            and not last.is_awaited
+            and last.error is not None
+        ):
+            self._unheeded.append(last)
         self._calls[type_name, key], step.section = step, self.step
 
     def check_signal(self, type_name: str, key: str) -> None:

@@ -22,16 +22,17 @@ class Watcher(Protocol):
 
 
 class Promise:
-    __slots__ = ("error", "is_done", "machine", "value", "watchers")
+    __slots__ = ("error", "is_awaited", "is_done", "machine", "value", "watchers")
 
     def __init__(self, machine: "Machine") -> None:
         self.machine = machine
-        self.is_done = False
+        self.is_done = self.is_awaited = False
         self.value: Any = None
         self.error: BaseException | None = None
         self.watchers: list[Watcher] = []
 
     def __await__(self) -> Generator["Promise", None, Any]:
+        self.is_awaited = True
         if not self.is_done:
             yield self
         if self.error is not None:
@@ -57,7 +58,8 @@ class Step(Promise):
 
     def __init__(self, machine: "Machine", made: Made, codec: RecordCodec | None = None) -> None:
         self.machine, self.made, self.codec = machine, made, codec
-        self.is_done, self.value, self.error, self.watchers = False, None, None, []
+        self.is_done = self.is_awaited = False
+        self.value, self.error, self.watchers = None, None, []
         self.due_ms, self.sequence = made.due_ms, made.sequence
         self.section = -1
         self.job: Any = None
@@ -119,6 +121,7 @@ class Group(Promise):
         for member in self._open:
             member.watch(self)
         for member in members:
+            member.is_awaited = True
             if member.is_done and self._outcome is None:
                 self._consider(member)
         self._end_if_empty()
@@ -183,3 +186,13 @@ class Race(Group):
     def _consider(self, member: Promise) -> None:
         name = self._names[self._members.index(member)]
         self.wind_down((name, member.value), member.error, stop_work=False)
+
+
+def cancelled() -> Cancelled:
+    return Cancelled("The workflow was cancelled.")
+
+
+def timed_out(made: Made) -> TimeoutError:
+    if made.kind is Kind.WAIT:
+        return TimeoutError(f"The event {made.name} did not come in time.")
+    return TimeoutError(f"The locks of {made.key[:200]} were not free in time.")
