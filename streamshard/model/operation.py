@@ -18,6 +18,8 @@ R = TypeVar("R")
 M = TypeVar("M")
 
 DEFAULT_TIMEOUT_MS = 60_000
+THREAD_CONCURRENCY = 64
+"""For an operation on threads. Its timeout starts with its turn, so a wait for a thread must come before."""
 TYPE_ATTRIBUTE = "_streamshard_type"
 
 
@@ -125,7 +127,7 @@ def op(
         policy = Policy(
             retry=retry or (retries.DEFAULT if is_async else retries.NEVER),
             timeout_ms=DEFAULT_TIMEOUT_MS if timeout is None else declared_ms(timeout, f"{where}: timeout"),
-            concurrency=concurrency,
+            concurrency=concurrency or (None if is_async else THREAD_CONCURRENCY),
             readonly=readonly,
             was=as_names(was),
             is_async=is_async,

@@ -5,14 +5,14 @@ import concurrent.futures
 import queue
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from streamshard.region.blocking import BlockingThreads
 from streamshard.region.world import Job, finish
 
 T = TypeVar("T")
 
-_BLOCKING_THREADS = 64
 _CLOSE_TIMEOUT_S = 2.0
 
 
@@ -62,7 +62,7 @@ class ThreadRunner:
 class ThreadLoop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        self._loop.set_default_executor(ThreadPoolExecutor(_BLOCKING_THREADS, "streamshard-blocking"))
+        self._loop.set_default_executor(BlockingThreads())
         self.thread = threading.Thread(target=self._loop.run_forever, name="streamshard-async", daemon=True)
         self.thread.start()
 

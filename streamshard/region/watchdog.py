@@ -6,7 +6,6 @@ import os
 import sys
 import threading
 from pathlib import Path
-from types import FrameType
 from typing import Self
 
 import streamshard
@@ -54,7 +53,10 @@ class Watchdog:
             if ticks % _PING_TICKS == 0:
                 self._loop.call(self._pong)
             ticks += 1
-            is_stuck = region.is_working and region.last_turn_s == last_turn_s
+            # Hooks also run in a handoff, where the rest of the time is spent waiting for Kafka.
+            is_stuck = region.last_turn_s == last_turn_s and (
+                region.is_working or _users_code(self._polling_thread) is not None
+            )
             stuck_ticks, last_turn_s = stuck_ticks + 1 if is_stuck else 0, region.last_turn_s
             if is_stuck:
                 region.env.pace.halt = True
@@ -69,7 +71,7 @@ class Watchdog:
         stuck_s, settings = ticks * _TICK_S, self._settings
         if stuck_s < min(settings.slow_operation, settings.hang_timeout):
             return
-        culprit = _users_code(sys._current_frames().get(thread or 0))
+        culprit = _users_code(thread)
         if stuck_s >= settings.hang_timeout:
             log.critical(
                 "%s has run for %g s, so this region exits. If one message causes it, that message becomes "
@@ -86,9 +88,9 @@ class Watchdog:
             )
 
 
-def _users_code(frame: FrameType | None) -> str | None:
+def _users_code(thread: int | None) -> str | None:
     """The function that the engine called most recently."""
-    called = None
+    frame, called = sys._current_frames().get(thread or 0), None
     while frame is not None:
         path = frame.f_code.co_filename
         if path.startswith(_ENGINE):

@@ -52,6 +52,11 @@ class Job(Entity):
         self.note("blocking")
         return threading.current_thread() is outside["thread"]
 
+    @op(timeout=5)
+    def meet(self) -> None:
+        outside["keys"].append(self.ctx.key)
+        outside["barrier"].wait(60)
+
     @op
     async def leak(self) -> None:
         outside["ctx"] = self.ctx
@@ -148,6 +153,15 @@ def test_e7_e18_unfinished_operations_run_again_in_order_with_the_same_id(cluste
 def test_plain_operation_with_a_timeout_runs_on_a_thread(cluster):
     assert cluster.call(Job.blocking("j")) is False
     assert cluster.read(Job, "j").log == ["blocking"]
+
+
+def test_e18_operation_on_threads_runs_64_at_a_time(start_cluster):
+    cluster, counts = start_cluster(app, patience=60), []
+    outside.update(keys=[], barrier=threading.Barrier(64, lambda: counts.append(len(outside["keys"]))))
+    for number in range(128):
+        cluster.send(Job.meet(f"j{number}"), wait=False)
+    cluster.flush()
+    assert (len(dict(cluster.list(Job))), counts) == (128, [64, 128])
 
 
 def test_async_operation_deletes_its_entity(cluster):

@@ -13,6 +13,8 @@ from tests.support import survivors
 from tests.support.regions import PATIENCE_S, Regions, assert_exact, outputs
 from tests.support.waiting import wait_for
 
+IMPATIENT = {"STREAMSHARD_HANG_TIMEOUT": "1.5", "STREAMSHARD_SLOW_OPERATION": "0.5"}
+
 
 class Scene:
     def __init__(self, name, regions, client, types):
@@ -125,11 +127,33 @@ def test_s17_message_that_kills_or_hangs_its_process_becomes_a_dead_letter(scene
     poison = worker.poison_async("a") if how == "async" else worker.poison("a", how)
     for call in (worker.note("a", "before"), poison, worker.note("a", "after"), worker.note("d", "beside")):
         client.send(call)
-    env = {"STREAMSHARD_HANG_TIMEOUT": "1"} if how == "hang" else {}
+    env = IMPATIENT if how == "hang" else {}
     codes = []
     while len(codes) < 10 and codes[-1:] != [3]:
         codes.append(scene.regions.start("--until-idle", state="a", env=env).wait())
     assert codes[-1] == 3
-    assert len(codes) <= 5
+    logs = "".join(process.log for process in scene.regions.processes)
+    if how == "hang":
+        assert "Worker.poison has run for over 0.5 s, and holds up every shard" in logs
+        assert 2 <= logs.count("Worker.poison has run for 1.5 s, so this region exits") <= 4
+    else:
+        assert 2 <= len(codes[:-1]) <= 4
     assert [(letter.key, letter.type_name) for letter in scene.letters()] == [(b"a", "ProcessKilled")]
     assert_exact(scene.outputs(), {"a": ["before", "after"], "d": ["beside"]})
+
+
+def test_e18_thread_that_hangs_does_not_keep_its_region_from_exiting(scene):
+    region = scene.regions.start()
+    with pytest.raises(OperationError, match="TimeoutError"):
+        scene.call(scene.Worker.block("a"))
+    scene.wait_for_file("blocked")
+    assert scene.call(scene.Worker.note("a", "after")) == 1
+    assert region.stop() == 0
+
+
+def test_region_that_hangs_in_on_stop_names_it_and_exits(scene):
+    (scene.regions.directory / "stuck").touch()
+    region = scene.regions.start(env=IMPATIENT)
+    scene.client.start(scene.Beacon, "b", timeout=PATIENCE_S)
+    assert region.stop() == 1
+    assert "Beacon.on_stop has run for 1.5 s, so this region exits" in region.log

@@ -58,6 +58,11 @@ def declare(name):
                 os.kill(os.getpid(), signal.SIGKILL)
             time.sleep(3_600)
 
+        @op(timeout=0.2)
+        def block(self) -> None:
+            Path("blocked").touch()
+            time.sleep(3_600)
+
         @op
         async def poison_async(self) -> None:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -66,6 +71,10 @@ def declare(name):
     class Beacon(Entity):
         def on_start(self):
             Path(f"beacon-{os.getpid()}").touch()
+
+        def on_stop(self):
+            while Path("stuck").exists():
+                time.sleep(0.1)
 
     return app, Worker, Beacon
 
