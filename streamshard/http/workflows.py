@@ -1,8 +1,10 @@
 """Routes that start, read, notify and cancel workflows."""
 
+import heapq
 from typing import Any
 
 from streamshard.client import AsyncClient
+from streamshard.client.status import WorkflowSummary
 from streamshard.clock import Clock
 from streamshard.codec import dump_json, parse_json
 from streamshard.errors import DeclarationError, InvalidData
@@ -15,12 +17,15 @@ from streamshard.model.workflow import START, Workflow
 from streamshard.wire import replies
 from streamshard.wire.messages import CANCEL, EVENT, RESULT, STATUS, named
 
+SHOWN = 100
+
 
 class Workflows:
     def __init__(self, app: App, client: AsyncClient, clock: Clock) -> None:
         self._types = app.workflows
         self._client = client
         self._clock = clock
+        self._is_listing = False
 
     def routes(self) -> list[Route]:
         base = "/v1/workflows/{type}/{id}"
@@ -31,6 +36,7 @@ class Workflows:
             Route("GET", f"{base}/result", self._result, messages.WAITING),
             Route("POST", f"{base}/events/{{event}}", self._notify, messages.SENDING),
             Route("POST", f"{base}/cancel", self._cancel, messages.WAITING),
+            Route("GET", "/v1/workflows/{type}", self._list, ("state",)),
         ]
 
     async def _call(self, request: Request) -> Response:
@@ -72,6 +78,27 @@ class Workflows:
         if parse_json(messages.json_body(request, b"{}")) != {}:
             raise bad_request("cancel takes no arguments.")
         return await messages.response_to(self._client, await self._ask(request, named(CANCEL)))
+
+    async def _list(self, request: Request) -> Response:
+        """It scans the engine topic, so one runs at a time."""
+        declared = self._type(request)
+        if self._is_listing:
+            raise HttpError(503, "Overloaded", "Another request is listing workflows.")
+        self._is_listing = True
+        total = 0
+        latest: list[tuple[int, str, WorkflowSummary]] = []
+        try:
+            async for run in self._client.workflows(declared, state=request.query.get("state")):
+                total += 1
+                keep = heapq.heappush if len(latest) < SHOWN else heapq.heappushpop
+                keep(latest, (run.started_ms or 0, run.id, run))
+        finally:
+            self._is_listing = False
+        rows = [
+            {"id": run.id, "state": run.state, "started_ms": run.started_ms, "changed_ms": run.changed_ms}
+            for _, _, run in sorted(latest, reverse=True)
+        ]
+        return json_response({"total": total, "workflows": rows})
 
     async def _ask(self, request: Request, value: bytes) -> bytes:
         name, options = self._type(request).name, messages.options_of(request)

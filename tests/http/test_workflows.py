@@ -61,6 +61,9 @@ def test_failed_workflow_shows_its_refusal_without_a_traceback(http, key, order)
     status = http.get(f"{TRANSFERS}/{key}")
     assert (status.json()["state"], status.json()["error"]) == ("failed", refusal)
     assert "Traceback" not in status.text
+    listed = http.get(TRANSFERS, params={"state": "failed"}).json()["workflows"]
+    assert (listed[0]["id"], {run["state"] for run in listed}) == (key, {"failed"})
+    assert "running" in error_of(http.get(TRANSFERS, params={"state": "late"}), 400)["message"]
 
 
 def test_mistakes_start_nothing(http, key, order):
