@@ -94,9 +94,9 @@ class SharedBroker:
             "transaction.state.log.replication.factor": "1",
             "transaction.state.log.min.isr": "1",
         }
-        container = DockerContainer(f"apache/kafka:{KAFKA_VERSION}").with_bind_ports(
-            9092, ("127.0.0.1", port)
-        )
+        container = DockerContainer(f"apache/kafka:{KAFKA_VERSION}")
+        # `with_bind_ports` takes no address, and would publish the port on every interface.
+        container.ports["9092"] = ("127.0.0.1", port)
         for name, value in properties.items():
             container.with_env("KAFKA_" + name.upper().replace(".", "_"), value)
         self._cleanup.enter_context(container)
