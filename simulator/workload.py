@@ -172,7 +172,9 @@ class Workload:
         request.errors += ("TimeoutError",)
         return self._delay_ms()
 
-    def _tell(self, name: str, key: str, value: bytes, options: Options | None = None, copies: int = 1) -> None:
+    def _tell(
+        self, name: str, key: str, value: bytes, options: Options | None = None, copies: int = 1
+    ) -> None:
         self._teller.post(None, self._teller.core.record(name, key, value, options or Options()), copies)
 
     def _post_labelled(self, request: Request, value: bytes) -> None:

@@ -76,6 +76,13 @@ class Handoff:
         self._pipeline.abandon()
         self._hosting.unassign(numbers)
 
+    def leave(self) -> None:
+        """Hands off every shard and leaves the group, which makes it rebalance."""
+        self.is_leaving = True
+        self.hand_off([number for number, each in self._hosting.tenancies.items() if each.is_assigned])
+        self.member.leave()
+        self.is_leaving = self.has_joined = False
+
     def hand_off(self, numbers: Collection[int]) -> None:
         """Stops their entities, and commits everything or drops everything."""
         hosting, settings = self._hosting, self._env.settings

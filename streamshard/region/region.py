@@ -19,6 +19,7 @@ from streamshard.region.committer import Committer
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.handoff import Handoff
 from streamshard.region.hosting import CONTROL, Hosting
+from streamshard.region.orphans import Orphans
 from streamshard.region.pipeline import Pipeline
 from streamshard.region.resources import Resources
 from streamshard.region.scheduler import Scheduler
@@ -181,7 +182,7 @@ class Region:
             self.world.runner.wait(hosting.feed.future, _BRIEF_S)
             return 0
         if commit is None and self._committer.is_idle and self._pipeline.has_effects:
-            return 0
+            return _BRIEF_S if self._pipeline.shortcuts.holds else 0
         if hosting.restorer.is_busy and not hosting.is_settled:
             return 0
         if hosting.is_restoring:
@@ -227,7 +228,8 @@ class Region:
             has_happened |= hosting.restorer.poll(0)
             has_happened |= hosting.advance()
             if self._member is None and hosting.is_warm:
-                self._join_warm()
+                log.info("The standby copies have caught up, so this region joins its group.")
+                self._join_anew()
         return has_happened
 
     def _work(self) -> bool:
@@ -257,6 +259,10 @@ class Region:
                 self._scheduler.guard(run, run.shard.sweep)
         self.is_working = False
         hosting.tend_stores(self.is_ready)
+        if self._member is not None and (orphans := self._orphans.find(self._handoff.changes)):
+            log.warning("No region was given the shards %s, so this one joins its group again.", orphans)
+            self._handoff.leave()
+            self._join_anew()
         self.latest_report = self.report()
         return self._committer.is_idle and self._pipeline.has_effects
 
@@ -288,12 +294,13 @@ class Region:
             settings.session_timeout,
             settings.assignor,
         )
+        patience_s = settings.session_timeout + settings.handoff_timeout
+        self._orphans = Orphans(self.world, layout, patience_s, self._handoff.changes)
         self._member = self._handoff.member = self.world.kafka.member(membership, self._handoff)
         return self._member
 
-    def _join_warm(self) -> None:
+    def _join_anew(self) -> None:
         feed = self._hosting.feed
-        log.info("The standby copies have caught up, so this region joins its group.")
         before, feed.reader = feed.reader, self._join()
         feed.reader.assign(before.positions([self._queries]))
         before.close()

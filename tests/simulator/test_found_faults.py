@@ -1,0 +1,81 @@
+"""Faults that the simulator or chaos found, each brought about step by step."""
+
+import contextlib
+
+import pytest
+
+from streamshard import Call, Client
+from tests.support import counting
+from tests.support.regions import PATIENCE_S, Regions, assert_exact
+from tests.support.stage import Stage
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def stage():
+    with contextlib.closing(Stage(counting.build("app"))) as stage:
+        yield stage
+
+
+def load_on_every_shard(stage):
+    load = counting.Load(stage.client, map(stage.key_on, range(4)))
+    load.send()
+    return load
+
+
+def assert_drains(stage, load):
+    stage.until(lambda: sum(map(len, stage.outputs().values())) >= load.sent.total())
+    stage.advance(2)
+    assert_exact(stage.outputs(), load.expected)
+
+
+def test_shards_are_hosted_after_a_crash_and_a_quick_restart_between_the_rounds_of_a_rebalance(stage):
+    stage.share(a := stage.start("a"))
+
+    def crash_in_the_handoff(connection, operation, phase):
+        if connection is a.connection and operation == "transactor.commit":
+            connection.crash()
+
+    stage.kafka.on_call = crash_in_the_handoff
+    b = stage.start("b")
+    stage.until(lambda: not a.is_live)
+    again = stage.start("a")
+    stage.advance(1)
+    assert len(again.shards | b.shards) == 2
+    load = load_on_every_shard(stage)
+    stage.share(again, b)
+    assert_drains(stage, load)
+
+
+def test_region_that_restarts_into_a_whole_group_causes_no_rebalance(stage):
+    stage.share(a := stage.start("a"), b := stage.start("b"))
+    rebalances = b.count("rebalances")
+    a.connection.crash()
+    stage.share(stage.start("a"), b)
+    stage.advance(30, step_s=0.5)
+    assert b.count("rebalances") == rebalances
+
+
+def test_real_kafka_leaves_no_shard_without_a_host_after_a_crash_in_a_handoff(broker, app_name, tmp_path):
+    settings, env = {"handoff_timeout": PATIENCE_S, "session_timeout": 4}, {"COUNTING_APP": app_name}
+    with (
+        Regions(
+            "tests.support.counting:app", broker.address, tmp_path, env=env, settings=settings
+        ) as regions,
+        Client(counting.build(app_name), broker.address) as client,
+    ):
+        first = regions.start(state="a")
+        regions.wait_until_hosted(app_name, first)
+        for key in {client.core.shard_of(f"k{number}"): f"k{number}" for number in range(50)}.values():
+            client.send(Call.named("Counter", "slow", key, {"number": 1, "seconds": PATIENCE_S}))
+            assert client.status("Counter", key, timeout=PATIENCE_S).mailbox == 1
+        second = regions.start(state="b")
+
+        def is_between_rounds():
+            members = regions.kafka.admin.group_members(client.core.topics.group(""))
+            return sorted(len(member.partitions) for member in members) == [0, 2]
+
+        wait_for(is_between_rounds, PATIENCE_S, "the handoff to begin")
+        first.kill()
+        again = regions.start(state="a", env={"STREAMSHARD_HANDOFF_TIMEOUT": "0"})
+        regions.wait_until_hosted(app_name, again, second)
