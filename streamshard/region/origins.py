@@ -38,6 +38,10 @@ def resume(shard: Shard, store: Store, layout: Layout, survey: Survey) -> dict[P
         shard.inbox.move(partition, next_offset)
     ids = dict.fromkeys(layout.sources, _ABSENT) | known
     ids |= {t: survey.topics[t].id for t in (*layout.prefixes, *layout.input_topics) if t in survey.topics}
+    for partition in list(shard.inbox.next_offsets):
+        # A recreated source may regain a partition later, and the old offset would skip its first records.
+        if partition not in offsets and ids.get(partition[0]) != known.get(partition[0]):
+            del shard.inbox.next_offsets[partition]
     if ids != known:
         ledger.put(keys.ORIGINS, stored.ORIGINS.encode(Origins(ids)))
     return offsets

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from streamshard import Call, Client, ConfigurationError
+from streamshard import Call, Client, ConfigurationError, Context
 from streamshard.testing import Cluster
 from tests.support.releases import extended, first, in_euros, release, renamed
 
@@ -80,6 +80,42 @@ def test_d3_a_former_name_serves_stored_messages_and_timers():
         cluster.add_region(app=release(renamed)[0])
         cluster.advance(2 * 3600)
         assert state(cluster, "a") == {"funds": 11_211}
+
+
+def with_payday(declare, operation):
+    app, account = release(declare)
+
+    @app.workflow
+    async def payday(ctx: Context, key: str) -> list[int]:
+        balances = []
+        for amount in (1, 10):
+            balances.append(await ctx.call(getattr(account, operation)(key, amount)))
+            await ctx.sleep(600)
+        return balances
+
+    return app, payday
+
+
+def test_d3_a_former_name_serves_a_journal():
+    old, payday = with_payday(first, "deposit")
+    with Cluster(old) as cluster:
+        cluster.send(payday("p", "a"))
+        cluster.restart(app=with_payday(renamed, "credit")[0])
+        cluster.advance(1200)
+        assert (cluster.result(payday, "p"), state(cluster, "a")) == ([1, 11], {"funds": 11})
+
+
+def test_d4_a_workflow_that_new_code_advanced_waits_out_a_rollback():
+    (old, payday), new = with_payday(first, "deposit"), with_payday(renamed, "credit")[0]
+    with Cluster(old) as cluster:
+        cluster.restart(app=new)
+        cluster.send(payday("p", "a"))
+        cluster.restart(app=old)
+        cluster.advance(3600)
+        assert state(cluster, "a") == {"funds": 1}
+        cluster.restart(app=new)
+        cluster.advance(1200)
+        assert (cluster.result(payday, "p"), state(cluster, "a")) == ([1, 11], {"funds": 11})
 
 
 @pytest.mark.parametrize(

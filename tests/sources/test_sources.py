@@ -1,7 +1,7 @@
 """Other programs' topics, on the in-memory cluster."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 
@@ -10,6 +10,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamshard import App, DeclarationError, Entity, Registered, op
+from streamshard.errors import DataLoss
 from streamshard.examples import fraud
 from streamshard.kafka import TopicSpec
 from streamshard.testing import Cluster
@@ -91,6 +92,35 @@ def test_start_applies_once_and_a_new_partition_is_read_from_its_beginning(start
             cluster.advance(10)
         expected = [f"while down {n}" for n in range(4)] + [f"while up {n}" for n in range(7)]
         assert Counter(cluster.emitted("out")) == Counter(expected + ["before"] * (start == "earliest"))
+
+
+def test_old_code_without_the_source_keeps_its_place():
+    with Cluster(shops(echo, start="latest")[0]) as cluster:
+        cluster.feed("sales", "one", partition=0)
+        cluster.restart(app=shops()[0], lose_disks=True)
+        cluster.feed("sales", "two", partition=0)
+        cluster.restart(app=shops(echo, start="latest")[0])
+        assert cluster.emitted("out") == ["one", "two"]
+
+
+def test_a_recreated_source_is_reported_and_then_read_from_its_beginning():
+    with Cluster(shops()[0]) as cluster:
+        admin = create_sales(cluster, 4)
+        cluster.restart(app=shops(echo)[0])
+        for number in range(4):
+            cluster.feed("sales", f"old {number}", partition=number)
+        cluster.stop_region(*cluster.regions)
+        admin.delete(["sales"])
+        create_sales(cluster, 3)
+        with pytest.raises(DataLoss, match=r"sales\[\d\] was recreated.*skip_missing_input"):
+            cluster.add_region()
+        cluster.settings = replace(cluster.settings, skip_missing_input=True)
+        cluster.restart(crash=True)
+        admin.add_partitions("sales", 4)
+        for number in range(4):
+            cluster.feed("sales", f"new {number}", partition=number)
+        cluster.restart()
+        assert sorted(cluster.emitted("out")) == [f"{age} {n}" for age in ("new", "old") for n in range(4)]
 
 
 def test_a_record_shows_its_raw_parts_and_its_key_carries_over():
