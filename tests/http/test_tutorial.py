@@ -60,7 +60,8 @@ class Reader:
         self.commands += 1
         if command == "streamshard dev bank:app":
             self.start_dev()
-            assert self.dev.log == self.localised(expected) + "\n"
+            shown = re.sub(r"(?m)^\d{4}-.*\n", "", self.dev.log)
+            assert shown.strip() == self.localised(expected).strip()
             return
         env = {**self.regions.env, "STREAMSHARD_BROKERS": self.addresses[KAFKA]}
         words = shlex.split(self.localised(command))

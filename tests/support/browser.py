@@ -30,6 +30,6 @@ def tab(browser, base_url):
         try:
             yield page
         finally:
-            assert errors == []
+            assert errors == [], errors
     assert urls
     assert [url for url in urls if not url.startswith(f"{base_url.rstrip('/')}/")] == []

@@ -51,7 +51,7 @@ function parse(text) {
 export async function poll(signal, everyMs, round) {
   while (!signal.aborted) {
     const start = performance.now();
-    if (!document.hidden) await round();
+    if (!document.hidden) await round().catch(reportError);
     const pause = document.hidden ? 250 : Math.max(everyMs - (performance.now() - start), everyMs / 4);
     await new Promise((resolve) => setTimeout(resolve, pause));
   }

@@ -64,11 +64,11 @@ function details(app, type, id, signal) {
 const isLive = (status) => ["running", "suspended"].includes(status.state);
 
 function title(type, id, status) {
-  const took = !isLive(status) && `, took ${duration(status.changed_ms - status.started_ms)}`;
+  const took = () => !isLive(status) && `, took ${duration(status.changed_ms - status.started_ms)}`;
   return [
     h("h2.heading", h("span.muted", `${type} `), h("bdi", visible(id))),
     pill(STATE_TONES[status.state] ?? "idle", status.state),
-    status.started_ms != null && h("span.muted.push", "Started ", time(status.started_ms), took),
+    status.started_ms != null && h("span.muted.push", "Started ", time(status.started_ms), took()),
   ];
 }
 
