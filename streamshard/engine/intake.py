@@ -47,6 +47,9 @@ def admit(site: Site, topic: str, record: Incoming) -> tuple[bytes, Envelope, Op
         if not _refuse_caller(site, envelope, error):
             outbox.dead_letter(key, envelope, failures.capture(error, with_traceback=False))
         return None
+    if (caller := options.caller) is not None:
+        # Such a call may reach its entity with no offset, and its id must be the same on a rerun.
+        envelope.id = f"{env.topics.inbox(caller.workflow)}:{caller.id}:{caller.run}:{caller.step}"
     if site.verdict is not None:
         outbox.dead_letter(key, envelope, site.verdict)
         outbox.refuse(options, site.verdict)

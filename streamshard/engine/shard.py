@@ -13,9 +13,10 @@ from streamshard.engine.sources import SourceHost
 from streamshard.engine.workflows.host import WorkflowHost
 from streamshard.wire import keys, stored
 from streamshard.wire.notes import ShardNote
-from streamshard.wire.records import Partition
+from streamshard.wire.records import Incoming, Partition
 
 _READY_LOW = 1_000
+_DIRECT_READY = 10
 
 
 class Shard:
@@ -38,6 +39,7 @@ class Shard:
         self.hosts = _hosts(site)
         self.residents = env.active.members[others:]
         self._receivers: dict[str, Receiver] = {env.topics.inbox(n): h for n, h in self.hosts.items()}
+        self._hosts_by_topic = {env.topics.inbox(name): host for name, host in self.hosts.items()}
         self._sources = SourceHost(site)
         self._recovery: Iterator[bool] | None = itertools.chain(*(h.recover() for h in self.hosts.values()))
         self._recovery_ms = 0
@@ -92,6 +94,17 @@ class Shard:
                 done += phase(limit - done)
         self.is_dirty |= done > 0
         return done
+
+    def take_directly(self, topic: str, record: Incoming) -> bool:
+        """Takes a record from the same batch, and does the work that it frees. False if it cannot."""
+        if self.site.stalled or not self._hosts_by_topic[topic].take(topic, record):
+            return False
+        self.site.env.counters["messages"] += 1
+        self.is_dirty = True
+        for _ in range(_DIRECT_READY if self.site.ready else 0):
+            if self.site.new_tasks or not self._run_ready(1):
+                break
+        return True
 
     def mark(self) -> None:
         """On probation: notes what `work_marked` will do, for the region to commit first."""

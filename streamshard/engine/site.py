@@ -24,6 +24,9 @@ class Receiver(Protocol):
 class Host(Receiver, Protocol):
     """All the entities or workflows of one type in one shard."""
 
+    def take(self, topic: str, record: Incoming) -> bool:
+        """Takes one record. False if it has to wait for a service."""
+
     def fire(self, timer: Timer, due_ms: int, timer_id: str) -> None: ...
 
     def resume(self, key: bytes) -> None:

@@ -10,6 +10,7 @@ from streamshard.region.chronicle import Chronicle
 from streamshard.region.committer import Batch, Committer, Verdict
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.hosting import Hosting
+from streamshard.region.shortcuts import Shortcuts
 from streamshard.region.tasks import Tasks
 from streamshard.region.tenancy import Run
 from streamshard.region.world import World
@@ -47,6 +48,7 @@ class Pipeline:
         """The number of the last batch that was sent, and of the last that committed."""
         self.commit_counts = [0] * (len(COMMIT_BUCKETS_S) + 1)
         self.commit_total_s = 0.0
+        self.shortcuts = Shortcuts(world, env, hosting)
         self._world = world
         self._env = env
         self._directory = directory
@@ -77,17 +79,25 @@ class Pipeline:
             committer.send(member.metadata())
         return batch is not None or committer.future is not before
 
-    def commit(self, member: Group, *, has_backlog: bool = False) -> bool:
+    def commit(self, member: Group, *, has_backlog: bool = False, is_last: bool = False) -> bool:
         """Starts to commit the open batch, if it should. Returns whether it did."""
         committer, now_s = self._committer, self._world.clock.monotonic_s()
         if not committer.is_idle or (has_backlog and not self.is_full and now_s - self._began_s < _BACKLOG_S):
             return False
+        room = self._env.settings.max_tasks - self._tasks.count
+        shortcuts = "none" if is_last else self.shortcuts.take(room, may_hold=not has_backlog)
+        if shortcuts == "hold":
+            return True
         runs, effects = [], []
         for run in [run for run in self._hosting.runs.values() if run.shard.has_effects]:
             try:
                 effects.append(run.shard.take_effects())
                 runs.append(run)
             except StoreError as error:
+                if shortcuts == "taken":
+                    self.shortcuts.fail(run, error)
+                    effects = []
+                    break
                 self._hosting.fail(run.shard.number, error)
         self.taken = self._env.pace.size = 0
         self._began_s = now_s
@@ -107,7 +117,7 @@ class Pipeline:
         deadline_s = clock.monotonic_s() + timeout_s
         while True:
             self.collect(member)
-            if committer.batch is None and not self.commit(member) and not self.has_effects:
+            if committer.batch is None and not self.commit(member, is_last=True) and not self.has_effects:
                 return True
             if (left_s := deadline_s - clock.monotonic_s()) <= 0:
                 return False

@@ -37,7 +37,7 @@ class EntityHost:
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
         # The hot loop. A signal with no options, for a plain operation of an entity that has nothing
-        # waiting, runs here with as few calls and objects as possible. All else goes to `_receive`,
+        # waiting, runs here with as few calls and objects as possible. All else goes to `take`,
         # which would do the same for that signal too.
         site, cells = self._site, self._cells
         pace, directory, context = site.env.pace, site.env.directory, cells.context
@@ -55,7 +55,7 @@ class EntityHost:
                 pass
             cell = function and (touched.get(key := record.key()) or self._find(key))
             if function is None or not cell or not cell.is_plain:
-                if not self._receive(topic, record):
+                if not self.take(topic, record):
                     return len(records) - operator.length_hint(remaining) - 1
             else:
                 entity = cell.entity
@@ -98,7 +98,7 @@ class EntityHost:
             return None
         return cell
 
-    def _receive(self, topic: str, record: Incoming) -> bool:
+    def take(self, topic: str, record: Incoming) -> bool:
         """False if only the catalog can tell what the record is, and it is away. The topic then waits."""
         try:
             if (admitted := intake.admit(self._site, topic, record)) is not None:

@@ -43,18 +43,23 @@ class WorkflowHost:
         site.env.new_schemas += [event.codec.schema for event in workflow.events.values()]
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        site, pace, count = self._site, self._site.env.pace, 0
+        pace, count = self._site.env.pace, 0
         for record in records:
-            try:
-                if not self._receive_reply(record):
-                    self._receive(topic, record)
-            except TryLater:
-                site.stalled[topic] = site.wall_ms + TRY_LATER_MS
+            if not self.take(topic, record):
                 break
             count += 1
             if pace.halt:
                 break
         return count
+
+    def take(self, topic: str, record: Incoming) -> bool:
+        try:
+            if not self._receive_reply(record):
+                self._receive(topic, record)
+        except TryLater:
+            self._site.stalled[topic] = self._site.wall_ms + TRY_LATER_MS
+            return False
+        return True
 
     def fire(self, timer: Timer, due_ms: int, timer_id: str) -> None:
         site = self._site
