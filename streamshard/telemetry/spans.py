@@ -52,10 +52,13 @@ class OpenTelemetryTracer:
 
     def start(self, name: str, parent: Headers, attributes: Mapping[str, str | int]) -> OpenTelemetrySpan:
         carrier = {header: (value or b"").decode() for header, value in parent}
+        context = _W3C.extract(carrier, Context())
+        if "messaging.destination.name" not in attributes:
+            # A workflow's start, step or end is not the processing of one message.
+            return OpenTelemetrySpan(self._tracer.start_span(name, context, attributes=attributes), parent)
         described = _PROCESSING | dict(attributes)
         # A timer's message has no place in a topic.
         if described.get("messaging.kafka.offset") == -1:
             del described["messaging.kafka.offset"]
-        context = _W3C.extract(carrier, Context())
         span = self._tracer.start_span(f"process {name}", context, trace.SpanKind.CONSUMER, described)
         return OpenTelemetrySpan(span, parent)

@@ -15,7 +15,7 @@ TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
 ONE_SPAN = f"""
 from streamshard.telemetry.tracing import find_tracer
 parent = [("traceparent", b"00-{TRACE_ID}-b7ad6b7169203331-01")]
-find_tracer().start("Account.deposit", parent, {{}}).end(None)
+find_tracer().start("Account.deposit", parent, {{"messaging.destination.name": "bank.Account"}}).end(None)
 """
 
 
