@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from streamshard.devbroker import Broker, free_port
+from streamshard.errors import Unavailable
 from streamshard.kafka import TopicSpec, TransactorLost, connect
 from tests.support.broker import TEST_PROPERTIES, require_java
 from tests.support.waiting import wait_for
@@ -111,6 +112,18 @@ def test_records_stay_in_order_and_single_through_retries(proxy, kafka, app_name
         assert kafka.admin.end_offsets([(app_name, 0)]) == {(app_name, 0): 50_000}
         reader.assign({(app_name, 0): 0})
         assert read(reader, 50_000) == list(range(50_000))
+
+
+def test_group_request_that_timed_out_does_no_harm_when_the_broker_returns(proxy, kafka, app_name):
+    assert kafka.admin.group_offsets(app_name, [(app_name, 0)], 60) == {}
+    proxy.close()
+    try:
+        with pytest.raises(Unavailable, match="read the offsets of group"):
+            kafka.admin.group_offsets(app_name, [(app_name, 0)], 0.1)
+    finally:
+        proxy.open()
+    assert kafka.admin.group_offsets(app_name, [(app_name, 0)], 60) == {}
+    assert kafka.admin.group_members(app_name) == []
 
 
 def test_broker_that_is_away_draws_one_warning_and_work_goes_on_after(proxy, kafka, app_name, caplog, capfd):

@@ -25,6 +25,7 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 from streamshard.clock import SystemClock
 from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka.confluent.connection import AdminConnection
+from streamshard.kafka.confluent.coordinators import Coordinators
 from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, listed
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import GroupMember, GroupOffset, TopicInfo, TopicSpec, UnknownTopic
@@ -40,6 +41,7 @@ class ConfluentAdmin:
         self._connection = AdminConnection(settings)
         self._client, self._monitor = self._connection.client, self._connection.monitor
         self._ask = self._connection.ask
+        self._coordinators = Coordinators(settings)
 
     def cluster_id(self) -> str:
         answers = self._ask(
@@ -167,14 +169,13 @@ class ConfluentAdmin:
         wanted = [ConsumerGroupTopicPartitions(group, [TopicPartition(*p) for p in set(partitions)])]
         deadline_s = _clock.monotonic_s() + timeout_s
         while True:
-            found = self._ask(
-                [group],
-                lambda _, left_s: self._client.list_consumer_group_offsets(
-                    wanted, require_stable=True, request_timeout=left_s
+            found = self._coordinators.ask(
+                lambda client, limit_s: client.list_consumer_group_offsets(
+                    wanted, require_stable=True, request_timeout=limit_s
                 ),
-                lambda _: attempt,
+                attempt,
                 timeout_s=deadline_s - _clock.monotonic_s(),
-            )[group].topic_partitions
+            ).topic_partitions
             error = next((p.error for p in found if p.error and p.error.code() not in NO_TOPIC), None)
             if error is None:
                 stored = (p for p in found if p.offset >= 0)
@@ -184,10 +185,9 @@ class ConfluentAdmin:
             _clock.sleep(0.02)
 
     def group_members(self, group: str) -> list[GroupMember]:
-        answers = self._ask(
-            [group],
-            lambda groups, left_s: self._client.describe_consumer_groups(groups, request_timeout=left_s),
-            lambda _: Attempt(f"describe group {group}", "Describe", group=group),
+        found = self._coordinators.ask(
+            lambda client, limit_s: client.describe_consumer_groups([group], request_timeout=limit_s),
+            Attempt(f"describe group {group}", "Describe", group=group),
             harmless={KafkaError.GROUP_ID_NOT_FOUND},
         )
         return [
@@ -195,18 +195,18 @@ class ConfluentAdmin:
                 member.group_instance_id,
                 frozenset((p.topic, p.partition) for p in member.assignment.topic_partitions),
             )
-            for member in (answers[group].members if answers else ())
+            for member in (found.members if found else ())
         ]
 
     def delete_group(self, group: str) -> None:
-        self._ask(
-            [group],
-            lambda groups, left_s: self._client.delete_consumer_groups(groups, request_timeout=left_s),
-            lambda _: Attempt(f"delete group {group}", "Delete", group=group),
+        self._coordinators.ask(
+            lambda client, limit_s: client.delete_consumer_groups([group], request_timeout=limit_s),
+            Attempt(f"delete group {group}", "Delete", group=group),
             harmless={KafkaError.GROUP_ID_NOT_FOUND},
         )
 
     def close(self) -> None:
+        self._coordinators.close()
         self._connection.close()
 
     def _offsets(self, partitions: Collection[Partition], spec: OffsetSpec) -> dict[Partition, int]:

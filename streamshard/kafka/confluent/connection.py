@@ -18,7 +18,7 @@ from streamshard.kafka.protocol import KafkaFailure
 
 Key = TypeVar("Key")
 
-_TIMEOUT_S = 15.0
+TIMEOUT_S = 15.0
 _LEAST_TIMEOUT_S = 0.2
 _CONNECT_TIMEOUT_S = 8.0
 _TURNED_AWAY_TIMEOUT_S = 2.0
@@ -31,14 +31,15 @@ _clock = SystemClock()
 class AdminConnection:
     """Exists only once a broker has answered. Safe across threads."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, doing: str = "") -> None:
+        """With `doing`, the address has worked before, so a failure gives no advice on it."""
         self.monitor = settings.monitor()
         self.client = settings.open(AdminClient, settings.admin(), self.monitor)
         self._idle = threading.Condition()
         self._calls = 0
         self._is_closed = False
         try:
-            self._reach(settings.brokers)
+            self._reach(settings.brokers, doing)
         except BaseException:
             self.close()
             raise
@@ -49,7 +50,7 @@ class AdminConnection:
         request: Callable[[list[Key], float], Mapping[Key, Future[Any]]],
         attempt: Callable[[Key], Attempt],
         harmless: Collection[int] = (),
-        timeout_s: float = _TIMEOUT_S,
+        timeout_s: float = TIMEOUT_S,
     ) -> dict[Key, Any]:
         """Each key's result, without the keys that got a `harmless` error.
 
@@ -86,7 +87,7 @@ class AdminConnection:
                 return
             self._is_closed = True
             # Destroying the client under another thread's call would crash the process.
-            if self._idle.wait_for(lambda: not self._calls, _TIMEOUT_S + 5):
+            if self._idle.wait_for(lambda: not self._calls, TIMEOUT_S + 5):
                 self.client.__exit__(None, None, None)
 
     @contextlib.contextmanager
@@ -112,7 +113,7 @@ class AdminConnection:
         if self._is_closed:
             raise KafkaFailure("The connection to Kafka is closed.")
 
-    def _reach(self, brokers: str) -> None:
+    def _reach(self, brokers: str, doing: str) -> None:
         monitor, started_s = self.monitor, _clock.monotonic_s()
         monitor.is_quiet = True
         answer = self.client.describe_cluster(request_timeout=_CONNECT_TIMEOUT_S)
@@ -124,6 +125,8 @@ class AdminConnection:
             is_turned_away = monitor.all_down and (hangs_up or "refused" in monitor.cause)
             limit_s = _TURNED_AWAY_TIMEOUT_S if is_turned_away else _CONNECT_TIMEOUT_S
             if _clock.monotonic_s() - started_s > limit_s:
+                if doing:
+                    raise monitor.timed_out(doing)
                 advice = _IF_IT_HANGS_UP if hangs_up else _IF_NOTHING_LISTENS
                 raise Unavailable(
                     f"No Kafka broker answers at {brokers} ({monitor.cause or 'timed out'}). {advice}"
