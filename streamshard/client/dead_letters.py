@@ -17,7 +17,7 @@ from streamshard.kafka import Kafka, MustAbort, Transactor, TransactorLost
 from streamshard.kafka.scan import scan_between
 from streamshard.wire import dead_letters, options
 from streamshard.wire.dead_letters import DeadLetter
-from streamshard.wire.limits import RECORD_BYTES, decode_key, record_size
+from streamshard.wire.limits import RESENT_BYTES, decode_key, record_size
 from streamshard.wire.records import Headers, Incoming, Outgoing, headers_of
 
 MARKER = "streamshard.redriven"
@@ -146,8 +146,8 @@ class DeadLetters:
             topic, partition = dead.topic, dead.partition % self._shards
         else:
             return None, f"{dead.topic} is neither an inbox nor a source of {self._topics.app}."
-        if (size := record_size(dead.key, dead.value, headers)) > RECORD_BYTES:
-            return None, f"It is {size:,} bytes, and the limit is {RECORD_BYTES:,}."
+        if (size := record_size(dead.key, dead.value, headers)) > RESENT_BYTES:
+            return None, f"It is {size:,} bytes, and the limit is {RESENT_BYTES:,}."
         return (topic, dead.value, dead.key, partition, headers), None
 
     def _marker(self, dead: DeadLetter) -> Outgoing:

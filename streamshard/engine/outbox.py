@@ -6,15 +6,13 @@ from streamshard.codec import RecordCodec, decode_to_json
 from streamshard.engine.environment import Environment
 from streamshard.errors import InvalidData, InvalidValue, TryLater
 from streamshard.wire import dead_letters, failures, messages, replies
-from streamshard.wire.limits import ENGINE_RECORD_BYTES, RECORD_BYTES, record_size, too_large
+from streamshard.wire.limits import ENGINE_RECORD_BYTES, RESENT_BYTES, record_size, too_large
 from streamshard.wire.messages import AVRO, Caller, Failure, Reply
 from streamshard.wire.options import TIMESTAMP, Options
 from streamshard.wire.records import Headers, Outgoing
 from streamshard.wire.stored import Envelope
 
 log = logging.getLogger("streamshard.engine")
-
-_FORWARD_BYTES = RECORD_BYTES + 48_000
 
 
 class Outbox:
@@ -124,8 +122,8 @@ class Outbox:
         headers = envelope.headers
         if all(name != TIMESTAMP for name, _ in headers):
             headers = [*headers, (TIMESTAMP, b"%d" % max(envelope.timestamp_ms, 0))]
-        if (size := record_size(key, envelope.value, headers)) > _FORWARD_BYTES:
-            raise too_large("The record, which is on the wrong partition,", size, _FORWARD_BYTES)
+        if (size := record_size(key, envelope.value, headers)) > RESENT_BYTES:
+            raise too_large("The record, which is on the wrong partition,", size, RESENT_BYTES)
         self.add((envelope.topic, envelope.value, key, partition, headers))
         self._env.counters["forwarded"] += 1
         if self._env.counters["forwarded"] == 1:

@@ -10,6 +10,9 @@ NAME_BYTES = 256
 RECORD_BYTES = 1_000_000
 """State, a result, a send or an emit. It leaves room under Kafka's default `max.message.bytes`."""
 
+RESENT_BYTES = RECORD_BYTES + 48_000
+"""A record that is forwarded or redriven, which uses that room for the headers that it gains."""
+
 INPUT_BYTES = 1_100_000
 """A record from another producer. Only compression or a raised topic limit lets a larger one in."""
 
