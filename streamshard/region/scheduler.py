@@ -99,6 +99,10 @@ class Scheduler:
         has_work = shard.has_work
         if shard.watch.stored is not None:
             has_work = self._try(run, now_ms)
+        elif not run.is_announced:
+            # Until its first checkpoint commits, a death would leave no trace, and so never start probation.
+            self.awaits_horizon |= has_work
+            has_work = False
         elif has_work and self.may_work and not self._env.pace.halt:
             started = len(shard.site.new_tasks)
             self._pipeline.taken += shard.work(min(_SLICE, self._room))

@@ -52,9 +52,9 @@ class Tally(Entity):
             self.ctx.emit("out", b"x" * 900_000)
 
 
-def count_deaths(cluster):
+def count_deaths(cluster, first=0):
     """Starts the region again each time that it dies, as a supervisor would."""
-    for deaths in range(12):
+    for deaths in range(first, 12):
         try:
             if deaths:
                 cluster.restart(crash=True)
@@ -82,6 +82,16 @@ def test_s17_message_that_kills_its_region_becomes_a_dead_letter(start_cluster, 
     assert len(cluster.emitted("out")) == 41
     deadly.clear()
     assert (cluster.redrive(), cluster.read(Tally, "a").count) == (1, 21)
+
+
+def test_s17_deadly_message_is_found_when_it_is_the_first_work_after_a_clean_stop(start_cluster):
+    deadly.add("poison")
+    cluster = start_cluster(app)
+    cluster.send(Tally.risk_later("a", "poison"))
+    with pytest.raises(Death):
+        cluster.restart(downtime=10)
+    assert count_deaths(cluster, first=1) <= 4
+    assert [letter.type_name for letter in cluster.dead_letters()] == ["ProcessKilled"]
 
 
 def test_s17_kills_from_outside_convict_no_message(start_cluster):

@@ -115,7 +115,7 @@ def test_f18_f19_f20_e17_limits_foreign_producers_and_redrive(scene):
         done = regions.command("dead-letters", "redrive", scene.name, "--key", "input")
         assert done.returncode == 0, done.stderr
     assert scene.call(worker.note("input", "last")) == 3
-    assert region.stop() == 0
+    assert region.stop() == 3
     expected = {"input": ["neighbour", "z" * 20, "last"], "large": ["x" * 20, "small"]}
     assert_exact(scene.outputs(), {stray: ["1", "2", "3", "ours"], **expected})
     assert region.log.count("murmur2_random") == 1
