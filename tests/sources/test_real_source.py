@@ -8,7 +8,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamshard.kafka import TopicSpec
-from tests.support.regions import Regions, assert_exact, committed, outputs
+from tests.support.regions import PATIENCE_S, Regions, assert_exact, committed, outputs
 from tests.support.waiting import wait_for
 
 APP = """
@@ -54,7 +54,7 @@ def test_a_source_is_exactly_once_through_a_sigkill_an_abort_and_growth(
     def sell(numbers, partitions, *, is_aborted=False):
         producer = Producer({"bootstrap.servers": broker.address, "transactional.id": topic})
         producer.init_transactions(60)
-        producer.list_topics(topic, 60)
+        wait_for(lambda: len(producer.list_topics(topic, 60).topics[topic].partitions) == partitions)
         producer.begin_transaction()
         for number in numbers:
             shop = f"shop-{number % partitions}"
@@ -68,14 +68,18 @@ def test_a_source_is_exactly_once_through_a_sigkill_an_abort_and_growth(
 
     with Regions("shops:app", broker.address, tmp_path) as regions:
         kafka = regions.kafka
-        kafka.admin.create([TopicSpec(topic, 3), TopicSpec(out, 2)])
-        sell(range(300), 3)
         doomed = regions.start("--config", "shops.toml", state="a", env={"DIE_AT": "2500"})
-        wait_for(lambda: len(committed(kafka, out)) == 300, 120)
-        sell(range(10_000, 10_100), 3, is_aborted=True)
-        sell(range(300, 3_000), 3)
-        assert doomed.wait() == -9
+        doomed.wait_for_log(f"The source {topic} does not exist")
+        kafka.admin.create([TopicSpec(topic, 3)])
+        sell(range(300), 3)
+        wait_for(lambda: len(committed(kafka, out)) >= 300, PATIENCE_S)
         kafka.admin.add_partitions(topic, 5)
-        sell(range(3_000, 3_100), 5)
+        sell(range(300, 400), 5)
+        wait_for(lambda: len(committed(kafka, out)) >= 400, PATIENCE_S)
+        sell(range(10_000, 10_100), 5, is_aborted=True)
+        sell(range(400, 3_000), 5)
+        assert doomed.wait() == -9
+        kafka.admin.add_partitions(topic, 6)
+        sell(range(3_000, 3_100), 6)
         assert regions.start("--config", "shops.toml", "--until-idle", state="a").wait() == 0
         assert_exact(outputs(kafka, out), expected)
