@@ -71,9 +71,10 @@ class _Link:
         self.stalled_until_s = 0.0
         self._proxy = proxy
         self._sockets = (client, server)
+        for each in self._sockets:
+            each.settimeout(None)
+            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for source, sink in ((client, server), (server, client)):
-            source.settimeout(None)
-            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             chunks: queue.Queue[tuple[float, bytes]] = queue.Queue(_CHUNKS_IN_FLIGHT)
             threading.Thread(target=self._read, args=(source, chunks), daemon=True).start()
             threading.Thread(target=self._write, args=(sink, chunks), daemon=True).start()

@@ -56,7 +56,6 @@ def main(seed: int, runs: int, jobs: int, trace: bool, plant: str | None) -> Non
 
 def _outcomes(seeds: range, jobs: int, keep_trace: bool, plant: str | None) -> Iterator[Outcome]:
     run = partial(_run, keep_trace=keep_trace, plant=plant)
-    gc.freeze()
     if jobs == 1:
         yield from map(run, seeds)
         return
@@ -78,4 +77,5 @@ def _run(seed: int, keep_trace: bool, plant: str | None) -> Outcome:
 
 
 if __name__ == "__main__":
+    gc.freeze()
     main()

@@ -37,7 +37,7 @@ class Nemesis:
         *("crash", "crash_in_commit", "crash_in_restore", "crash_in_handoff", "freeze", "freeze_in_commit"),
         *("cut_off", "slow_thread", "restart", "impostor", "rebalance", "expel", "abort", "unknown_outcome"),
         *("timeout", "late_markers", "compaction", "retention", "drop_offsets", "long_absence"),
-        *("clock_jump", "store_error"),
+        *("clock_jump", "store_error", "zombie", "handoff_behind_markers"),
     )
 
     def __init__(self, stage: Stage, traps: Traps, machines: list[Machine], history: History) -> None:
@@ -91,6 +91,14 @@ class Nemesis:
 
     def _freeze_in_commit(self) -> None:
         self._traps.set_at(self._random.choice(_COMMIT), self._stun)
+
+    def _zombie(self) -> None:
+        """A region freezes with a batch in hand until others have its shards, and nobody can fence it."""
+        self._note("fencing fails from now on", "a region that cannot be fenced")
+        self._traps.is_fencing_refused = True
+        self._scheduler.sleep(self._random.random())
+        point = self._random.choice(["after transactor.begin"] * 3 + ["before transactor.commit"])
+        self._traps.set_at(point, partial(self._stun, duration_s=self._stage.settings.session_timeout + 1.5))
 
     def _cut_off(self) -> None:
         if process := self._victim():
@@ -151,16 +159,21 @@ class Nemesis:
         for point in self._random.sample(_MAY_TIME_OUT, 3):
             self._traps.set_at(point, self._raising(Unavailable, "a request that times out"))
 
-    def _late_markers(self) -> None:
-        cluster, lag_s = self._cluster, self._random.choice([0.02, 0.3, 1.5])
+    def _handoff_behind_markers(self) -> None:
+        """The last owner's commit shows in the group's offsets long before it does in the changelogs."""
+        self._beside(self._restart)
+        self._late_markers(only_offsets=True)
+
+    def _late_markers(self, only_offsets: bool = False) -> None:
+        cluster, lag_s = self._cluster, 0.1 if only_offsets else self._random.choice([0.02, 0.3, 1.5])
         if cluster.late_markers:
             return
         self._note("markers are late", "late markers")
-        cluster.late_markers, end_s = True, self._scheduler.now_s + self._random.uniform(1, 6)
+        cluster.late_markers, end_s = True, self._scheduler.now_s + self._random.uniform(1, 3)
         while self._scheduler.now_s < end_s:
             self._scheduler.sleep(lag_s * self._random.random())
             for marker in cluster.pending_markers():
-                if self._random.random() < 0.5:
+                if marker.target == _GROUP if only_offsets else self._random.random() < 0.5:
                     cluster.write_marker(marker)
         cluster.late_markers = False
         for marker in cluster.pending_markers():
@@ -242,10 +255,10 @@ class Nemesis:
 
         return spring
 
-    def _stun(self, process: Process, point: str) -> None:
+    def _stun(self, process: Process, point: str, duration_s: float = 0) -> None:
         if process.connection.frozen:
             return
-        duration_s = self._outage_s()
+        duration_s = duration_s or self._outage_s()
         self._note(f"{process.name} freezes for {duration_s:.1f} s {point}", "a frozen region")
         process.frozen_until_s = self._scheduler.now_s + duration_s
         for thread in process.threads:

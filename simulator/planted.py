@@ -53,17 +53,17 @@ def _bug(owner: type, method: str, faults: str, kinds: str) -> Callable[[Wrapper
     return register
 
 
-@_bug(MemoryAdmin, "end_offsets", "late_markers restart expel", "deposit pay")
+@_bug(MemoryAdmin, "end_offsets", "handoff_behind_markers", "deposit pay")
 def restore_to_the_last_stable_offset(admin: Any, real: Any, partitions: Any) -> Any:
     return {each: admin._broker.log(each).stable_offset for each in real(admin, partitions)}
 
 
-@_bug(Committer, "_offsets", "expel cut_off", "later arm")
+@_bug(Committer, "_offsets", "zombie", "later arm")
 def no_offset_for_a_timer_only_commit(committer: Any, real: Any, effects: Any) -> Any:
     return real(committer, [each for each in effects if each.next_offsets])
 
 
-@_bug(Site, "table", "restart", "deposit")
+@_bug(Site, "table", "restart freeze", "deposit")
 def cache_kept_across_ownership(site: Any, real: Any, type_name: str) -> Any:
     table, cache = real(site, type_name), vars(site.env).setdefault(f"cache of {type_name}", {})
     get, take = table.get, table.take
@@ -122,7 +122,7 @@ def reads_skip_the_batch_in_flight(table: Any, real: Any, key: bytes) -> Any:
     return table._store.get(table._prefix + key) if is_hidden else real(table, key)
 
 
-@_bug(Shard, "pass_markers", "restart", "pay")
+@_bug(Shard, "pass_markers", "retention", "close")
 def checkpoint_stops_before_a_commit_marker(*_: Any) -> None:
     pass
 

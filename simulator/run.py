@@ -118,6 +118,7 @@ class _Simulation:
             acts.append("poison")
         random.shuffle(acts)
         pause_s = random.choice([0.05, 0.4, 1.5])
+        patience = random.choice([0, 0.3, 1])
         if random.random() < 0.8:
             self._wait_until(self._is_hosted)
         for act in acts:
@@ -126,11 +127,13 @@ class _Simulation:
             else:
                 self._send(["poison"] if act == "poison" else [None] * random.randint(1, 8))
             scheduler.sleep(pause_s * random.random())
+            if random.random() < patience:
+                self._wait_until(self._is_hosted, 2)
         self._wait_until(lambda: checkers.is_at_rest(self._history), 3)
         self._trace.note("faults stop")
         self._traps.clear()
         self._come_to_rest()
-        if random.random() < 0.08 and not self._violations:
+        if "retention" in self._faults and random.random() < 0.6 and not self._violations:
             self._quiet_month()
         self._is_over = True
 

@@ -22,6 +22,8 @@ class _Countdown:
 
 class Traps:
     def __init__(self, scheduler: Scheduler) -> None:
+        self.is_fencing_refused = False
+        """No region can end another's transaction. That may only slow a failover down."""
         self._scheduler = scheduler
         self._at_points: dict[str, Spring] = {}
         self._in_processes: dict[Process, _Countdown] = {}
@@ -35,14 +37,21 @@ class Traps:
         self._in_processes[process] = _Countdown(calls, spring)
 
     def clear(self) -> None:
+        self.is_fencing_refused = False
         self._at_points.clear()
         self._in_processes.clear()
+
+    @property
+    def _is_committer(self) -> bool:
+        return self._scheduler.current is not None and self._scheduler.current.name.endswith(" commit")
 
     def reach(self, process: Process, point: str) -> None:
         if process.is_cut_off and point.startswith(_REMOTE) and not point.startswith(_LOCAL):
             self._scheduler.wait(lambda: not process.is_cut_off, 1)
             if process.is_cut_off:
                 raise Unavailable("The network is cut.")
+        if self.is_fencing_refused and point == "before kafka.transactor" and not self._is_committer:
+            raise Unavailable("Simulated: a region that cannot be fenced.")
         if point in self._at_points:
             self._at_points.pop(point)(process, point)
         elif (countdown := self._in_processes.get(process)) is not None and not point.endswith(_IDLE):

@@ -1,4 +1,4 @@
-"""Whatever bytes arrive as a message, a whole region makes one dead letter of them or runs them, and goes on."""
+"""Whatever bytes arrive as a message, a region runs them or makes one dead letter, and goes on."""
 
 import tracemalloc
 from random import Random
