@@ -37,9 +37,9 @@ class OnKafka:
     def rebuild(self) -> None:
         print("$ rm -r state", flush=True)
         shutil.rmtree(self._directory / "state")
-        print(self._run("replay", APP, "--state-dir", "state"), end="")
+        self._run("replay", APP, "--state-dir", "state")
         # `state list` reads Kafka, so it takes this to show that the new local stores hold the same.
-        print(self._run("replay", APP, "--state-dir", "state", "--verify"), end="")
+        self._run("replay", APP, "--state-dir", "state", "--verify")
 
     def _run(self, *words: str) -> str:
         print(f"$ streamshard {shlex.join(words)}", flush=True)

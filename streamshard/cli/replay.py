@@ -56,7 +56,7 @@ def replay(invocation: Invocation, app: str, verify: bool) -> None:
             rows += _replay_slot(invocation, layout, slot, [n for n in numbers if n < layout.shards], verify)
     if not rows:
         raise ConfigurationError(f"{settings.state_dir} has no stores of {loaded.name}. Check --state-dir.")
-    invocation.print_rows(rows)
+    invocation.print_rows(rows, [name for name in rows[0] if name != "role" or any(loaded.roles)])
     if wrong := sum(bool(row.get("differences")) for row in rows):
         raise StreamshardError(
             f"{counted(wrong, 'store')} and the changelogs differ. Replay without --verify."
