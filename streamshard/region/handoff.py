@@ -69,8 +69,8 @@ class Handoff:
         self.has_joined = False
         self.changes += 1
         log.warning(
-            "The group took %s away, as this region was silent for too long. What it had not committed is "
-            "dropped, and it joins again.",
+            "The group took %s away: this region was frozen, or could not reach Kafka, for too long. What it "
+            "had not committed is dropped, and it joins again.",
             _named(numbers),
         )
         self._pipeline.abandon()
