@@ -4,7 +4,7 @@ from streamshard.engine.site import Site
 from streamshard.errors import InvalidValue
 from streamshard.wire import failures
 from streamshard.wire.limits import INPUT_BYTES, decode_key, record_size, too_large
-from streamshard.wire.messages import Failure
+from streamshard.wire.messages import Caller, Failure
 from streamshard.wire.options import Options, parse_options, reply_options
 from streamshard.wire.records import Incoming, headers_of
 from streamshard.wire.stored import Envelope
@@ -22,6 +22,8 @@ def envelope_of(topic: str, partition: int, record: Incoming) -> Envelope:
 
 def admit(site: Site, topic: str, record: Incoming) -> tuple[bytes, Envelope, Options] | None:
     """None if the record was forwarded, refused or made a dead letter. Otherwise its key belongs here."""
+    if record.offset() < 0:
+        return _admit_direct(site, topic, record)
     env, outbox = site.env, site.outbox
     key, envelope = record.key(), envelope_of(topic, site.number, record)
     if not envelope.headers and headers_of(record) is None:
@@ -47,14 +49,27 @@ def admit(site: Site, topic: str, record: Incoming) -> tuple[bytes, Envelope, Op
         if not _refuse_caller(site, envelope, error):
             outbox.dead_letter(key, envelope, failures.capture(error, with_traceback=False))
         return None
-    if (caller := options.caller) is not None:
-        # Such a call may reach its entity with no offset, and its id must be the same on a rerun.
-        envelope.id = f"{env.topics.inbox(caller.workflow)}:{caller.id}:{caller.run}:{caller.step}"
+    if options.caller is not None:
+        envelope.id = _step_id(site, options.caller)
     if site.verdict is not None:
         outbox.dead_letter(key, envelope, site.verdict)
         outbox.refuse(options, site.verdict)
         return None
     return key, envelope, options
+
+
+def _admit_direct(site: Site, topic: str, record: Incoming) -> tuple[bytes, Envelope, Options]:
+    """A workflow's request from this same batch, which was checked when it was made."""
+    headers = record.headers() or []
+    options = parse_options(headers) if headers else Options()
+    id = f"{topic}:{site.number}:direct" if options.caller is None else _step_id(site, options.caller)
+    envelope = Envelope(id, topic, site.number, -1, site.wall_ms, record.value(), headers)
+    return record.key() or b"", envelope, options
+
+
+def _step_id(site: Site, caller: Caller) -> str:
+    """A workflow's call may reach its entity with no offset, and its id must be the same on a rerun."""
+    return f"{site.env.app.name}.{caller.workflow}:{caller.id}:{caller.run}:{caller.step}"
 
 
 def _check_size(key: bytes, envelope: Envelope) -> None:

@@ -8,7 +8,7 @@ from streamshard.engine.entities.dispatcher import Dispatcher
 from streamshard.errors import InvalidValue
 from streamshard.wire import messages
 from streamshard.wire.limits import encode_key
-from streamshard.wire.messages import Caller, EntityId, Failure, LockGranted, LockRequest, Release
+from streamshard.wire.messages import Caller, Failure, LockGranted, LockRequest, Release
 from streamshard.wire.options import check_caller
 from streamshard.wire.stored import Tentative
 
@@ -26,13 +26,15 @@ class Locks:
         self._dispatcher = dispatcher
         self._mailboxes = dispatcher.mailboxes
 
-    def check(self, cell: Cell, message: LockRequest | Release) -> None:
-        """Anyone can write to an entity's topic, so even the engine's own messages are not trusted."""
-        check_caller(message.holder)
-        self._outbox.check_type(message.holder.workflow, "workflow")
+    def check(self, cell: Cell, message: LockRequest | Release, *, is_direct: bool) -> None:
+        """Anyone can write to an entity's topic, so only what never left this region is trusted."""
+        if not is_direct:
+            check_caller(message.holder)
+            self._outbox.check_type(message.holder.workflow, "workflow")
         if isinstance(message, LockRequest):
             here = message.entities[message.index : message.index + 2]
-            if message.index < 0 or not here or here[0] != EntityId(self._cells.type.name, cell.name):
+            own = (self._cells.type.name, cell.name)
+            if message.index < 0 or not here or (here[0].type_name, here[0].key) != own:
                 raise InvalidValue("The lock request is addressed to another entity.")
             for following in here[1:]:
                 self._outbox.check_type(following.type_name, "entity")

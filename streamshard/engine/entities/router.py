@@ -89,7 +89,7 @@ class Router:
             if (codec := _LOCK_CODECS.get(value[: messages.PREFIX_BYTES])) is None:
                 return entity_type.decoder.decode(value, directory)
             message: Any = codec.decode(value)
-            self._locks.check(cell, message)
+            self._locks.check(cell, message, is_direct=envelope.offset < 0)
             if delivery.options.is_call or delivery.options.at_ms is not None:
                 raise InvalidValue("A lock message takes no options.")
             return message, None

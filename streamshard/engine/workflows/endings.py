@@ -90,7 +90,9 @@ class Endings:
         self.stop(flow)
         run.state, run.result, run.failure, run.changed_ms = state, result, failure, site.now_ms
         if state is State.COMPLETED:
-            self.drop_journal(run)
+            self.drop_journal(flow)
+        else:
+            self._flows.encode_fresh(flow)
         site.counts["$workflows"] -= 1
         counters, name = site.env.counters, f"workflows_{state.value}"
         count = counters[name] = counters[name] + 1
@@ -110,8 +112,9 @@ class Endings:
             site.env.tracer.start(f"{workflow.name}.end", run.trace, {"workflow.id": flow.id}).end(failure)
         self.expire_in(flow, workflow.retention_ms)
 
-    def drop_journal(self, run: Run) -> None:
-        run.tail, run.pages.first = [], run.pages.next
+    def drop_journal(self, flow: Flow) -> None:
+        run = flow.run
+        run.tail, run.pages.first, flow.fresh = [], run.pages.next, []
 
     def release(self, flow: Flow, section: Section) -> None:
         holder = Caller(self._flows.workflow.name, flow.id, flow.run.id, section.step, section.step)

@@ -16,6 +16,7 @@ from streamshard.wire.stored import Lane
 T = TypeVar("T")
 
 _TAIL_BYTES = 1_000
+_FRESH = 8
 _ENTRY_BYTES = 1_200_000
 _FLOW_BYTES = 800
 """A run and its coroutine in memory, in the unit of `Residents`: bytes of encoded state."""
@@ -25,6 +26,7 @@ class Flow:
     """One id of a workflow."""
 
     __slots__ = (
+        "fresh",
         "has_more",
         "id",
         "is_dirty",
@@ -46,6 +48,8 @@ class Flow:
         self.is_dirty = False
         self.has_more = self.run.is_unfinished
         """It has work that no message and no timer will bring back."""
+        self.fresh: list[Entry] = []
+        """The last few entries, not yet encoded. A run that completes in its batch is spared it."""
         self.machine: Machine | None = None
         self.tasks: dict[int, Task] = {}
 
@@ -85,6 +89,7 @@ class Flows:
 
     def entries(self, flow: Flow, first_page: int) -> Iterator[Entry]:
         ledger, run = self._ledger, flow.run
+        self.encode_fresh(flow)
         for number in range(first_page, run.pages.next + 1):
             key = journal.part_key(flow.owner, journal.PAGES, number)
             for data in run.tail if number == run.pages.next else ledger.require(key, journal.PAGE).entries:
@@ -92,19 +97,14 @@ class Flows:
                 yield ledger.decode(key, data, journal.ENTRY)
 
     def append(self, flow: Flow, entry: Entry) -> None:
-        data = journal.ENTRY.encode(entry)
-        if len(data) > _ENTRY_BYTES and len(entry.made) > (entry.cause is Cause.MORE):
-            made, entry.made = entry.made, []
-            self.append(flow, entry)
-            for each in made:
-                self.append(flow, Entry(Cause.MORE, 0, 0, made=[each]))
-            return
-        run = flow.run
-        run.tail.append(data)
-        if sum(map(len, run.tail)) > _TAIL_BYTES:
-            self.push(flow, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail)))
-            self._fit(flow, len(data))
-            run.tail = []
+        flow.fresh.append(entry)
+        if len(flow.fresh) > _FRESH or len(entry.made) > _FRESH or len(entry.value or b"") > _TAIL_BYTES:
+            self.encode_fresh(flow)
+
+    def encode_fresh(self, flow: Flow) -> None:
+        for entry in flow.fresh:
+            self._encode(flow, entry)
+        flow.fresh.clear()
 
     def push(self, flow: Flow, queue: bytes, lane: Lane, data: bytes) -> None:
         self._ledger.add(journal.part_key(flow.owner, queue, lane.next), data)
@@ -123,6 +123,8 @@ class Flows:
 
     def write(self, flow: Flow) -> None:
         run, ledger = flow.run, self._ledger
+        if flow.fresh:
+            self.encode_fresh(flow)
         is_unfinished = flow.has_more or run.tasks > 0 or bool(run.suspended)
         if is_unfinished and not run.is_unfinished:
             ledger.add(
@@ -157,6 +159,21 @@ class Flows:
         for flow in self.residents:
             self.unload(flow)
         self.residents.close()
+
+    def _encode(self, flow: Flow, entry: Entry) -> None:
+        data = journal.ENTRY.encode(entry)
+        if len(data) > _ENTRY_BYTES and len(entry.made) > (entry.cause is Cause.MORE):
+            made, entry.made = entry.made, []
+            self._encode(flow, entry)
+            for each in made:
+                self._encode(flow, Entry(Cause.MORE, 0, 0, made=[each]))
+            return
+        run = flow.run
+        run.tail.append(data)
+        if sum(map(len, run.tail)) > _TAIL_BYTES:
+            self.push(flow, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail)))
+            self._fit(flow, len(data))
+            run.tail = []
 
     def _fit(self, flow: Flow, entry_bytes: int) -> None:
         # The code's variables cannot be measured. Its largest input stands for them.

@@ -54,7 +54,7 @@ class WorkflowHost:
 
     def take(self, topic: str, record: Incoming) -> bool:
         try:
-            if not self._receive_reply(record):
+            if not self._receive_answer(record):
                 self._receive(topic, record)
         except TryLater:
             self._site.stalled[topic] = self._site.wall_ms + TRY_LATER_MS
@@ -124,20 +124,29 @@ class WorkflowHost:
     def put(self, key: str, state: bytes) -> None:
         raise InvalidValue(f"{self._workflow.name} is a workflow, so it has no state to put.")
 
-    def _receive_reply(self, record: Incoming) -> bool:
-        """The hot path: a reply to a run that is in memory, whose key is therefore known to be good."""
-        value, key, flows = record.value(), record.key(), self._flows
-        if not value or not key or not value.startswith(_REPLY) or len(value) > RECORD_BYTES:
+    def _receive_answer(self, record: Incoming) -> bool:
+        """The hot path: an answer that this region made, or a reply whose key is known from memory."""
+        value, key, flows, backlog = record.value(), record.key(), self._flows, self._backlog
+        if not value or not key or self._site.verdict is not None:
             return False
-        if self._site.verdict is not None or flows.residents.peek(key) is None or headers_of(record) != []:
+        is_reply, is_direct = value.startswith(_REPLY), record.offset() < 0
+        if not is_direct and (
+            not is_reply
+            or len(value) > RECORD_BYTES
+            or flows.residents.peek(key) is None
+            or headers_of(record) != []
+        ):
             return False
         try:
-            reply = messages.REPLY.decode(value)
+            answer = messages.REPLY.decode(value) if is_reply else messages.LOCK_GRANTED.decode(value)
         except InvalidData:
             return False
         flow = flows.get(key)
-        self._backlog.take_reply(flow, reply)
-        self._backlog.proceed(flow)
+        if isinstance(answer, Reply):
+            backlog.take_reply(flow, answer)
+        else:
+            backlog.take_grant(flow, answer)
+        backlog.proceed(flow)
         return True
 
     def _receive(self, topic: str, record: Incoming) -> None:

@@ -66,7 +66,7 @@ class Runner:
             run.confirmations += 1
             flow.is_dirty = True
             return True
-        if (machine := self.machine(flow)) is None:
+        if (machine := flow.machine or self.machine(flow)) is None:
             return False
         if (step := machine.pending.get(reply.step)) is None or step.made.kind not in _ANSWERED:
             return True
@@ -98,7 +98,7 @@ class Runner:
 
     def feed(self, flow: Flow, entry: Entry, arguments: tuple[Any, ...] | None = None) -> bool:
         run, site = flow.run, self._site
-        if (machine := self.machine(flow)) is None:
+        if (machine := flow.machine or self.machine(flow)) is None:
             return False
         machine.advance(entry, arguments)
         if machine.fault is not None:
@@ -113,8 +113,9 @@ class Runner:
             self.set_timers(flow, machine)
         if flow.tasks:
             self._cancel_tasks(flow, machine)
-        if run.section is not machine.section and run.section != machine.section:
-            run.section, run.confirmations = machine.section, 0
+        if run.section is not (section := machine.section):
+            run.confirmations = run.confirmations if run.confirmations and run.section == section else 0
+            run.section = section
         run.start, run.steps, run.changed_ms = None, machine.count, entry.time_ms
         run.tasks, flow.is_dirty = len(machine.runnable), True
         if machine.retrying or run.is_retrying:
@@ -171,7 +172,7 @@ class Runner:
                 )
         if isinstance(error, ContinueAsNew):
             endings.stop(flow)
-            endings.drop_journal(run)
+            endings.drop_journal(flow)
             first, _, generation = run.id.partition(".")
             run.id, run.start, run.steps = f"{first}.{int(generation or 0) + 1}", error.start, 0
             run.is_cancelled = False
