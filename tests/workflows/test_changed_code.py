@@ -1,8 +1,8 @@
 """Journals that meet code other than the code that wrote them."""
 
-from streamshard import Context, step
-from streamshard.client.journals import replay_all
+from streamshard import App, Context, step
 from tests.support import releases
+from tests.support.invoking import invoke
 from tests.support.vault import Go, Vault
 
 
@@ -59,17 +59,21 @@ def test_w6_a_mismatch_suspends_with_its_locks_until_patched_code_arrives(start_
     assert sorted(cluster.emitted(vault.out)) == ["announced", "first", "first"]
 
 
-def test_w6_check_finds_a_mismatch_before_the_deploy(start_cluster):
+def test_w6_check_finds_a_mismatch_before_the_deploy(start_cluster, monkeypatch):
     vault = release(original)
     cluster = start_cluster(vault.app)
     cluster.send(vault.run("old"))
     cluster.advance(1)
+    monkeypatch.setattr("streamshard.cli.frame.connect", lambda *_: cluster.kafka.connect("command"))
 
-    def problems(script_for):
-        return [each.problem for each in replay_all(cluster._link, release(script_for).app)]
+    def check(app):
+        monkeypatch.setattr("streamshard.cli.workflow.load_app", lambda _: app)
+        return invoke("workflow", "check", "vault:app")
 
-    assert problems(original) == problems(fixed) == [None]
-    assert ["at step 61" in problem for problem in problems(changed)] == [True]
+    assert [check(release(script_for).app).code for script_for in (original, fixed)] == [0, 0]
+    for app, problem in ((release(changed).app, "at step 61"), (App("vault"), "no workflow named run")):
+        ran = check(app)
+        assert (ran.code, problem in ran.out, "1 of 1 running workflow" in ran.err) == (1, True, True)
     assert cluster.status(vault.run, "old").state == "running"
 
 
