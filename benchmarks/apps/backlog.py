@@ -64,9 +64,12 @@ class JsonSender:
         )
 
     def send(self, accounts: list[str], amount: int) -> None:
-        produce, topic, value = self._producer.produce, self._topic, deposit_json(amount)
-        for account in accounts:
-            produce(topic, value, account)
+        self.send_value(accounts, deposit_json(amount))
+
+    def send_value(self, keys: list[str], value: bytes) -> None:
+        produce, topic = self._producer.produce, self._topic
+        for key in keys:
+            produce(topic, value, key)
 
     def flush(self) -> None:
         if self._producer.flush(120) or self._errors:

@@ -9,6 +9,9 @@ MODULES = [
     "latency",
     "calls",
     "transfers",
+    "workflows",
+    "handoff",
+    "entities",
 ]
 
 
