@@ -1,7 +1,9 @@
 """`streamshard dev`."""
 
 import importlib.util
+import logging
 import os
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -20,6 +22,7 @@ from streamshard.errors import ConfigurationError
 
 _HTTP = "127.0.0.1:8080"
 _BROKER_DIRECTORY = "dev.kafka"
+_TEST = re.compile(r"(test_.*|conftest)\.py")
 
 
 @click.command(
@@ -97,9 +100,10 @@ def _load(processors: Processors, trial: Trial) -> None:
 
 
 def _changes(state_dir: Path) -> Iterator[set[str]]:
-    """Ten times a second, the Python files that have changed."""
+    """Ten times a second, the Python files that have changed, but for tests."""
     import watchfiles
 
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
     only_python = watchfiles.PythonFilter(ignore_paths=[state_dir, *(p.parent for p in _environments())])
     for changes in watchfiles.watch(
         Path.cwd(),
@@ -108,7 +112,7 @@ def _changes(state_dir: Path) -> Iterator[set[str]]:
         yield_on_timeout=True,
         ignore_permission_denied=True,
     ):
-        paths = {path for _, path in changes}
+        paths = {path for _, path in changes if not _TEST.fullmatch(os.path.basename(path))}
         for path in paths:
             # Python would trust its cache after an edit in the same second that kept the size.
             with suppress(OSError):

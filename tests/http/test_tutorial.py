@@ -38,6 +38,7 @@ class Reader:
 
     def start_dev(self):
         self.dev = self.regions.spawn("dev", "bank:app", "--port", 0, *ANY_PORT)
+        wait_for(lambda: "has started" in self.dev.log or not self.dev.is_running, 2 * PATIENCE_S, "a region")
         self.dev.wait_for_log("  State  ")
         self.dev.workers()
         self.addresses = {
@@ -50,7 +51,7 @@ class Reader:
         draft = self.regions.directory / "draft"
         draft.write_text(text)
         draft.replace(self.regions.directory / name)
-        if self.dev and name == "bank.py":
+        if self.dev and not name.startswith("test_"):
             wait_for(lambda: until in self.dev.log[seen:], PATIENCE_S, repr(until))
 
     def read(self, name):
@@ -117,6 +118,7 @@ def test_tutorial_does_what_it_says_and_dev_waits_out_a_syntax_error(tmp_path):
         assert reader.commands == text.count("\n$ ")
         assert len(reader.regions.processes) == 2
         break_the_code_and_mend_it(reader)
+        assert re.findall(r"(\S+) changed", reader.dev.log) == ["pay.py", "bank.py", "bank.py"]
         children = reader.dev.workers()
         assert reader.dev.stop() == 0
         assert len(children) >= 2
