@@ -8,7 +8,7 @@ import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -27,6 +27,8 @@ _PROMPT_RESENDS = 2
 _MOST_RESENDS = 12
 _RESEND_PAUSE_MS = 25
 _REPLACE_PAUSE_MS = 500
+_MOST_TIMEOUTS = 4
+"""How many transaction timeouts a commit may take, which is more than its steps' own limits."""
 
 
 class Verdict(Enum):
@@ -63,6 +65,7 @@ class Committer:
         self._timeout_s = timeout_s
         self._transactor: Transactor | None = None
         self._is_closed = False
+        self._lane, self._stuck_lanes, self._sent_s = _LANE, 0, 0.0
         self._replace()
 
     @property
@@ -92,7 +95,8 @@ class Committer:
         except KafkaFailure as error:
             failure = error
         job = self._commit(batch, transactor, metadata, self.unpublished[:], failure)
-        self.future = self._world.runner.submit(_LANE, job)
+        self._sent_s = self._world.clock.monotonic_s()
+        self.future = self._world.runner.submit(self._lane, job)
 
     @property
     def is_resend_due(self) -> bool:
@@ -109,7 +113,7 @@ class Committer:
                 self._replace()
             return None
         if not future.done():
-            return None
+            return None if batch is None else self._give_up_if_stuck(batch)
         self.future = None
         if batch is None:
             self._replaced(future)
@@ -182,9 +186,20 @@ class Committer:
                 offsets[partition] = GroupOffset(next_offset)
         return offsets
 
+    def _give_up_if_stuck(self, batch: Batch) -> Batch | None:
+        """librdkafka ignores the timeout of `send_offsets` while it looks for the group's coordinator."""
+        limit_s = _MOST_TIMEOUTS * self._timeout_s
+        if self._world.clock.monotonic_s() - self._sent_s <= limit_s:
+            return None
+        self._stuck_lanes += 1
+        self._lane, self.batch = f"{_LANE}-{self._stuck_lanes}", None
+        self._replace()
+        # A copy, since the job may yet end and give its own verdict.
+        return replace(batch, verdict=Verdict.UNKNOWN, cause=f"Kafka did not answer within {limit_s:g} s.")
+
     def _replace(self) -> None:
         old, self._transactor, self.retry_ms = self._transactor, None, None
-        self.future = self._world.runner.submit(_LANE, self._initialise(old))
+        self.future = self._world.runner.submit(self._lane, self._initialise(old))
 
     def _initialise(self, old: Transactor | None) -> Job[None]:
         """Once this returns, whatever was sent under this id before has committed or never will."""

@@ -1,8 +1,11 @@
 """Commits that abort, or whose outcome is unknown, on the in-memory Kafka."""
 
+from concurrent.futures import Future
+
 import pytest
 
 from streamshard.kafka.protocol import MustAbort, TransactorLost
+from streamshard.region.world import InlineRunner
 from tests.support.counting import Load, add
 from tests.support.regions import assert_exact
 
@@ -89,6 +92,23 @@ def test_handoff_whose_last_commit_fails_loses_and_repeats_nothing(stage, cause,
     stage.share(*([b] if cause == "stop" else [a, b]))
     assert len(left) < times
     assert_goes_on(stage, load)
+
+
+class StuckRunner(InlineRunner):
+    """Its commit lane never gets past the job that it has."""
+
+    def submit(self, lane, job):
+        return Future() if lane == "commit" else super().submit(lane, job)
+
+
+def test_commit_that_never_returns_is_given_up(stage, caplog):
+    a, load = start(stage)
+    a.region.world.runner = StuckRunner()
+    load.send()
+    stage.advance(115, step_s=5)
+    assert a.count("unknown_commits") == 0
+    assert_goes_on(stage, load)
+    assert "did not answer within 120 s" in caplog.text
 
 
 def test_region_whose_transactor_was_fenced_by_mistake_goes_on(stage):
