@@ -167,9 +167,9 @@ def all_work_finishes(history: History) -> Iterator[str]:
             yield f"{request.id} did not fail, and lacks {', '.join(missing) or 'its dead letter'}"
     for entries in history.accounts.values():
         last = next((entry for entry in reversed(entries) if entry.kind in ("arm", "close")), None)
-        request = last and history.requests.get(last.id)
-        if request and request.rings and f"{request.id}/ring0" not in history.entries:
-            yield f"the alarm {request.id} has not rung {request.rings} times"
+        alarm = history.requests.get(last.id) if last else None
+        if alarm and alarm.rings and f"{alarm.id}/ring0" not in history.entries:
+            yield f"the alarm {alarm.id} has not rung {alarm.rings} times"
 
 
 def nothing_is_left(history: History) -> Iterator[str]:

@@ -21,7 +21,7 @@ class Thread:
         self.name = name
         self.weight = weight
         self.wake_s = 0.0
-        self.until: Callable[[], bool] | None = None
+        self.until: Callable[[], object] | None = None
         self.held_until_s = 0.0
         """Until then it does not run, whatever it waits for."""
         self.greenlet = greenlet(body)
@@ -48,7 +48,7 @@ class Scheduler:
         self._threads.append(thread)
         return thread
 
-    def wait(self, until: Callable[[], bool] | None, timeout_s: float = math.inf) -> None:
+    def wait(self, until: Callable[[], object] | None, timeout_s: float = math.inf) -> None:
         """Gives way, until the condition holds or the time has passed."""
         if self.current is None:
             raise Crashed("A thread that was killed tried to wait.")

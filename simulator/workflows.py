@@ -2,7 +2,7 @@
 
 import asyncio
 
-from simulator.bank import MEMORY, PATIENT, Account, app
+from simulator.bank import MEMORY, PATIENT, Account, app, to_ms
 from streamshard import Context, Event, step
 
 Paid = Event("paid", int)
@@ -48,9 +48,12 @@ async def order(ctx: Context, key: str, wait_ms: int) -> str:
 
 @app.workflow(retention=MEMORY)
 async def instalments(ctx: Context, id: str, key: str, amount: int, wait_ms: int, left: int) -> str:
-    due_ms = round(ctx.now().timestamp() * 1000) + wait_ms
+    due_ms = to_ms(ctx.now()) + wait_ms
     await ctx.sleep(wait_ms / 1000)
+    # The account's shard has another clock, so its entry could not show this.
+    if to_ms(ctx.now()) < due_ms:
+        raise RuntimeError("A sleep ended early.")
     if left:
-        ctx.send(Account.deposit(key, f"{id}/part{left}", 0, due_ms))
+        ctx.send(Account.deposit(key, f"{id}/part{left}", 0))
         ctx.continue_as_new(id, key, amount, wait_ms, left - 1)
     return await ctx.call(Account.deposit(key, id, amount))

@@ -215,8 +215,12 @@ class Hosting:
         shard = Shard(env, number, replica.store, self._region, is_rewind=self._was_last_owner(number))
         try:
             next_offsets = origins.resume(shard, replica.store, self.layout, found)
-        except BaseException:
+        except BaseException as error:
             shard.close()
+            # If the shard was lost unnoticed, the store may hold a later owner's checkpoint. That is no gap.
+            is_past = any(offset > found.end_offsets[each] for each, offset in replica.next_offsets.items())
+            if is_past and isinstance(error, DataLoss):
+                return self.rewind([number])
             raise
         self._first_epochs.setdefault(number, shard.epoch)
         shard.set_time(self._world.clock.now_ms())

@@ -79,3 +79,24 @@ def test_real_kafka_leaves_no_shard_without_a_host_after_a_crash_in_a_handoff(br
         first.kill()
         again = regions.start(state="a", env={"STREAMSHARD_HANDOFF_TIMEOUT": "0"})
         regions.wait_until_hosted(app_name, again, second)
+
+
+def test_restore_that_reads_a_later_owners_commits_reports_no_gap_in_the_input(stage):
+    stage.share(old := stage.start("a"))
+    load = load_on_every_shard(stage)
+    assert_drains(stage, load)
+    old.connection.crash()
+    zombie = stage.start("a")
+    while {shard.state for shard in zombie.region.report().shards} != {"restoring"}:
+        stage.turn(zombie)
+    zombie.connection.freeze()
+    stage.share(b := stage.start("b"))
+    load.send()
+    assert_drains(stage, load)
+    # It goes on with its restore before it has heard from the group.
+    for _ in range(5):
+        stage.turn(zombie)
+    zombie.connection.thaw()
+    stage.share(zombie, b)
+    load.send()
+    assert_drains(stage, load)

@@ -36,7 +36,7 @@ def test_every_guarantee_holds_for_the_fixed_seeds(first):
     assert all(reached[f"counter {name}"] for name in ("aborts", "timers_fired", "workflows_completed"))
 
 
-@pytest.mark.parametrize("seed, fault", list(enumerate(Nemesis.FAULTS)))
+@pytest.mark.parametrize(("seed", "fault"), list(enumerate(Nemesis.FAULTS)))
 def test_every_guarantee_holds_under_each_fault_alone(seed, fault):
     assert_passes(simulate(seed, [fault]))
 
