@@ -1,11 +1,14 @@
 """Fixtures for every test."""
 
+import compileall
 import os
 import re
 import uuid
+from pathlib import Path
 
 import pytest
 
+import streamshard
 from streamshard.devbroker import Broker
 from tests.support.broker import TEST_PROPERTIES, Running, SharedBroker, ask, require_java
 
@@ -14,6 +17,8 @@ _BROKER_FIXTURES = {"broker", "own_broker", "secure_broker"}
 
 
 def pytest_configure(config):
+    # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package again.
+    compileall.compile_dir(Path(streamshard.__file__).parent, quiet=2)
     config.stash[_SHARED] = SharedBroker()
     config.add_cleanup(config.stash[_SHARED].close)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from benchmarks.harness.process import Process
+from benchmarks.harness.process import ROOT, Process
 from benchmarks.harness.warmup import warm_up
 from benchmarks.harness.workload import RunFailed
 from streamshard.devbroker import Broker
@@ -36,6 +37,8 @@ def client_config(brokers: str) -> dict[str, Any]:
 
 class Lab:
     def __init__(self, stack: ExitStack, directory: Path, scale: float) -> None:
+        # An installed package has its bytecode. Without it, a region takes twice as long to start.
+        compileall.compile_dir(ROOT / "streamshard", quiet=2)
         self.scale = scale
         self._stack = stack
         self._directory = directory
