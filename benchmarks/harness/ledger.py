@@ -64,6 +64,12 @@ class Ledger:
                 raise RunFailed(f"Could not read {self._topic} to its end.")
         self._check.finish()
 
+    def arrivals(self) -> list[int]:
+        """Reads for a moment, and returns the partitions that had committed records."""
+        before = list(map(len, self._offsets))
+        self._read()
+        return [number for number, seen in enumerate(self._offsets) if len(seen) > before[number]]
+
     def count_below(self, offsets: Sequence[int]) -> int:
         """How many committed records lie before these offsets, which also count markers and aborts."""
         return sum(bisect_left(seen, end) for seen, end in zip(self._offsets, offsets, strict=True))
