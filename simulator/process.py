@@ -98,6 +98,12 @@ class Process:
         # asyncio keeps its running loop for each real thread, so a callback cannot be left halfway.
         if thread is not None and thread is not self._loop_thread:
             stage.on_point(self, name)
+            if (
+                self.region is not None
+                and self.region.is_working
+                and stage.random.random() < stage.preemption
+            ):
+                self.region.env.pace.halt = True  # As the watchdog does when a round of work takes long.
             if thread.held_until_s > self._scheduler.now_s or stage.random.random() < stage.preemption:
                 self._scheduler.sleep()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from random import Random
 
-from simulator import checkers
+from simulator import bounds, checkers
 from simulator.bank import LEDGER, PAYMENTS, Account, app
 from simulator.history import ENGINE, TOPICS, History, store_prefix
 from simulator.nemesis import DAY_S, Nemesis
@@ -94,7 +94,8 @@ class _Simulation:
             scheduler.spawn("supervisor", self._nemesis.supervise),
             scheduler.spawn("teller", self._listen, weight=0.5),
         ]
-        with trace.capturing():
+        with trace.capturing(), bounds.shrunk(self._random) as small:
+            trace.note(f"small bounds: {', '.join(small) or 'none'}", reached="small bounds" * bool(small))
             try:
                 scheduler.run(lambda: self._is_over or bool(self._violations) or scheduler.steps > _MAX_STEPS)
                 if scheduler.steps > _MAX_STEPS:

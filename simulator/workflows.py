@@ -30,6 +30,19 @@ async def inspect(ctx: Context, keys: list[str], wait_ms: int, timeout_ms: int) 
     return opened[0]
 
 
+@app.workflow(retention=MEMORY)
+async def retire(ctx: Context, key: str, heir: str, witness: str, ending: str) -> str:
+    """Deletes an account in a transaction, and then commits, creates it again or fails."""
+    async with ctx.transaction((Account, key)):
+        receipt = await ctx.call(Account.close(key, ctx.id, heir))
+        ctx.send(Account.deposit(witness, f"{ctx.id}/notice", 0))
+        if ending == "reopen":
+            await ctx.call(Account.flaky(key, f"{ctx.id}/reopen", 0, 1))
+        elif ending == "fail":
+            await ctx.call(Account.withdraw(key, ctx.id, 1))
+    return receipt
+
+
 @step(retry=PATIENT, timeout=5)
 async def convert(amount: int, wait_ms: int) -> int:
     await asyncio.sleep(wait_ms / 1000)

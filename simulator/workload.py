@@ -8,7 +8,7 @@ from typing import Any
 from simulator.bank import PAYMENTS, Account, Payment, Vault
 from simulator.history import CONVICTED, Request
 from simulator.teller import Teller
-from simulator.workflows import Paid, inspect, order, transfer
+from simulator.workflows import Paid, inspect, order, retire, transfer
 from streamshard.clock import Clock
 from streamshard.codec import dump_json
 from streamshard.model.call import Call
@@ -25,7 +25,7 @@ class Workload:
     KINDS = (
         *("deposit", "json", "stray", "later", "source", "pay", "close", "flaky", "broken", "settle"),
         *("arm", "vault", "read", "garbage", "transfer", "inspect", "order", "cancel", "break_lock"),
-        "stale_release",
+        *("stale_release", "retire"),
     )
 
     def __init__(
@@ -128,6 +128,19 @@ class Workload:
         request.effects = {f"{request.id}/{half}-{key}": key for half in ("open", "shut") for key in keys}
         request.is_atomic = False
         self._start(request, inspect(request.id, keys, self._delay_ms(), self._timeout_ms(request)))
+
+    def _retire(self, request: Request) -> None:
+        heir, ending = self._key(), self._random.choice(["commit", "reopen", "fail"])
+        witness = self._random.choice([key for key in self._keys if key != request.key])
+        request.effects = {
+            request.id: request.key,
+            f"{request.id}/credit": heir,
+            f"{request.id}/notice": witness,
+        }
+        if ending == "reopen":
+            request.effects[f"{request.id}/reopen"] = request.key
+        request.errors = ("Overdrawn",) * (ending == "fail")
+        self._start(request, retire(request.id, request.key, heir, witness, ending))
 
     def _order(self, request: Request) -> None:
         """The amount is the difference of two events, so their order counts. Either may precede the start."""

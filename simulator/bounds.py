@@ -1,0 +1,32 @@
+"""Shrinks some of the production code's bounds for one run, so that a small workload crosses them."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from random import Random
+from unittest.mock import patch
+
+_SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
+    ("engine.environment.BATCH_BYTES", "region.scheduler.BATCH_BYTES", "region.pipeline.BATCH_BYTES"): (300,),
+    ("engine.shard._READY_LOW",): (1,),
+    ("engine.timers._WINDOW",): (1, 2),
+    ("engine.workflows.backlog._BURST",): (1, 2),
+    ("engine.workflows.flows._TAIL_BYTES",): (1, 200),
+    ("region.committer._MOST_RESENDS",): (0, 1),
+    ("region.pipeline._MOST_RECORDS",): (1, 3),
+    ("region.region._POLL_RECORDS",): (1, 3),
+    ("region.restorer._POLL_RECORDS",): (5,),
+    ("region.scheduler._SLICE",): (1, 2),
+    ("region.shortcuts._HOPS_EACH",): (1, 3),
+}
+
+
+@contextmanager
+def shrunk(random: Random) -> Iterator[list[str]]:
+    """Gives what it changed."""
+    chosen = random.sample(list(_SMALL), random.choice([0, 1, 2, 4]))
+    values = {names: random.choice(_SMALL[names]) for names in chosen}
+    with ExitStack() as patches:
+        for names, value in values.items():
+            for name in names:
+                patches.enter_context(patch(f"streamshard.{name}", value))
+        yield [f"{names[0]}={value}" for names, value in values.items()]
