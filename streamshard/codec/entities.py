@@ -1,4 +1,4 @@
-"""Generates the functions that run around every operation: new, load, dump, settle and undo.
+"""Generates the functions that run around every operation: new, load, dump, settle, undo, and runners.
 
 A field that holds no other value lives in the entity's dict, and has changed only if its identity has.
 The others are lent; see `lending`.
@@ -6,6 +6,7 @@ The others are lent; see `lending`.
 
 from collections.abc import Callable
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from streamshard.codec.binary import MAX_INT, MIN_INT, PREFIX_SIZE
@@ -116,6 +117,20 @@ class EntityCode:
         return self._source.function("dump", "entity", ["d = entity.__dict__", *self._dump_body()])
 
     def settle(self) -> Any:
+        return self._source.function("settle", "d, before, limit", [*self._settle("limit"), "return changed"])
+
+    def runner(self, function: Callable[..., Any], arguments: Lines, undo: Any, limit: int) -> Any:
+        lines = [
+            f"result = {self._constant(function)}(entity, {', '.join(arguments)})",
+            *self._settle(str(limit)),
+            "if answer is not None: answer(result)",
+            "return changed",
+        ]
+        undone = attempt(lines, "BaseException", f"{self._constant(undo)}(d, before); raise")
+        body = ["d = entity.__dict__", "before = d.copy()", *undone]
+        return self._source.function("run", "entity, given, answer", body)
+
+    def _settle(self, limit: str) -> Lines:
         record = self._record
         lines = ["changed = False", *(["seen = None"] if self._lent else [])]
         for name, part in self._parts:
@@ -124,13 +139,12 @@ class EntityCode:
             )
         # Every field is present by now, so the count tells whether there is anything else.
         count = len(self._parts) + len(self._lent) + 1
-        check_names, check_size = self._constant(check_attributes), self._constant(self._size_check())
-        lines += [
+        check_names, check_size = self._constant(check_attributes), self._constant(self._size_check)
+        return [
+            *lines,
             f"if len(d) != {count} or 'ctx' not in d: {check_names}(d, {self._constant(record)})",
-            f"if changed and {self._size_bound()} > limit: {check_size}(d, limit)",
-            "return changed",
+            f"if {self._size_bound()} > {limit} and changed: {check_size}(d, {limit})",
         ]
-        return self._source.function("settle", "d, before, limit", lines)
 
     def _settle_lent(self, lent: LentField) -> Lines:
         return [
@@ -177,6 +191,7 @@ class EntityCode:
                 terms.append(f"{self._constant(_text_size)}(d[{name!r}])")
         return " + ".join(terms)
 
+    @cached_property
     def _size_check(self) -> Callable[[dict[str, Any], int], None]:
         dump, where = self._source.function("dump", "d", self._dump_body()), self._record.where
 

@@ -97,17 +97,8 @@ def key_text(key: Any) -> str:
 
 def dump_json(value: Any) -> bytes:
     """Any supported value as JSON text."""
-    # Hot. msgspec gets a value directly only if it is made of the types that it writes faithfully.
+    # msgspec gets a value directly only if it is made of the types that it writes faithfully.
     try:
-        if type(value) is dict:
-            for key in value:
-                kind = type(value[key])
-                if type(key) is not str or (
-                    kind is not str and kind is not int and not _is_plain(value[key], 1)
-                ):
-                    break
-            else:
-                return _encode(value)
         return _encode(value if _is_plain(value, 0) else json_form(value, 0))
     except Fault as fault:
         raise fault.invalid("value") from None
@@ -115,6 +106,18 @@ def dump_json(value: Any) -> bytes:
         raise InvalidValue("value: a str has a surrogate, which UTF-8 cannot hold; use bytes") from None
     except ValueError as error:
         raise InvalidValue(f"value: {error}") from None
+
+
+def dump_object(value: dict[Any, Any]) -> bytes:
+    """`dump_json` for a dict, on the hot path."""
+    for key in value:
+        kind = type(value[key])
+        if type(key) is not str or (kind is not int and kind is not str and not _is_plain(value[key], 1)):
+            return dump_json(value)
+    try:
+        return _encode(value)
+    except ValueError:
+        return dump_json(value)
 
 
 def _is_plain(value: Any, depth: int) -> bool:

@@ -1,11 +1,11 @@
 """Decodes a message, in JSON or Avro, into its operation and arguments.
 
-`decode` is the hottest function of a region. It accepts only what `decode_exactly` would accept with the
-same result, and hands over everything else, errors included.
+`decode` and the shortcuts accept only what `decode_exactly` would accept with the same result, and hand
+over everything else, errors included.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Generic, TypeVar, Union
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, Union
 
 import msgspec
 
@@ -17,6 +17,7 @@ from streamshard.codec.scalars import SCALARS
 from streamshard.codec.schema import Schema, Schemas, writer_of
 from streamshard.codec.shapes import MISSING, Shape
 from streamshard.codec.source import Source, as_tuple
+from streamshard.codec.state import Runner
 from streamshard.errors import InvalidData
 
 T = TypeVar("T")
@@ -52,6 +53,18 @@ class UnknownOperation(InvalidData):
         self.writer = writer
 
 
+class Shortcuts(NamedTuple, Generic[T]):
+    """`decode` in pieces, for a loop that cannot afford the call. Whatever fails in them goes to `decode`.
+
+    Each entry has the operation, the function that reads its arguments, and the one that runs it on them.
+    """
+
+    parse: Callable[[bytes], Any]
+    by_struct: dict[type, tuple[T, Any, Runner]]
+    """By the type that `parse` returns. With nothing to read them, its `args` are given as they are."""
+    by_prefix: dict[bytes, tuple[T, Any, Runner]]
+
+
 class MessageDecoder(Generic[T]):
     decode: Callable[[bytes, Schemas], tuple[T, tuple[Any, ...]]]
 
@@ -63,17 +76,33 @@ class MessageDecoder(Generic[T]):
         self._by_prefix = {
             codec.schema.prefix: (target, codec.decode_own) for codec, target in operations.values()
         }
+        self._by_struct: dict[type, tuple[T, Callable[[Any], tuple[Any, ...]]]] = {}
+        self._parse: Callable[[bytes], Any] = parse_json
         self.decode = self._fast_decoder() if operations else self.decode_exactly
 
+    def shortcuts(self, runner: Callable[[T, list[str]], Runner | None]) -> Shortcuts[T]:
+        """`runner` is given expressions for an operation's arguments, and may decline it."""
+        found = Shortcuts[T](self._parse, {}, {})
+        for (struct, (target, finish)), (codec, _) in zip(
+            self._by_struct.items(), self._operations.values(), strict=True
+        ):
+            numbers = range(len(codec.fields))
+            if (run := runner(target, [f"given[{n}]" for n in numbers])) is not None:
+                found.by_prefix[codec.schema.prefix] = target, codec.decode_own, run
+                is_native = finish is msgspec.structs.astuple
+                direct = runner(target, [f"given.item{n}" for n in numbers]) if is_native else None
+                found.by_struct[struct] = (target, None, direct) if direct else (target, finish, run)
+        return found
+
     def _fast_decoder(self) -> Callable[[bytes, Schemas], tuple[T, tuple[Any, ...]]]:
-        by_struct = {}
+        by_struct = self._by_struct
         for name, (codec, target) in self._operations.items():
             struct, finish = _message_struct(name, codec)
             by_struct[struct] = (target, finish)
         # msgspec insists on the tag only in a union, so there is always a second member.
         other = msgspec.defstruct("Other", [], tag_field="op", tag="?" + max(self._operations, key=len))
         union: Any = Union[(*by_struct, other)]
-        parse = msgspec.json.Decoder(union, float_hook=parse_number).decode
+        parse = self._parse = msgspec.json.Decoder(union, float_hook=parse_number).decode
         by_prefix, exactly = self._by_prefix, self.decode_exactly
 
         def decode(value: bytes, schemas: Schemas) -> tuple[T, tuple[Any, ...]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from streamshard.codec.entities import EntityCode, check_attributes
 from streamshard.codec.evolution import Evolution
@@ -14,6 +14,9 @@ from streamshard.codec.schema import Schema, Schemas, writer_of
 from streamshard.codec.shapes import MISSING, Field, Shape
 from streamshard.codec.trees import read_tree, tree_to_plain
 from streamshard.errors import DeclarationError, InvalidData, InvalidValue
+
+Runner: TypeAlias = Callable[[Any, Any, Callable[[Any], None] | None], bool]
+"""Takes `entity`, `given` and `answer`, and says whether the state changed. `answer` gets the result."""
 
 
 class StateCodec:
@@ -65,11 +68,16 @@ class StateCodec:
             for field, codec in record.codecs.items()
             if not codec.shape.is_atom
         }
-        code = EntityCode(cls, record, self._lent)
+        self._code = code = EntityCode(cls, record, self._lent)
         self.new, self.load, self.dump = code.new(), code.load(self._upgrade), code.dump()
         self.settle, self.undo = code.settle(), code.undo()
         for field, descriptor in self._lent.items():
             setattr(cls, field, descriptor)
+
+    def runner(self, function: Callable[..., Any], arguments: list[str], limit: int) -> Runner:
+        """All of the above around one function. `arguments` are expressions that take them from `given`."""
+        run: Runner = self._code.runner(function, arguments, self.undo, limit)
+        return run
 
     def _check_declaration(self) -> None:
         if type(self.version) is not int or self.version < 1:

@@ -7,12 +7,15 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypedDict
 
 from streamshard.codec import MessageDecoder, Schema, StateCodec
+from streamshard.codec.messages import Shortcuts
+from streamshard.codec.state import Runner
 from streamshard.errors import DeclarationError
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.entity import HOOKS, RESERVED, Entity, fields_of
 from streamshard.model.names import as_names, check_name, check_type_name
 from streamshard.model.operation import TYPE_ATTRIBUTE, Operation, Policy
 from streamshard.model.signature import Signature
+from streamshard.wire.limits import RECORD_BYTES
 
 Migration: TypeAlias = Callable[[dict[str, Any], int], dict[str, Any]]
 
@@ -36,8 +39,6 @@ class Method:
 
     signature: Signature
     policy: Policy
-    direct: Callable[..., Any] | None
-    """The function, if running it needs nothing but its arguments."""
 
 
 class EntityType:
@@ -88,6 +89,17 @@ class EntityType:
         operations = {name: (m.signature.arguments, m) for name, m in self.by_any_name.items()}
         return MessageDecoder(operations, self.name)
 
+    @cached_property
+    def shortcuts(self) -> Shortcuts[Method]:
+        """For the operations that need nothing but their arguments to run."""
+
+        def runner(method: Method, arguments: list[str]) -> Runner | None:
+            if method.policy.is_task or method.policy.readonly:
+                return None
+            return self.state.runner(method.signature.positional, arguments, RECORD_BYTES)
+
+        return self.decoder.shortcuts(runner)
+
     def schemas(self) -> list[Schema]:
         """Every schema that this type writes. Finding them checks the whole declaration."""
         schemas = [self.state.schema]
@@ -106,9 +118,7 @@ class EntityType:
                     raise DeclarationError(
                         f"{self.name}.{name}: that name is reserved. Rename the operation."
                     )
-                signature, policy = Signature(member.function, self.name, name), member.policy
-                is_direct = not policy.is_task and not policy.readonly
-                methods[name] = Method(signature, policy, signature.positional if is_direct else None)
+                methods[name] = Method(Signature(member.function, self.name, name), member.policy)
         return methods
 
 

@@ -70,7 +70,7 @@ def parse_options(headers: Headers) -> Options:
     options = Options()
     for name, value in headers:
         if name == REPLY:
-            options.reply = _reply(value)
+            options.reply = reply_address(value)
         elif name == CALLER:
             options.caller = _caller(value)
         elif name == ID:
@@ -133,7 +133,7 @@ def _time_ms(name: str, value: bytes | None) -> int:
     return time_ms
 
 
-def _reply(value: bytes | None) -> tuple[int, bytes]:
+def reply_address(value: bytes | None) -> tuple[int, bytes]:
     match = _REPLY.fullmatch(value or b"")
     if match is None:
         raise _malformed(REPLY, value, "a partition, a colon and a token of printable ASCII")

@@ -83,7 +83,8 @@ class Attempt:
 
     def _begin(self) -> None:
         context, delivery, tracer = self.context, self._delivery, self._cells.site.env.tracer
-        context.cell, context.origin, context.trace = self._cell, delivery, delivery.options.trace
+        context.enter(self._cell, delivery)
+        context.trace = delivery.options.trace
         self._before, self._mark = vars(self.entity).copy(), len(context.records)
         if tracer is not None and delivery.options.trace is not None:
             envelope = delivery.envelope

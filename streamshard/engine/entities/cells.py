@@ -49,6 +49,9 @@ class Cells:
         self.residents.add(cell)
         return cell
 
+    def has_gate(self, key: bytes) -> bool:
+        return self.site.ledger.get(keys.GATE + self.owner(key)) is not None
+
     def refresh(self, cell: Cell) -> None:
         is_settled = cell.life is Life.ACTIVE and cell.is_remembered == self.type.remember
         cell.is_plain = is_settled and cell.gate is None and self.can_be_plain

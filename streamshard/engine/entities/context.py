@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, cast
 
-from streamshard.codec import dump_json
+from streamshard.codec.jsontext import dump_object
 from streamshard.engine import intake, sending
 from streamshard.engine.entities.cell import Cell, Delivery
 from streamshard.engine.environment import BATCH_BYTES, RECORD_OVERHEAD_BYTES, Pace
@@ -44,6 +44,7 @@ class Context:
         "_site",
         "_type_name",
         "cell",
+        "key",
         "origin",
         "records",
         "trace",
@@ -52,6 +53,7 @@ class Context:
 
     def __init__(self, site: Site, type_name: str, records: list[Outgoing], pace: Pace) -> None:
         self.cell: Cell
+        self.key = ""
         self.origin: Incoming | Delivery | None = None
         """The message in hand: a bare record on the plain path, and nothing in a hook."""
         self.trace: Any = None
@@ -63,9 +65,8 @@ class Context:
         self._pace = pace
         self._excess: tuple[object, int] = (None, 0)
 
-    @property
-    def key(self) -> str:
-        return self.cell.name
+    def enter(self, cell: Cell, origin: Delivery | None) -> None:
+        self.cell, self.key, self.origin = cell, cell.name, origin
 
     @property
     def now(self) -> datetime:
@@ -85,15 +86,15 @@ class Context:
         return Message(options.id or envelope.id, to_datetime(timestamp_ms), headers, origin.failures + 1)
 
     def emit(
-        self, topic: str, value: Any, *, key: str | bytes | None = None, headers: UserHeaders | None = None
+        self, topic: str, value: Any, key: str | bytes | None = None, headers: UserHeaders | None = None
     ) -> None:
         # The usual emit is on the hot path, so `output_for` and `_add` are spelled out for it.
+        # It has no keyword-only parameters because Python calls such functions more slowly.
         if key is None and headers is None and type(value) is dict and topic in self._outputs:
-            data = dump_json(value)
-            pace = self._pace
-            size = pace.size + len(data) + RECORD_OVERHEAD_BYTES
-            if size < BATCH_BYTES and len(data) < _SURELY_FITS:
-                pace.size = size
+            data = dump_object(value)
+            pace, size = self._pace, len(data)
+            if (total := pace.size + size + RECORD_OVERHEAD_BYTES) < BATCH_BYTES and size < _SURELY_FITS:
+                pace.size = total
                 self.records.append((topic, data, self.cell.key, BY_KEY, None))
                 return
         key = self.cell.key if key is None else key
@@ -179,7 +180,7 @@ class TaskContext(Context):
 
     def __init__(self, site: Site, type_name: str, cell: Cell, origin: Delivery | None) -> None:
         super().__init__(site, type_name, [], Pace())
-        self.cell, self.origin = cell, origin
+        self.enter(cell, origin)
         self.is_closed = False
         self.on_change: Callable[[], None] | None = None
         self._outputs = set()

@@ -1,23 +1,20 @@
-"""All the entities of one type in one shard, and the hot loop that gives them plain signals."""
+"""All the entities of one type in one shard."""
 
-import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from streamshard.engine import intake
-from streamshard.engine.entities.cell import Cell, Delivery
+from streamshard.engine.entities.cell import Delivery
 from streamshard.engine.entities.cells import Cells
 from streamshard.engine.entities.dispatcher import TRY_LATER_MS, Dispatcher
+from streamshard.engine.entities.express import Express
 from streamshard.engine.entities.lifecycle import RESTART
 from streamshard.engine.entities.router import Router
 from streamshard.engine.entities.states import Life
-from streamshard.engine.environment import USER_ERRORS
 from streamshard.engine.site import Site
-from streamshard.errors import InvalidData, NeedsNewerCode, TryLater
-from streamshard.model.entity_type import EntityType, Method
+from streamshard.errors import TryLater
+from streamshard.model.entity_type import EntityType
 from streamshard.wire import keys
-from streamshard.wire.limits import KEY_BYTES, RECORD_BYTES
-from streamshard.wire.options import Options, parse_options
+from streamshard.wire.options import parse_options
 from streamshard.wire.records import Incoming
 from streamshard.wire.stored import Timer, TimerKind
 
@@ -33,70 +30,10 @@ class EntityHost:
         self._dispatcher = dispatcher = Dispatcher(self, cells)
         self._router = Router(cells, dispatcher)
         lifecycle = self._lifecycle = dispatcher.lifecycle
-        self._starts_plainly = cells.can_be_plain and not entity_type.hooks and not entity_type.remember
+        self._express = Express(cells, dispatcher, self.take)
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        # The hot loop. A signal with no options, for a plain operation of an entity that has nothing
-        # waiting, runs here with as few calls and objects as possible. All else goes to `take`,
-        # which would do the same for that signal too.
-        site, cells = self._site, self._cells
-        pace, directory, context = site.env.pace, site.env.directory, cells.context
-        touched, decode, settle = cells.residents.touched, self._type.decoder.decode, cells.codec.settle
-        sent = context.records
-        is_open = cells.can_be_plain and site.verdict is None
-        remaining: Iterator[Any] = iter(records)
-        for record in remaining:
-            function = None
-            try:
-                if is_open and record.headers() is None and len(value := record.value()) < RECORD_BYTES:
-                    method, arguments = decode(value, directory)
-                    function = method.direct
-            except (Exception, TryLater):
-                pass
-            cell = function and (touched.get(key := record.key()) or self._find(key))
-            if function is None or not cell or not cell.is_plain:
-                if not self.take(topic, record):
-                    return len(records) - operator.length_hint(remaining) - 1
-            else:
-                entity = cell.entity
-                state = entity.__dict__
-                before, mark = state.copy(), len(sent)
-                context.cell, context.origin = cell, record
-                try:
-                    function(entity, *arguments)
-                    if settle(state, before, RECORD_BYTES) or not cell.exists:
-                        cell.exists = cell.is_dirty = True
-                except (*USER_ERRORS, TryLater) as error:
-                    cells.codec.undo(state, before)
-                    context.take(mark)
-                    self._failed(topic, record, cell, method, error)
-                else:
-                    if context.wishes is not None:
-                        wishes, context.wishes = context.wishes, None
-                        self._dispatcher.grant(cell, wishes)
-            if pace.halt:
-                break
-        return len(records) - operator.length_hint(remaining)
-
-    def _find(self, key: bytes | None) -> Cell | None:
-        """The cell for a key that this batch has not touched, started if that takes no more than loading."""
-        if not key or len(key) > KEY_BYTES:
-            return None
-        cells, env = self._cells, self._site.env
-        cell = cells.touch(key)
-        if cell is not None or not self._starts_plainly:
-            return cell
-        try:
-            name = key.decode()
-            if env.partition_for(name, env.app.shards) != self._site.number:
-                return None
-            cell = cells.add(key, name)
-            if cell.gate is None:
-                cells.load(cell)
-                cell.life, cell.is_plain = _ACTIVE, True
-        except (UnicodeDecodeError, InvalidData, NeedsNewerCode, TryLater):
-            return None
-        return cell
+        return self._express.receive(topic, records)
 
     def take(self, topic: str, record: Incoming) -> bool:
         """False if only the catalog can tell what the record is, and it is away. The topic then waits."""
@@ -108,10 +45,6 @@ class EntityHost:
             self._site.stalled[topic] = self._site.wall_ms + TRY_LATER_MS
             return False
         return True
-
-    def _failed(self, topic: str, record: Incoming, cell: Cell, method: Method, error: BaseException) -> None:
-        delivery = Delivery(intake.envelope_of(topic, self._site.number, record), Options())
-        self._dispatcher.failed(cell, delivery, error, method.policy.retry)
 
     def fire(self, timer: Timer, due_ms: int, timer_id: str) -> None:
         dispatcher = self._dispatcher

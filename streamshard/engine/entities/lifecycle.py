@@ -134,7 +134,7 @@ class Lifecycle:
         if name not in self._type.hooks:
             return
         context, codec, state = self._cells.context, self._cells.codec, vars(cell.entity)
-        context.cell, context.origin = cell, None
+        context.enter(cell, None)
         before, mark = state.copy(), len(context.records)
         try:
             getattr(cell.entity, name)()
