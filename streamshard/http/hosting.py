@@ -36,7 +36,7 @@ class Hosting:
         board = Board(self.port.board, self.port.workers)
 
         def notices() -> list[Notice | None]:
-            found = board.read() if self.is_shared else [None]
+            found: list[Notice | None] = board.read() if self.is_shared else [None]
             found[self.port.worker] = _notice(region)
             return found
 
