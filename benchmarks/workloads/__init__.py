@@ -12,6 +12,7 @@ MODULES = [
     "workflows",
     "handoff",
     "entities",
+    "growth",
 ]
 
 
