@@ -9,7 +9,7 @@ from streamshard.codec import Schema
 from streamshard.coordinator import encoding
 from streamshard.errors import ConfigurationError
 from streamshard.model.app import App
-from streamshard.wire import messages, stored
+from streamshard.wire import journal, messages, stored
 
 log = logging.getLogger("streamshard.catalog")
 
@@ -41,7 +41,9 @@ def entries_of(app: App, role: str) -> list[Entry]:
 
 
 def engine_schemas() -> list[Schema]:
-    return [codec.schema for codec in (*stored.CODECS, *messages.CODECS, *encoding.CODECS.values())]
+    """A later release reads today's records by these, once it has changed their form."""
+    codecs = (*stored.CODECS, *journal.CODECS, *messages.CODECS, *encoding.CODECS.values())
+    return [codec.schema for codec in codecs]
 
 
 def awaits_newer_code(

@@ -4,9 +4,11 @@ from dataclasses import dataclass, make_dataclass
 
 import pytest
 
+from scripts.schemas import expected_files
 from streamshard import App, Client, ConfigurationError, Entity, field, op
 from streamshard.catalog import open_app
 from streamshard.catalog.releases import admit, awaits_newer_code
+from streamshard.codec import Schema
 from streamshard.kafka.memory import MemoryCluster
 from streamshard.settings import Settings
 from tests.support.releases import extended, first, in_euros, release, renamed
@@ -166,3 +168,10 @@ def test_a_region_speaks_only_for_the_types_of_its_role(estate):
     estate.start(with_role(b=INT))
     with pytest.raises(ConfigurationError, match=r"Account\.a is stored"):
         estate.start(with_role(b=INT), "heavy")
+
+
+def test_a_region_publishes_the_schema_of_every_record_of_the_engine():
+    running = Estate()
+    running.start(release(first)[0])
+    published = set(running.catalog.schemas.values())
+    assert [name for name, text in expected_files().items() if Schema.parse(text) not in published] == []

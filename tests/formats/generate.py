@@ -110,6 +110,10 @@ def gaps(saved, on_their_way):
     for schema in engine_schemas():
         if not any(schema.prefix in value for value in values):
             yield f"No record has the schema {schema.about['name']}."
+    published = {record.key for record in saved.records("v1.schemas")}
+    for fingerprint in {value[2:10].hex() for value in values if value.startswith(messages.AVRO)}:
+        if f"schema/{fingerprint}".encode() not in published:
+            yield f"The schema {fingerprint} is used, and was never published."
     for codec in messages.CODECS:
         if not any(value.startswith(codec.schema.prefix) for value in on_their_way):
             yield f"No {codec.schema.about['name']} is on its way."
