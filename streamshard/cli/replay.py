@@ -39,6 +39,8 @@ def replay(invocation: Invocation, app: str, verify: bool) -> None:
     A store is replaced only once its successor is whole. Stop this directory's regions first.
     """
     loaded, settings = load_app(app), invocation.settings
+    if settings.role and settings.role not in loaded.roles:
+        raise ConfigurationError(f"Nothing in {loaded.name} has the role {settings.role!r}.")
     if said := disagreements(invocation.catalog(loaded), loaded):
         raise ConfigurationError("\n".join(said))
     rows: list[dict[str, Any]] = []

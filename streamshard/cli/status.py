@@ -8,6 +8,7 @@ import msgspec
 
 from streamshard.cli.apps import app_or_name, name_of_app
 from streamshard.cli.frame import Invocation, Seconds, common, examples
+from streamshard.cli.messages import check_key
 from streamshard.cli.output import counted, note, print_json, print_table, printable
 from streamshard.client.cluster import STATUS_TIMEOUT_S, ClusterView
 from streamshard.client.overview import ClusterStatus, RegionStatus, ShardStatus
@@ -36,6 +37,8 @@ def status(
     With --json, the whole status is one object.
     """
     name = name_of_app(app_or_name(app))
+    if where:
+        check_key(where[1])
     view = ClusterView(invocation.kafka, invocation.clock, name)
     if where:
         invocation.print_rows([msgspec.structs.asdict(view.locate(*where))])

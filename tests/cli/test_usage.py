@@ -66,6 +66,8 @@ MISUSES = {
     "state list {spec} Acount": "Did you mean Account?",
     "state list {spec} Account --csv --json": "not both",
     "state get {spec} Account ''": "key is empty",
+    "status {name} --where Account ''": "key is empty",
+    "replay {spec} --role absent": "has the role 'absent'",
     "call {spec} Account deposet alice": "deposet",
     "call {spec} Account deposit alice": "amount",
     """call {spec} Account deposit alice '{{"amount": "five"}}'""": "amount",
