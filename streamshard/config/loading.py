@@ -80,6 +80,9 @@ class _Merged:
         self.origins: dict[str, str] = {}
 
     def add(self, name: str, value: object, origin: str) -> None:
+        table, dot, key = name.partition(".")
+        if dot and table in SETTINGS and SETTINGS[table].is_table:
+            name, value = table, {key: value}
         setting = SETTINGS.get(name.replace("-", "_"))
         if setting is None:
             hint = " A Kafka property goes in the kafka table, or after -X." if "." in name else ""

@@ -79,6 +79,7 @@ MISUSES = {
     "config show --set sesion_timeout=5": "Did you mean session_timeout?",
     "config show --config absent.toml": "absent.toml cannot be read",
     "config show -X isolation.level=read_uncommitted": "isolation.level cannot be set",
+    "config show --set kafka.acks=1": "acks cannot be set",
     "config show -X lingering=5": "no Kafka property lingering",
     "config show -X s3cret": "NAME=VALUE",
     "state list {name} Account --brokers ''": "brokers",
@@ -107,9 +108,11 @@ def test_config_show_gives_each_origin_and_hides_secrets():
     env = {"STREAMSHARD_KAFKA_SASL_PASSWORD": "s3cret"}
     file = ROOT / "config/production.toml"
     words = ["config", "show", "--config", file, "--set", "max_tasks=7"]
+    words += ["--set", "schema_registry.url=https://registry.invalid"]
     rows = {row["setting"]: (row["value"], row["from"]) for row in invoke(*words, "--json", env=env).rows}
     assert rows["session_timeout"] == (15, str(file))
     assert rows["max_tasks"] == (7, "flag")
+    assert rows["schema_registry.url"] == ("https://registry.invalid", "flag")
     assert rows["min_regions"] == (1, "default")
     assert rows["kafka.sasl.password"] == ("********", "STREAMSHARD_KAFKA_SASL_PASSWORD")
     assert re.search(r"^kafka\.sasl\.password +\*{8} ", invoke(*words, env=env).out, re.MULTILINE)
