@@ -22,7 +22,8 @@ from streamshard.wire.records import Headers, Outgoing, Partition
 _LOCKING = (messages.LOCK_REQUEST.schema.prefix, messages.RELEASE.schema.prefix)
 _ANSWERS = (messages.REPLY.schema.prefix, messages.LOCK_GRANTED.schema.prefix)
 
-_LOOK_TIMEOUT_S = 0.1
+_LOOK_TIMEOUT_S = 0.5
+"""Long, since a broker that is slow to answer is slower still at the commits that this saves."""
 _MOST_HOLDS = 10
 _HOPS_EACH = 100
 """For each request that sets them off, so that a workflow's long loop delays no commit."""
