@@ -1,4 +1,5 @@
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -38,8 +39,10 @@ class Deployment(Regions):
 
     def wait_for_outputs(self):
         """Until every message that was sent before this call has taken effect."""
-        for key, count in dict(self.load.sent).items():
-            self.wait_for_total(key, count)
+        sent = dict(self.load.sent)
+        # Each read waits for a commit, so they share one.
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(self.wait_for_total, sent, sent.values()))
 
     def total(self, key):
         return (self.client.read("Counter", key, timeout=PATIENCE_S) or {"total": 0})["total"]
