@@ -89,6 +89,7 @@ class History:
         """Each shard rebuilt from its changelogs, under the keys of a local store."""
         self.stores: dict[int, dict[bytes, bytes]] = {}
         """What each shard's last owner had on its disk after it stopped."""
+        self._gates: dict[bytes, bytes | None] = {}
         self.lead_ms = 0
         """The most that any region's clock has been ahead of the one that stamps records."""
 
@@ -96,6 +97,8 @@ class History:
         """Takes committed records, each partition's in order."""
         (topic, shard), key, value = partition, record.key() or b"", record.value()
         if (prefix := _PREFIXES.get(topic)) is not None:
+            if topic == ENGINE and key[:2] == keys.GATE:
+                self._gates[key] = value
             if value is None:
                 self.tables[shard].pop(prefix + key, None)
                 return
@@ -122,7 +125,7 @@ class History:
 
     def locks(self) -> list[tuple[str, Caller]]:
         """Each locked account, and its holder."""
-        gates = [(k, v) for table in self.tables.values() for k, v in table.items() if k[:2] == keys.GATE]
+        gates = [(key, value) for key, value in self._gates.items() if value]
         holders = [(keys.split_owner(k)[1].decode(), stored.GATE.decode(v).holder) for k, v in gates]
         return [(key, holder) for key, holder in holders if holder is not None]
 

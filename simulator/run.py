@@ -25,7 +25,7 @@ from streamshard.wire import keys
 from streamshard.wire.records import Partition
 
 _PATIENCE_S = 120
-_MAX_STEPS = 300_000
+_MAX_STEPS = 30_000
 
 
 @dataclass
