@@ -26,7 +26,7 @@ def test_metrics_count_messages(http, key):
 def test_c12_proxy_hosts_no_shards_and_routes_requests(served, key):
     proxy = served.regions.spawn("proxy", served.regions.app, *ANY_PORT, env={"STREAMSHARD_HTTP_TOKEN": "s3"})
     path = f"/v1/entities/Account/{key}/deposit"
-    with client_for(proxy) as http:
+    with client_for(proxy) as http, ThreadPoolExecutor() as pool:
         for headers in ({}, {"authorization": "Bearer s"}):
             refused = http.post(path, json={"amount": 1}, headers=headers)
             assert error_of(refused, 401)["type"] == "Unauthorized"
@@ -41,7 +41,12 @@ def test_c12_proxy_hosts_no_shards_and_routes_requests(served, key):
         home = http.get(f"/v1/cluster/homes/Account/{key}").json()
         assert home["shard"] == served.regions.kafka.partition_for(key, 4)
         assert home["region"] == cluster["regions"][0]["name"]
-    assert proxy.stop() == 0
+        transfer = f"/v1/workflows/transfer/{key}"
+        order = {"source": key, "target": f"{key}-b", "amount": 1, "reviewed": True}
+        cut_short = pool.submit(http.post, f"{transfer}?timeout=1h", json=order)
+        wait_for(lambda: served.http.get(transfer).status_code == 200)
+        assert proxy.stop() == 0
+        assert "Idempotency-Key" in error_of(cut_short.result(), 504)["message"]
     assert proxy.pid not in [each["pid"] for each in served.http.get("/v1/cluster").json()["proxies"]]
 
 
