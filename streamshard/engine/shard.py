@@ -118,7 +118,8 @@ class Shard:
                 # Other work has come first since, and a death must not be laid to the wrong message.
                 self.review(is_caught_up=False)
                 return 0
-            site.verdict = self.watch.verdict(work_id)
+            # Naming the work loads its entity, which may fill the batch. The work must still be done.
+            site.verdict, site.env.pace.halt = self.watch.verdict(work_id), False
             done = self._run_ready(1) or self._run_timers(1) or self._run_input(1) or self._run_recovery(1)
             site.verdict = None
         else:

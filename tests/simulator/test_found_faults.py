@@ -100,3 +100,17 @@ def test_restore_that_reads_a_later_owners_commits_reports_no_gap_in_the_input(s
     stage.share(zombie, b)
     load.send()
     assert_drains(stage, load)
+
+
+def test_s17_message_runs_alone_even_if_finding_its_entity_fills_the_batch(stage, monkeypatch):
+    monkeypatch.setattr("streamshard.engine.environment.BATCH_BYTES", 1_000)
+    stage.share(a := stage.start("a"))
+    stage.client.send(Call.named("Counter", "pad", "big", {"size": 2_000}))
+    stage.client.send(Call.named("Counter", "slow", "big", {"number": 1, "seconds": 3}))
+    stage.client.send(counting.add("big", 2))
+    # The second death comes under a mark, so the shard then goes one message at a time.
+    for _ in range(2):
+        stage.advance(1)
+        a.connection.crash()
+        stage.share(a := stage.start("a"))
+    stage.until(lambda: stage.outputs() == {"big": [[1, 1], [2, 2]]})
