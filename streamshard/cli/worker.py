@@ -93,7 +93,7 @@ def main() -> int:
 def _serve(order: Order, slot: Slot, lifeline: _Lifeline) -> int:
     from streamshard.region.process import serve
 
-    port = order.port and inherit_port(order.settings, order.port, slot.name)
+    port = None if order.port is None else inherit_port(order.settings, order.port, slot.name)
     app, beside, address = load_app(order.app), [lifeline.attach], None
     if port is not None:
         beside.append(Hosting(app, order.settings, port, is_shared=True).attach)

@@ -17,7 +17,7 @@ from streamshard.errors import DeclarationError, InvalidValue
 
 class _FromForeignJson(FromJson):
     def _may_ignore(self, record: Shape, name: Any, value: Any) -> bool:
-        return name != TYPE_KEY or value == record.title
+        return bool(name != TYPE_KEY or value == record.title)
 
 
 class _FromForeignAvro(FromPlain):

@@ -85,7 +85,7 @@ class Context(Protocol):
     @overload
     def gather(self, *steps: Awaitable[A]) -> Awaitable[tuple[A, ...]]: ...
 
-    def gather(self, *steps: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]:  # type: ignore[misc]
+    def gather(self, *steps: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]:
         """Every result, of steps or of your own coroutines. The first error is raised once no work is out."""
 
     def race(self, **steps: Awaitable[A]) -> Awaitable[tuple[str, A]]:
