@@ -144,7 +144,8 @@ class SecureBroker:
                 f'{_LOGIN}.plain.PlainLoginModule required user_root="{self._plain_password}";'
             ),
             f"{sasl}.oauthbearer.sasl.jaas.config": (
-                f'{_LOGIN}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
+                f"{_LOGIN}.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker";'
             ),
         }
 
