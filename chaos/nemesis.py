@@ -25,7 +25,7 @@ class Nemesis:
         ("kill_leader", "kill_group_coordinator", "kill_transaction_coordinator"),
         ("delay_connections", "stall_connections", "cut_connections", "isolate_broker"),
     )
-    _PAUSES_S = (8, 40, 15)
+    _PAUSES_S = (15, 45, 20)
 
     def __init__(
         self,
@@ -95,8 +95,7 @@ class Nemesis:
     def _restart_region(self) -> None:
         region = self._region("restart")
         region.ask_to_stop()
-        # One that is still starting has no handler for the signal yet.
-        if (code := region.wait()) not in (*CLEAN_EXITS, 128 + 15):
+        if (code := region.wait()) not in CLEAN_EXITS:
             self.problems.append(f"no_region_fails: {region.name} ended with {code} when asked to stop")
         region.start()
 

@@ -6,14 +6,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from streamshard.devbroker import warden
+from streamshard.errors import Unavailable
 
 ROOT = Path(__file__).resolve().parents[1]
 SESSION_S = 4
 
-_STOP_TIMEOUT_S = 120
+_START_TIMEOUT_S = _STOP_TIMEOUT_S = 120
 _SETTINGS = {"SESSION_TIMEOUT": str(SESSION_S), "TRANSACTION_TIMEOUT": "15", "SNAPSHOT_EVERY": "50"}
 
 
@@ -32,6 +34,19 @@ class RegionProcess:
         return None if self._warden is None else self._warden.poll()
 
     def start(self) -> None:
+        """Returns once it runs. One that finds no broker exits, and is started again, as by a supervisor."""
+        deadline_s = time.monotonic() + _START_TIMEOUT_S
+        logged = self.log_path.stat().st_size if self.log_path.exists() else 0
+        self._launch()
+        while b"has started." not in self.log_path.read_bytes()[logged:]:
+            if time.monotonic() > deadline_s:
+                raise Unavailable(f"Region {self.name} did not start. See {self.log_path}.")
+            if self.exit_code is not None:
+                self.kill()
+                self._launch()
+            time.sleep(0.1)
+
+    def _launch(self) -> None:
         command = [sys.executable, "-m", "streamshard", "run", "chaos.bank:app", "--brokers", self._brokers]
         env = {name: value for name, value in os.environ.items() if not name.startswith("STREAMSHARD_")}
         with self.log_path.open("ab") as log:

@@ -25,7 +25,7 @@ from streamshard.region import slots
 from streamshard.settings import Settings
 from streamshard.store.rocks import RocksStores
 
-_ACCOUNTS = 60
+_ACCOUNTS = 400
 _MOST_UNANSWERED = 500
 _PATIENCE_S = 300
 _BROKER = {
@@ -92,20 +92,22 @@ class Experiment:
             self._nemesis.start()
             self._load(duration_s, rate)
             self._say("faults stop")
-            self._nemesis.stop()
-            self._watch(lambda: not self._nemesis.is_running)
+            self._end_faults()
             self._teller.flush(_PATIENCE_S)
             self._watch(lambda: checkers.is_at_rest(history))
             self._stop_regions()
+        # After a problem the topics were not read to their ends, so work would only seem to be missing.
+        if not problems:
             self._read_stores()
-        found = [*problems, *checkers.violations(history)]
+        at_rest = () if problems else checkers.AT_REST
+        found = [*problems, *checkers.violations(history, checkers.ALWAYS + at_rest)]
         if history.has_wrongful_conviction:
             found.append("all_work_finishes: a harmless message was convicted of killing its region")
         epochs = sum(each[-1].epoch for each in history.checkpoints.values() if each)
         return Outcome(found, self._nemesis.struck, len(history.requests), len(history.entries), epochs)
 
     def _load(self, duration_s: float, rate: float) -> None:
-        clock, history = self._clock, self._history
+        clock = self._clock
         now_s = next_s = repeat_s = report_s = clock.monotonic_s()
         end_s = now_s + duration_s
         while (now_s := clock.monotonic_s()) < end_s and not self._nemesis.problems:
@@ -118,8 +120,16 @@ class Experiment:
                 self._teller.repeat(5)
             if now_s > report_s + 30:
                 report_s = now_s
-                self._say(f"{len(history.requests):,} requests, {self._teller.unanswered} calls unanswered")
+                self._report()
             self._read()
+
+    def _report(self) -> None:
+        history = self._history
+        watched = sum(each[-1].probation is not None for each in history.checkpoints.values() if each)
+        self._say(
+            f"{len(history.requests):,} requests, {len(history.entries):,} effects, "
+            f"{self._teller.unanswered} calls unanswered, {watched} shards on probation"
+        )
 
     def _read(self) -> None:
         self._clock.sleep(0.02)
@@ -143,7 +153,7 @@ class Experiment:
         for region in self._regions:
             region.ask_to_stop()
         for region in self._regions:
-            if (code := region.wait()) not in (*CLEAN_EXITS, 128 + 15):
+            if (code := region.wait()) not in CLEAN_EXITS:
                 self._nemesis.problems.append(f"no_region_fails: {region.name} ended with {code}")
         ends = self._kafka.admin.end_offsets(self._partitions)
         self._watch(lambda: all(at >= ends[p] for p, at in self._reader.positions(self._partitions).items()))
