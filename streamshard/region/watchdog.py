@@ -19,6 +19,7 @@ _PING_TICKS = 20
 _REARM_TICKS = 100
 _PACKAGE = str(Path(streamshard.__file__).parent)
 _ENGINE, _EXAMPLES = os.path.join(_PACKAGE, "engine"), os.path.join(_PACKAGE, "examples")
+_KAFKA = os.path.join(_PACKAGE, "kafka")
 
 
 class Watchdog:
@@ -95,7 +96,9 @@ def _users_code(thread: int | None) -> str | None:
         path = frame.f_code.co_filename
         if path.startswith(_ENGINE):
             return called
-        if not path.startswith((_PACKAGE, "<")) or path.startswith(_EXAMPLES):
+        if path.startswith(_KAFKA):
+            called = None  # The engine waits for Kafka, in a library's code.
+        elif not path.startswith((_PACKAGE, "<")) or path.startswith(_EXAMPLES):
             called = frame.f_code.co_qualname
         frame = frame.f_back
     return None
