@@ -40,7 +40,7 @@ class Hosting:
             found[self.port.worker] = _notice(region)
             return found
 
-        with serving(self.app, self.settings, self.port, notices) as ended, self._posting(board, region):
+        with self._posting(board, region), serving(self.app, self.settings, self.port, notices) as ended:
             ended.add_done_callback(lambda _: region.request_stop())
             if not self.is_shared:
                 announce(self.port)
@@ -53,6 +53,8 @@ class Hosting:
             yield
             return
         is_over = threading.Event()
+        # Before this worker serves, so that the others never call it down while it answers.
+        board.post(self.port.worker, _notice(region))
 
         def post() -> None:
             while not is_over.wait(_POST_EVERY_S):

@@ -80,8 +80,8 @@ def test_workers_share_one_port_which_outlives_any_of_them(broker, app_name, tmp
     with shop(broker.address, tmp_path, app_name) as regions:
         supervisor = regions.start(*ANY_PORT, "--workers", "2")
         with client_for(supervisor, limits=httpx.Limits(max_keepalive_connections=0)) as http:
-            wait_until_ready(http)
-            assert http.get("/readyz").json()["workers"] == ["ready", "ready"]
+            # Readiness comes and goes while the workers share out the shards.
+            wait_for(lambda: http.get("/readyz").json() == {"ok": True, "workers": ["ready", "ready"]})
             assert len(messages_by_region(http)) == 2
             assert http.post(f"{ALICE}/deposit", json={"amount": 1}).json() == {"result": 1}
             worker = supervisor.workers()[0]

@@ -97,7 +97,6 @@ def break_the_code_and_mend_it(reader):
 
 
 @pytest.mark.broker
-@pytest.mark.timeout(480)
 def test_tutorial_does_what_it_says_and_dev_waits_out_a_syntax_error(tmp_path):
     require_java()
     text = (ROOT / "docs" / "tutorial.md").read_text()

@@ -289,6 +289,16 @@ def test_users_properties_reach_each_client_without_a_warning(broker, topic, own
     assert capfd.readouterr().err == ""
 
 
+def test_close_returns_while_an_assignment_waits_for_its_callback(kafka, topic):
+    for number in range(10):
+        group, owned = f"{topic}-{number}", Owned()
+        member = kafka.member(Membership(group, topic, "one", 30), owned)
+        wait_for(lambda group=group: kafka.admin.group_members(group))
+        member.close()
+        assert not owned.numbers
+    assert "streamshard-close" not in [thread.name for thread in threading.enumerate()]
+
+
 def test_close_frees_every_thread_and_descriptor(broker, topic):
     process = psutil.Process()
 

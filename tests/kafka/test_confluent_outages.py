@@ -74,7 +74,9 @@ def proxy():
 
 
 @pytest.fixture
-def kafka(proxy, app_name):
+def kafka(proxy, app_name, monkeypatch):
+    # An earlier test's outage of this same address would hold back the warning.
+    monkeypatch.setattr("streamshard.kafka.confluent.monitor._warned_at_s", {})
     with closing(connect(f"127.0.0.1:{proxy.port}")) as kafka:
         kafka.admin.create([TopicSpec(app_name, 1)])
         yield kafka

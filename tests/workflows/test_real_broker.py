@@ -16,6 +16,7 @@ from tests.support.regions import Regions, outputs
 from tests.support.waiting import wait_for
 
 TRANSFERS = int(os.environ.get("TEST_TRANSFERS", "160"))
+"""Thousands also need `-o faulthandler_timeout=0`."""
 TOGETHER = min(TRANSFERS // 2, 240)
 """Two regions share this many, through Kafka. One does the rest alone, and takes shortcuts."""
 KILLS = {*range(60, TOGETHER, 60), *range(TOGETHER + 40, TRANSFERS, 2_000)}

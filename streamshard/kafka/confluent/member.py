@@ -5,6 +5,7 @@ consumer, every rebalance would drop the prefetch of the partitions that stay, a
 while a rebalance waits for its callback would count as the answer to that rebalance.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -22,6 +23,8 @@ _SLICE_S = 0.05
 """The longest that a rebalance goes unnoticed while `poll` waits for records."""
 
 _FIRST_JOIN_WAIT_S = 1.0
+_TERMINATION_S = 0.2
+_CLOSE_TIMEOUT_S = 5.0
 
 _clock = SystemClock()
 
@@ -93,7 +96,11 @@ class ConfluentMember(ConfluentReader):
             try:
                 super().close()
             finally:
-                self._group.close()
+                # On a thread, since nothing else bounds the wait that `_release` describes.
+                self._was_called_back = False
+                closing = threading.Thread(target=self._group.close, name="streamshard-close", daemon=True)
+                closing.start()
+                closing.join(_CLOSE_TIMEOUT_S)
 
     def _serve_group(self, timeout_s: float) -> None:
         try:
@@ -143,17 +150,25 @@ class ConfluentMember(ConfluentReader):
     def _release(
         self, consumer: Consumer, callback: Callable[[Sequence[int]], None], partitions: list[TopicPartition]
     ) -> None:
+        if self._is_closed and self._was_called_back:
+            # Closing while a callback waits makes a second one. librdkafka starts to terminate at the
+            # first answer, and a second that meets it halfway never returns. Afterwards it is refused.
+            _clock.sleep(_TERMINATION_S)
         try:
             if partitions:
                 self._call_back(callback, partitions)
         finally:
             # This lets the rebalance go on, so it comes after the callback's last commit.
-            if self._is_cooperative:
-                consumer.incremental_unassign([])
-            else:
-                consumer.unassign()
+            try:
+                if self._is_cooperative:
+                    consumer.incremental_unassign([])
+                else:
+                    consumer.unassign()
+            except KafkaException:
+                if not self._is_closed:
+                    raise
 
     def _call_back(self, callback: Callable[[Sequence[int]], None], partitions: list[TopicPartition]) -> None:
+        self._was_called_back = True
         if not self._is_closed:
-            self._was_called_back = True
             callback(sorted(found.partition for found in partitions))
