@@ -13,6 +13,9 @@ from benchmarks.harness.lab import client_config
 from benchmarks.harness.workload import RunFailed
 from benchmarks.peers.streams import PRODUCER_TUNING
 
+_LOAD_LINGER_MS = 100
+"""For both formats, since a backlog in small batches is slower to read."""
+
 
 @dataclass(frozen=True)
 class Backlog:
@@ -77,7 +80,7 @@ class JsonSender:
 
 
 def load_json(backlog: Backlog, brokers: str, topic: str) -> None:
-    sender = JsonSender(brokers, topic, linger_ms=100)
+    sender = JsonSender(brokers, topic, linger_ms=_LOAD_LINGER_MS)
     for accounts, amount in backlog.each_round():
         sender.send(accounts, amount)
     sender.flush()
@@ -88,7 +91,7 @@ def load_avro(backlog: Backlog, brokers: str) -> None:
     from benchmarks.apps.bank import Account, app
     from streamshard import Client
 
-    with Client(app, brokers=brokers) as client:
+    with Client(app, brokers, config={"kafka": {"linger.ms": _LOAD_LINGER_MS}}) as client:
         for accounts, amount in backlog.each_round():
             for account in accounts:
                 client.send(Account.deposit(account, amount), wait=False)

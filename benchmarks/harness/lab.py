@@ -16,7 +16,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 from confluent_kafka.cimpl import NewTopic
 
 from benchmarks.harness.process import ROOT, Process
-from benchmarks.harness.warmup import warm_up
+from benchmarks.harness.warmup import TRANSACTIONS, warm_up
 from benchmarks.harness.workload import RunFailed
 from streamshard.devbroker import Broker
 
@@ -48,9 +48,11 @@ class Lab:
     @cached_property
     def brokers(self) -> str:
         """The address of the session's one broker, which starts on first use."""
-        self.brokers = self._stack.enter_context(Broker()).address
+        is_long = self.scale >= 1  # A short run would end before the optimising compiler has paid off.
+        self.brokers = self._stack.enter_context(Broker(optimise=is_long)).address
         self.create_topic("warm-up")
-        warm_up(client_config(self.brokers), "warm-up")
+        warm_up(client_config(self.brokers), "warm-up", PARTITIONS, TRANSACTIONS if is_long else 300)
+        self.delete_topics(["warm-up"])
         return self.brokers
 
     @cached_property

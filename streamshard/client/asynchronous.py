@@ -278,6 +278,7 @@ async def _is_hosted(link: Link, type_name: str) -> bool:
 
 
 async def _flush(flights: Flights, timeout_s: float) -> None:
+    flights.send_gathered()
     await asyncio.to_thread(flights.link.producer.flush, timeout_s)
     flights.drain()
     failure, flights.failure = flights.failure, None

@@ -200,7 +200,9 @@ class Client(WorkflowMethods):
 
 
 def seconds(timeout: Duration) -> float:
-    return TIMEOUT_S if timeout is TIMEOUT_S else duration_ms(timeout, "timeout", positive=True) / 1000
+    if (type(timeout) is float or type(timeout) is int) and 0.001 <= timeout <= 86_400:
+        return timeout
+    return duration_ms(timeout, "timeout", positive=True) / 1000
 
 
 def _release(exchange: Exchange, owner_pid: int, flush_timeout_s: float) -> None:

@@ -1,6 +1,7 @@
 """Requests and their outcomes, for callers on one event loop.
 
 Kafka's threads only append to two queues. The loop empties them, so many outcomes cost one wake-up.
+Likewise, the messages of one turn of the loop leave together: a broker's cost is mostly for each request.
 """
 
 import asyncio
@@ -52,6 +53,7 @@ class Flights:
         queue_bytes = int(properties.get("queue.buffering.max.kbytes", _MAX_UNCONFIRMED_BYTES)) * 1024
         self._max_bytes = min(_MAX_UNCONFIRMED_BYTES, queue_bytes // 2)
         self._unconfirmed = self._unconfirmed_bytes = 0
+        self._gathered: list[Flight] = []
         self._calls: dict[bytes, Flight] = {}
         self._deadlines: dict[int, tuple[asyncio.TimerHandle, set[Flight]]] = {}
         self._confirmations: deque[tuple[Flight | None, int, StreamshardError | None]] = deque()
@@ -86,16 +88,23 @@ class Flights:
                 replies.serve(self._on_answers, self._on_failure)
                 self.replies = replies
 
-    def write(self, record: Outgoing, flight: Flight | None = None) -> None:
+    def write(self, record: Outgoing) -> None:
+        """A signal that nobody waits for. It leaves at once, since the loop may not turn for long."""
+        if self._gathered:
+            self.send_gathered()
         size = len(record[1] or b"")
-        self.link.producer.write(record, partial(self._on_confirmation, flight, size))
+        self.link.producer.write(record, partial(self._on_confirmation, None, size))
         self._unconfirmed += 1
         self._unconfirmed_bytes += size
 
     def launch(self, flight: Flight, deadline_s: float) -> None:
         """Whoever launches a flight must `forget` it."""
         flight.future = self.loop.create_future()
-        self.write(flight.record, flight)
+        if not self._gathered:
+            self.loop.call_soon(self.send_gathered)
+        self._gathered.append(flight)
+        self._unconfirmed += 1
+        self._unconfirmed_bytes += len(flight.record[1] or b"")
         if flight.token is not None:
             self._calls[flight.token] = flight
         # Flights whose deadlines are close share one timer.
@@ -103,6 +112,18 @@ class Flights:
         if tick not in self._deadlines:
             self._deadlines[tick] = self.loop.call_at(tick / _TICKS_PER_S, self._expire, tick), set()
         self._deadlines[tick][1].add(flight)
+
+    def send_gathered(self) -> None:
+        flights, self._gathered = self._gathered, []
+        write, confirm = self.link.producer.write, self._on_confirmation
+        # The sort is stable, so each partition keeps its order.
+        for flight in sorted(flights, key=_destination):
+            size = len(flight.record[1] or b"")
+            try:
+                write(flight.record, partial(confirm, flight, size))
+            except StreamshardError as error:
+                _fail(flight, error)
+                confirm(flight, size, error)
 
     def forget(self, flight: Flight) -> None:
         if flight.token is not None:
@@ -126,6 +147,7 @@ class Flights:
 
     def abort(self) -> None:
         """Fails everyone who waits."""
+        self.send_gathered()
         self.drain()
         for _, flights in self._deadlines.values():
             for flight in flights:
@@ -194,6 +216,10 @@ def not_sent(timeout_s: float) -> Unavailable:
         f"The message was not sent: for {timeout_s:g} s, the client was connecting or had too many "
         "messages outstanding. Kafka or the regions are away, or behind."
     )
+
+
+def _destination(flight: Flight) -> tuple[str, int]:
+    return flight.record[0], flight.record[3]
 
 
 def _fail(flight: Flight, error: Exception) -> None:

@@ -27,7 +27,8 @@ class Broker:
     Port 0 picks a free port. Without a `data_dir` the data is temporary: it survives `stop` and `kill`,
     and goes with `close` or the end of the `with` block. `port` and `properties` may change between runs.
     `listeners` adds listeners on free ports, as names and security protocols. Clients are sent to
-    `advertised_port`, if there is one, so that a proxy can stand there.
+    `advertised_port`, if there is one, so that a proxy can stand there. With `optimise` the JVM compiles as
+    in production: it is slower at first, and about twice as fast after some minutes of work.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Broker:
         advertised_port: int | None = None,
         quorum: Quorum | None = None,
         node_id: int = 0,
+        optimise: bool = False,
     ) -> None:
         if not 0 <= port <= 65535:
             raise ConfigurationError(f"The broker's port must be from 1 to 65535, or 0 for any, not {port}.")
@@ -50,6 +52,7 @@ class Broker:
         self._advertised_port = advertised_port
         self._listeners = {name: Listener(kind, free_port()) for name, kind in (listeners or {}).items()}
         self._quorum = quorum
+        self._optimise = optimise
         self._is_temporary = data_dir is None
         self.data_dir = Path(
             tempfile.mkdtemp(prefix="streamshard-") if data_dir is None else data_dir
@@ -186,7 +189,8 @@ class Broker:
         return str(path)
 
     def _run(self, *arguments: str) -> Jvm:
-        return Jvm(list(arguments), self.log_path, self.data_dir if self._is_temporary else None)
+        temporary_dir = self.data_dir if self._is_temporary else None
+        return Jvm(list(arguments), self.log_path, temporary_dir, optimise=self._optimise)
 
     def _failure(self, jvm: Jvm, what: str) -> ConfigurationError:
         where = "" if self._is_temporary else f"\nThe whole log is {self.log_path}."

@@ -15,8 +15,6 @@ _FLAGS = (
     "-Xms256m",
     "-Xmx768m",
     "-XX:+UseSerialGC",
-    # On a small machine the optimising compiler takes more time from clients than it gives back.
-    "-XX:TieredStopAtLevel=1",
     # Only Kafka's own pinned jars are loaded, and verifying their bytecode takes a third of the start.
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:+UnlockDiagnosticVMOptions",
@@ -30,6 +28,8 @@ _FLAGS = (
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 )
+_QUICK_COMPILER = "-XX:TieredStopAtLevel=1"
+"""For its first minutes on a small machine, the optimising compiler takes more time than it gives back."""
 _TAIL_BYTES = 256 * 1024
 
 
@@ -37,8 +37,10 @@ class Jvm:
     """Runs under `warden.py`, in a session of its own: a terminal's Ctrl-C reaches only this process,
     which can then stop its clients before their broker."""
 
-    def __init__(self, arguments: list[str], log_path: Path, temporary_dir: Path | None) -> None:
-        command = [java(), *_FLAGS, "-cp", classpath(), *arguments]
+    def __init__(
+        self, arguments: list[str], log_path: Path, temporary_dir: Path | None, *, optimise: bool = False
+    ) -> None:
+        command = [java(), *_FLAGS, *([] if optimise else [_QUICK_COMPILER]), "-cp", classpath(), *arguments]
         warden = [sys.executable, "-I", "-S", str(Path(__file__).with_name("warden.py"))]
         self._log_path = log_path
         self.is_ready = False
