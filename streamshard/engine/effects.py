@@ -9,7 +9,7 @@ from streamshard.wire.notes import ShardNote
 from streamshard.wire.records import Outgoing, Partition
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Task:
     """Users' code that runs on the event loop. It starts only once the batch that asked for it has
     committed, so nothing that it does in the outside world rests on a decision that could be undone.
@@ -24,7 +24,9 @@ class Task:
     concurrency: int | None = None
     """A bound on the region's running tasks of this name."""
     cancelled: bool = False
-    interrupt: Callable[[], None] | None = None
+    running: "dict[Task, None] | None" = None
+    """Its shard's tasks, which it leaves as it ends."""
+    interrupt: Callable[["Task"], None] | None = None
     """Set by the region once it runs."""
     post: Callable[[Callable[[], None]], None] | None = None
     """Set by the region: from any thread, has a function called on the polling thread, before `done`."""
@@ -34,7 +36,15 @@ class Task:
         if not self.cancelled:
             self.cancelled = True
             if self.interrupt is not None:
-                self.interrupt()
+                self.interrupt(self)
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        done = self.done
+        # `done` refers back to the task. Left as a cycle, each would wait for the garbage collector.
+        del self.done
+        if self.running is not None:
+            del self.running[self]
+        done(result, error)
 
 
 @dataclass(slots=True)

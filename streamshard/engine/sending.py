@@ -41,6 +41,8 @@ def output_for(
     if topic not in env.checked_outputs or key is None:
         env.directory.check_output(topic, key is not None)
         env.checked_outputs.add(topic)
+    if headers is None and type(value) is dict and type(key) is bytes:
+        return _sized(topic, dump_json(value), key, None)
     encoded = _headers(headers)
     if isinstance(value, Registered):
         data, framing = env.registry.encode(topic, value)
@@ -58,7 +60,7 @@ def from_send(send: Send) -> Outgoing:
     return send.topic, send.value, send.key, send.partition, send.headers or None
 
 
-def _sized(topic: str, value: bytes | None, key: bytes | None, headers: Headers) -> Outgoing:
+def _sized(topic: str, value: bytes | None, key: bytes | None, headers: Headers | None) -> Outgoing:
     if (size := record_size(key, value, headers)) > RECORD_BYTES:
         raise too_large(f"The record for {topic}", size, RECORD_BYTES)
     return topic, value, key, BY_KEY, headers or None

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from streamshard.engine.effects import Task
 from streamshard.engine.environment import Environment, StoreView
@@ -108,12 +108,6 @@ class Site:
         return entry
 
     def start(self, task: Task) -> None:
-        done = task.done
-
-        def ended(result: Any, error: BaseException | None) -> None:
-            del self.running[task]
-            done(result, error)
-
-        task.done = ended
+        task.running = self.running
         self.running[task] = None
         self.new_tasks.append(task)

@@ -38,10 +38,10 @@ class Tasks(Generic[Owner]):
         return bool(self._posted)
 
     def start(self, owner: Owner, tasks: list[Task]) -> None:
+        post, interrupt = functools.partial(self._post, owner), self._interrupt
         for task in tasks:
             self._count(task, 1)
-            task.post = functools.partial(self._post, owner)
-            task.interrupt = functools.partial(self._loop.call, functools.partial(self._cancel, task))
+            task.post, task.interrupt = post, interrupt
         self._loop.call(lambda: self._admit(owner, tasks))
 
     def outcomes(self) -> Iterator[tuple[Owner, Callable[[], None]]]:
@@ -63,7 +63,12 @@ class Tasks(Generic[Owner]):
             raise OverflowError("Background tasks send faster than the region commits. Have them await.")
         self._posted.append((owner, function))
 
+    def _interrupt(self, task: Task) -> None:
+        self._loop.call(functools.partial(self._cancel, task))
+
     def _admit(self, owner: Owner, tasks: Iterable[Task]) -> None:
+        loop, ended = asyncio.get_running_loop(), functools.partial(self._ended, owner)
+        deadlines: dict[int | None, _Deadline] = {}
         for task in tasks:
             if task.cancelled:
                 self._posted.append((owner, _Outcome(task, None, asyncio.CancelledError())))
@@ -71,7 +76,9 @@ class Tasks(Generic[Owner]):
                 self._queued.setdefault(task.name, deque()).append((owner, task))
             else:
                 self._running[task.name] += 1
-                self._runs[task] = _Run(task, self._context.copy(), functools.partial(self._ended, owner))
+                if task.timeout_ms not in deadlines:
+                    deadlines[task.timeout_ms] = _Deadline(loop, task.timeout_ms)
+                self._runs[task] = _Run(task, deadlines[task.timeout_ms], self._context.copy(), ended)
 
     def _cancel(self, task: Task) -> None:
         if (run := self._runs.get(task)) is not None:
@@ -95,30 +102,53 @@ class _Outcome:
         self.task, self.result, self.error = task, result, error
 
     def __call__(self) -> None:
-        self.task.done(self.result, self.error)
+        self.task.end(self.result, self.error)
+
+
+class _Deadline:
+    """One timer for all the tasks that start together with the same timeout."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, timeout_ms: int | None) -> None:
+        self.loop = loop
+        self.runs: dict[_Run, None] = {}
+        self._timer = None if timeout_ms is None else loop.call_later(timeout_ms / 1000, self._expire)
+
+    def remove(self, run: "_Run") -> None:
+        del self.runs[run]
+        if not self.runs and self._timer is not None:
+            self._timer.cancel()
+
+    def _expire(self) -> None:
+        for run in list(self.runs):
+            run.time_out()
 
 
 class _Run:
     """One task on the loop. It ends exactly once, whatever its code does with a cancellation."""
 
-    def __init__(self, task: Task, context: contextvars.Context, ended: Callable[[_Outcome], None]) -> None:
-        self._loop = asyncio.get_running_loop()
+    __slots__ = ("_deadline", "_ended", "_grace", "_reason", "_running", "_task")
+
+    def __init__(
+        self, task: Task, deadline: _Deadline, context: contextvars.Context, ended: Callable[[_Outcome], None]
+    ) -> None:
         self._task = task
+        self._deadline = deadline
         self._ended: Callable[[_Outcome], None] | None = ended
         self._reason: BaseException | None = None
-        self._running = self._loop.create_task(self._run(), name=task.name, context=context)
-        self._running.add_done_callback(self._done)
-        self._timer = None
-        if task.timeout_ms is not None:
-            self._timer = self._loop.call_later(task.timeout_ms / 1000, self._time_out)
+        self._grace: asyncio.TimerHandle | None = None
+        self._running = deadline.loop.create_task(self._run(), name=task.name, context=context)
+        deadline.runs[self] = None
 
     def cancel(self, reason: BaseException) -> None:
         if self._reason is None:
             self._reason = reason
+            self._running.add_done_callback(self._done)
             self._running.cancel()
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer = self._loop.call_later(_GRACE_S, self._give_up)
+            self._grace = self._deadline.loop.call_later(_GRACE_S, self._give_up)
+
+    def time_out(self) -> None:
+        seconds = (self._task.timeout_ms or 0) / 1000
+        self.cancel(TimeoutError(f"{self._task.name} did not end within its timeout of {seconds:g} s."))
 
     async def _run(self) -> None:
         # `SystemExit` and `KeyboardInterrupt` would stop the loop if they left a task.
@@ -136,10 +166,6 @@ class _Run:
         if self._ended is not None:
             self._end(None, self._reason or asyncio.CancelledError())
 
-    def _time_out(self) -> None:
-        seconds = (self._task.timeout_ms or 0) / 1000
-        self.cancel(TimeoutError(f"{self._task.name} did not end within its timeout of {seconds:g} s."))
-
     def _give_up(self) -> None:
         log.warning("%s ignored its cancellation. It runs on, and has no further effect.", self._task.name)
         self._end(None, self._reason)
@@ -147,6 +173,7 @@ class _Run:
     def _end(self, result: Any, error: BaseException | None) -> None:
         ended, self._ended = self._ended, None
         if ended is not None:
-            if self._timer is not None:
-                self._timer.cancel()
+            self._deadline.remove(self)
+            if self._grace is not None:
+                self._grace.cancel()
             ended(_Outcome(self._task, result, error))

@@ -127,6 +127,9 @@ class Cells:
 
 
 def _copy_private(source: Any, target: Any) -> None:
-    for name, value in vars(source).items():
-        if name[0] == "_" and not name.startswith(_CODEC_PREFIX):
-            vars(target)[name] = value
+    """`target` has just been loaded, so it has the fewest attributes that an entity can have."""
+    given, taken = source.__dict__, target.__dict__
+    if len(given) != len(taken):
+        for name, value in given.items():
+            if name[0] == "_" and not name.startswith(_CODEC_PREFIX):
+                taken[name] = value

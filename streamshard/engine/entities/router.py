@@ -20,6 +20,7 @@ from streamshard.wire.options import parse_options
 from streamshard.wire.stored import Timer, TimerKind
 
 _LOCK_CODECS = {codec.schema.prefix: codec for codec in (messages.LOCK_REQUEST, messages.RELEASE)}
+_UNUSABLE = (InvalidValue, InvalidData)
 _BUILT_IN = (*queries.NAMES, messages.START)
 
 
@@ -40,7 +41,7 @@ class Router:
         """Takes a message that has just arrived, or whose time has just come."""
         what, arguments = self._stored_meaning(cell, delivery) if is_due else self._meaning(cell, delivery)
         caller, at_ms = delivery.options.caller, delivery.options.at_ms
-        if isinstance(what, InvalidValue | InvalidData):
+        if isinstance(what, _UNUSABLE):
             self._dispatcher.reject(cell, delivery, failures.capture(what, with_traceback=False))
         elif at_ms is not None and at_ms > self._site.wall_ms and not is_due:
             self._schedule(cell, delivery, at_ms)

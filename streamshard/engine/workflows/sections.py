@@ -184,7 +184,7 @@ class Block:
 
 
 def _named(pair: Any) -> tuple[str, str]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+    if not isinstance(pair, (tuple, list)) or len(pair) != 2:
         raise InvalidValue(f"Expected an entity type and a key, such as (Account, 'alice'), not {pair!r}.")
     entity, key = pair
     encode_key(key)
