@@ -3,7 +3,8 @@
 Kafka refuses a request while the transaction's last change is still being recorded. librdkafka tries again
 after a millisecond for offsets, but after a fixed 20 ms when it registers partitions. So a transactor
 that sends offsets holds a small transaction's records back until its offsets are in: by then the way
-is clear. A large transaction hides the wait behind its own writing.
+is clear. A large transaction hides the wait behind its own writing. After a pause there is no wait, and
+partitions are registered beside the offsets.
 """
 
 import contextlib
@@ -48,6 +49,8 @@ class ConfluentTransactor:
         self._topics: set[str] = set()
         self._sent_offsets = False
         self._room_to_hold = 0
+        self._clear_at_s = 0.0
+        """When the last commit's markers are probably written. A wrong guess only costs time."""
         self._held: list[tuple[list[Outgoing], Report]] = []
         self._holding = threading.RLock()
         self._closing = threading.Event()
@@ -64,7 +67,8 @@ class ConfluentTransactor:
         self._is_open = True
         self._landed = {}
         self._topics.clear()
-        self._room_to_hold = _MOST_HELD_RECORDS if self._sent_offsets else 0
+        must_hold = self._sent_offsets and _clock.monotonic_s() < self._clear_at_s
+        self._room_to_hold = _MOST_HELD_RECORDS if must_hold else 0
         self._sent_offsets = False
 
     def write(self, records: Iterable[Outgoing]) -> None:
@@ -89,7 +93,10 @@ class ConfluentTransactor:
 
     def commit(self) -> dict[Partition, int]:
         self._release()
+        started_s = _clock.monotonic_s()
         self._end(lambda: self._client.commit_transaction(self._timeout_s), "commit a transaction")
+        ended_s = _clock.monotonic_s()
+        self._clear_at_s = ended_s + (ended_s - started_s) / 2
         return self._landed
 
     def abort(self) -> None:
