@@ -219,6 +219,7 @@ def holding(kafka, topic, own):
     transactor.begin()
     transactor.send_offsets({(topic, 0): GroupOffset(0)}, member.metadata())
     transactor.commit()
+    transactor._clear_at_s = float("inf")  # As if no time had passed since.
     transactor.begin()
     return transactor
 
