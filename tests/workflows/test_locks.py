@@ -1,5 +1,7 @@
 """Critical sections and transactions."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from streamshard import App, Cancelled, Context, Entity, OperationError, op
@@ -275,8 +277,10 @@ def test_l8_a_block_that_swallows_the_break_still_commits_nothing(cluster, vault
     assert (vault.contents(cluster), cluster.emitted(vault.out)) == ({}, [])
 
 
-def test_l8_a_transaction_that_is_decided_cannot_be_broken(start_cluster):
-    app = App("split", shards=1)
+@pytest.fixture
+def committing(start_cluster):
+    """A transaction that is decided, and waits for an entity whose region is away."""
+    app, code = App("split", shards=1), SimpleNamespace(is_changed=False)
 
     class Counting(Entity):
         count: int = 0
@@ -290,17 +294,43 @@ def test_l8_a_transaction_that_is_decided_cannot_be_broken(start_cluster):
 
     @app.workflow
     async def both(ctx: Context) -> None:
+        if code.is_changed:
+            await ctx.sleep(1)
         async with ctx.transaction((Near, "a"), (Far, "a")):
             await ctx.gather(ctx.call(Near.add("a")), ctx.call(Far.add("a")))
             await ctx.wait_for(Go)
+
+    def assert_ends_whole(state):
+        cluster.add_region(role="far")
+        assert (cluster.read(Near, "a").count, cluster.read(Far, "a").count) == (1, 1)
+        assert (cluster.status(both, "w").state, list(cluster.locks())) == (state, [])
 
     cluster = start_cluster(app)
     cluster.send(both("w"))
     holder = cluster.status(Far, "a").locked_by
     cluster.stop_region(next(n for n, region in cluster.regions.items() if region.env.settings.role))
     cluster.notify(both, "w", Go)
-    order = {"run": holder.run, "step": holder.step, "entity": "Far", "key": "a"}
-    assert cluster.request("both", "w", messages.named(messages.BREAK, order)) == b'{"result":"committing"}'
-    cluster.add_region(role="far")
-    assert (cluster.read(Near, "a").count, cluster.read(Far, "a").count) == (1, 1)
-    assert cluster.status(both, "w").state == "completed"
+    return SimpleNamespace(cluster=cluster, code=code, holder=holder, assert_ends_whole=assert_ends_whole)
+
+
+def test_l8_a_transaction_that_is_decided_cannot_be_broken(committing):
+    order = {"run": committing.holder.run, "step": committing.holder.step, "entity": "Far", "key": "a"}
+    reply = committing.cluster.request("both", "w", messages.named(messages.BREAK, order))
+    assert reply == b'{"result":"committing"}'
+    committing.assert_ends_whole("completed")
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_l7_a_transaction_that_is_decided_does_not_end_as_cancelled(committing, force):
+    assert committing.cluster.cancel("both", "w", force=force)
+    committing.assert_ends_whole("completed")
+
+
+def test_l7_force_ends_a_suspended_workflow_and_says_that_its_transaction_committed(committing):
+    cluster, committing.code.is_changed = committing.cluster, True
+    cluster.cancel("both", "w")
+    assert cluster.status("both", "w").state == "suspended"
+    assert cluster.cancel("both", "w", force=True)
+    with pytest.raises(OperationError, match="after its transaction had committed"):
+        cluster.result("both", "w")
+    committing.assert_ends_whole("cancelled")

@@ -28,6 +28,7 @@ _REPLY = messages.REPLY.schema.prefix
 _GRANTED = messages.LOCK_GRANTED.schema.prefix
 _RUNNING = State.RUNNING
 _FORCED = Failure("Cancelled", "The workflow was ended by force, and none of its code was run.")
+_FORCED_LATE = Failure("Cancelled", "The workflow was ended by force, after its transaction had committed.")
 
 
 class WorkflowHost:
@@ -256,8 +257,10 @@ class WorkflowHost:
             return False
         if run.state is not _RUNNING:
             return False
-        if request.force:
-            self._endings.finish(flow, State.CANCELLED, None, _FORCED)
+        # A commit is decided. To end as cancelled now would suggest that the transaction was undone.
+        is_committing = run.section is not None and run.section.commit_step >= 0
+        if request.force and (run.suspended or not is_committing):
+            self._endings.finish(flow, State.CANCELLED, None, _FORCED_LATE if is_committing else _FORCED)
         elif not run.is_cancelled:
             run.is_cancelled, run.interrupt, flow.is_dirty = True, run.interrupt or Cause.CANCEL, True
         return True
