@@ -39,7 +39,8 @@ class Failure:
     """A JSON object, or nothing."""
 
 
-@dataclass(slots=True, frozen=True)
+# These two are never changed. They are not frozen only because a transfer makes many, and that is slow.
+@dataclass(slots=True, unsafe_hash=True)
 class Caller:
     """A step of one run of a workflow, so that a stale message is never taken for a new one."""
 
@@ -59,7 +60,7 @@ class Caller:
         )
 
 
-@dataclass(slots=True, frozen=True, order=True)
+@dataclass(slots=True, unsafe_hash=True, order=True)
 class EntityId:
     type_name: str
     key: str

@@ -156,12 +156,15 @@ class Attempt:
 
     def _check_room(self, tentative: Tentative, outcome: Outcome) -> None:
         """A transaction's work waits in one record."""
-        changes = [*tentative.timers, *(outcome.wishes.timers if outcome.wishes else ())]
-        sends = [*tentative.sends, *(change.timer.send for change in changes if change.timer)]
-        size = len(self._cells.codec.dump(self.entity))
-        size += sum(len((change.name or "").encode()) + 50 for change in changes)
-        size += sum(record_size(s.key, s.value, s.headers) + len(s.topic) + 30 for s in sends)
-        size += sum(record_size(r[2], r[1], r[4]) + len(r[0]) + 30 for r in outcome.records)
+        size, sends = len(self._cells.codec.dump(self.entity)), tentative.sends[:]
+        for change in tentative.timers + (outcome.wishes.timers if outcome.wishes else []):
+            size += len((change.name or "").encode()) + 50
+            if change.timer is not None:
+                sends.append(change.timer.send)
+        for send in sends:
+            size += record_size(send.key, send.value, send.headers) + len(send.topic) + 30
+        for topic, value, key, _, headers in outcome.records:
+            size += record_size(key, value, headers) + len(topic) + 30
         if size > _TENTATIVE_BYTES:
             raise too_large("The entity's state and sends in this transaction", size, _TENTATIVE_BYTES)
 
