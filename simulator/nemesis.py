@@ -129,7 +129,7 @@ class Nemesis:
             machine = process.machine
             machine.disk = type(machine.disk)()
             successor = machine.start()
-            successor.is_replaced = process.region is None or not process.region.is_ready
+            successor.is_replaced = True  # If it loses contact for a moment, the older one may stay.
             self._scheduler.wait(lambda: not (process.is_alive and successor.is_alive), 10)
             if process.is_alive:
                 process.crash("as its successor has the identity")

@@ -81,6 +81,7 @@ class Process:
         self.is_cut_off = False
         self.is_replaced = False
         self.frozen_until_s = 0.0
+        self._disk = machine.disk
         self._stage = stage
         self._scheduler = stage.scheduler
         self._lanes: dict[str, deque[tuple[Job[Any], Future[Any]]]] = {}
@@ -168,7 +169,7 @@ class Process:
         world = World(
             kafka=self.connection,
             clock=machine,
-            stores=Mount(machine.disk, self.point, stage.on_write),
+            stores=Mount(self._disk, self.point, stage.on_write),
             runner=self,
             loop=self,
             resources={fuse: lambda: self.crash("by a poisonous message")},

@@ -13,8 +13,10 @@ RUNS, SINGLES = 1, 2
 RUN_LENGTH = 500
 STRIKES = 2
 
-_WINDOWS = {RUNS: 50_000, SINGLES: RUN_LENGTH}
-"""How much work ends each level. The first covers two full batches, which a death can undo."""
+_RUNS_WINDOW = 50_000
+"""This much work ends probation. It covers two full batches, which a death can undo."""
+_MARGIN = 20
+"""A new owner may take timers, mailboxes and input in another order."""
 
 VERDICT = Failure(
     "ProcessKilled",
@@ -27,11 +29,14 @@ class Watch:
         state = self._state = stored or Probation()
         if died and state.running and state.level == SINGLES:
             state.strikes = state.strikes + 1 if state.suspect == state.running else 1
-            state.suspect = state.running
+            state.suspect, state.left = state.running, max(state.left, _MARGIN)
+        elif died and state.running:
+            state.level, state.left = SINGLES, state.left + _MARGIN
         elif died:
-            state.level = SINGLES if state.running else max(state.level, RUNS)
+            state.level = max(state.level, RUNS)
         state.running = ""
-        self._remaining = _WINDOWS.get(state.level, 0)
+        self._remaining = _RUNS_WINDOW
+        self._last_count = 0
 
     @property
     def level(self) -> int:
@@ -48,6 +53,18 @@ class Watch:
     def mark(self, work_id: str) -> None:
         self._state.running = work_id
 
+    def mark_run(self, waiting: int) -> None:
+        """No longer than it need be, so that a kill from outside costs few single steps.
+
+        Due timers are not counted in `waiting`, so a run may also be twice as long as the last.
+        """
+        length = max(waiting, 2 * self._last_count, _MARGIN)
+        self._state.running, self._state.left = "a run", min(length, RUN_LENGTH)
+
+    @property
+    def run_length(self) -> int:
+        return self._state.left
+
     def has_mark(self, work_id: str) -> bool:
         return self._state.running == work_id
 
@@ -59,10 +76,14 @@ class Watch:
         return was_marked
 
     def survived(self, count: int) -> None:
-        self._remaining -= count
-        if self._remaining <= 0:
+        self._last_count = count
+        if self._state.level == SINGLES:
+            left = self._state.left = self._state.left - count
+        else:
+            left = self._remaining = self._remaining - count
+        if left <= 0:
             self.lower(self._state.level - 1)
 
     def lower(self, level: int) -> None:
         self._state.level, self._state.suspect, self._state.strikes = max(level, 0), "", 0
-        self._remaining = _WINDOWS.get(level, 0)
+        self._remaining = _RUNS_WINDOW

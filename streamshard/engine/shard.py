@@ -108,7 +108,10 @@ class Shard:
 
     def mark(self) -> None:
         """On probation: notes what `work_marked` will do, for the region to commit first."""
-        self.watch.mark(self._next_id() if self.watch.level == probation.SINGLES else "a run")
+        if self.watch.level == probation.SINGLES:
+            self.watch.mark(self._next_id())
+        else:
+            self.watch.mark_run(self.inbox.size + len(self.site.ready) + self.site.counts["$mail"])
         self.is_dirty = True
 
     def work_marked(self) -> int:
@@ -123,7 +126,7 @@ class Shard:
             done = self._run_ready(1) or self._run_timers(1) or self._run_input(1) or self._run_recovery(1)
             site.verdict = None
         else:
-            done = self.work(probation.RUN_LENGTH)
+            done = self.work(self.watch.run_length)
         self._watched += [task for task in site.new_tasks if task.timeout_ms is not None]
         self.watch.survived(done)
         self.is_dirty = True
@@ -131,12 +134,15 @@ class Shard:
         return done
 
     def review(self, is_caught_up: bool) -> None:
-        """Clears the mark once its tasks have ended, and ends probation once there is nothing left to try."""
+        """Clears the mark once its tasks have ended, and ends probation once there is nothing left to try.
+
+        Input that came after the shard started cannot have killed its last host.
+        """
         if self._watched:
             self._watched = [task for task in self._watched if task in self.site.running]
         if not self._watched:
             self.is_dirty |= self.watch.clear_mark()
-            if self.watch.level and is_caught_up and not self.has_work:
+            if self.watch.level and is_caught_up and not (self.site.ready or self._is_recovery_due):
                 self.watch.lower(0)
                 self.is_dirty = True
 

@@ -43,7 +43,8 @@ class Chronicle:
         self._partition = (topics.coordinator, 0)
         self._replay = Replay(settings.snapshot_every)
         self._trimmed = 0
-        self._is_registered = False
+        self._started_ms = self._now_ms
+        self._registration: RegionRegistered | None = None
         self._has_ended = False
         self._fencing: dict[str, Future[None]] = {}
 
@@ -56,7 +57,7 @@ class Chronicle:
 
     def terminated(self, reason: str) -> None:
         self._has_ended = True
-        if self._is_registered:
+        if self._registration is not None:
             self._append(RegionTerminated(self._now_ms, self._identity.name, reason))
             self.flush()
 
@@ -75,7 +76,7 @@ class Chronicle:
         # is gone.
         members = self._members()
         # At the first roll, a region that restarted with this one may not have registered again yet.
-        is_late = self._is_registered and self._is_hosting(members - {self._identity.name})
+        is_late = self._registration is not None and self._is_hosting(members - {self._identity.name})
         self.has_quorum |= is_late or len(members) >= self._settings.min_regions
         self._register()
         for name, region in self._replay.state.regions.items():
@@ -86,6 +87,13 @@ class Chronicle:
                 lane = f"fence-{len(self._fencing) % _FENCING_LANES}"
                 self._fencing[name] = self._world.runner.submit(lane, self._fence(name))
         return len(members)
+
+    def has_successor(self) -> Job[bool]:
+        """Whether another process has registered under this name since this one started."""
+        yield
+        self._read()
+        latest = self._replay.state.regions.get(self._identity.name)
+        return latest is not None and latest != self._registration and latest.at_ms >= self._started_ms
 
     def compact(self) -> Job[None]:
         """Writes a snapshot if one is due, and deletes what lies far enough behind the last."""
@@ -120,13 +128,11 @@ class Chronicle:
 
     def _register(self) -> None:
         me, settings = self._identity, self._settings
-        if not self._has_ended and not (self._is_registered and me.name in self._replay.state.regions):
-            self._is_registered = True
-            self._append(
-                RegionRegistered(
-                    self._now_ms, me.name, settings.role, me.host, me.pid, settings.standby, me.http
-                )
+        if not self._has_ended and not (self._registration and me.name in self._replay.state.regions):
+            self._registration = RegionRegistered(
+                self._now_ms, me.name, settings.role, me.host, me.pid, settings.standby, me.http
             )
+            self._append(self._registration)
             self.flush()
 
     def _fence(self, region: str) -> Job[None]:

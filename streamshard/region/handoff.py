@@ -66,20 +66,28 @@ class Handoff:
             self._hosting.unassign(numbers)
 
     def lost(self, numbers: Sequence[int]) -> None:
-        self.has_joined = False
-        self.changes += 1
         log.warning(
             "The group took %s away: this region was frozen, or could not reach Kafka, for too long. What it "
             "had not committed is dropped, and it joins again.",
             _named(numbers),
         )
+        self.drop(numbers)
+
+    def drop(self, numbers: Sequence[int]) -> None:
+        """The region is out of its group."""
+        self.has_joined = False
+        self.changes += 1
         self._pipeline.abandon()
         self._hosting.unassign(numbers)
+
+    @property
+    def assigned_numbers(self) -> list[int]:
+        return [number for number, each in self._hosting.tenancies.items() if each.is_assigned]
 
     def leave(self) -> None:
         """Hands off every shard and leaves the group, which makes it rebalance."""
         self.is_leaving = True
-        self.hand_off([number for number, each in self._hosting.tenancies.items() if each.is_assigned])
+        self.hand_off(self.assigned_numbers)
         self.member.leave()
         self.is_leaving = self.has_joined = False
 

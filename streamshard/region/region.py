@@ -9,7 +9,7 @@ from streamshard.codec import Schema
 from streamshard.engine.environment import Environment
 from streamshard.engine.shard import Shard
 from streamshard.errors import ConfigurationError, DataLoss, StreamshardError, Unavailable
-from streamshard.kafka.protocol import IdentityTaken, Member, Membership, OutOfRange
+from streamshard.kafka.protocol import IdentityTaken, Member, Membership, OutOfRange, Reader
 from streamshard.kafka.registry import open_registry
 from streamshard.model.app import App
 from streamshard.model.resource import OPEN_RESOURCES
@@ -19,6 +19,7 @@ from streamshard.region.committer import Committer
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.handoff import Handoff
 from streamshard.region.hosting import CONTROL, Hosting
+from streamshard.region.namesake import Namesake
 from streamshard.region.orphans import Orphans
 from streamshard.region.pipeline import Pipeline
 from streamshard.region.resources import Resources
@@ -91,6 +92,7 @@ class Region:
         )
         self._scheduler = Scheduler(env, hosting, pipeline, self._tasks)
         self._handoff = Handoff(world, env, hosting, pipeline, self._scheduler, chronicle)
+        self._namesake = Namesake(world, chronicle)
         # A standby joins only once it has caught up, and answers questions in the meantime.
         hosting.feed.reader = kafka.reader() if settings.standby else self._join()
         opened.callback(lambda: hosting.feed.reader.close())
@@ -207,6 +209,12 @@ class Region:
         except OutOfRange as error:
             self._out_of_range(error)
             return True
+        except IdentityTaken as error:
+            self._namesake.suspect(error)
+            handoff.drop(handoff.assigned_numbers)
+            self._member = None
+            self._read_with(self.world.kafka.reader())
+            return True
         if handoff.error is not None:
             raise handoff.error
         self._directory.expire()
@@ -227,9 +235,11 @@ class Region:
         if not hosting.is_settled:
             has_happened |= hosting.restorer.poll(0)
             has_happened |= hosting.advance()
-            if self._member is None and hosting.is_warm:
+            if self._member is None and hosting.is_warm and self._namesake.error is None:
                 log.info("The standby copies have caught up, so this region joins its group.")
-                self._join_anew()
+                self._read_with(self._join())
+        if self._namesake.is_ruled_out():
+            self._read_with(self._join())
         return has_happened
 
     def _work(self) -> bool:
@@ -262,7 +272,7 @@ class Region:
         if self._member is not None and (orphans := self._orphans.find(self._handoff.changes)):
             log.warning("No region was given the shards %s, so this one joins its group again.", orphans)
             self._handoff.leave()
-            self._join_anew()
+            self._read_with(self._join())
         self.latest_report = self.report()
         return self._committer.is_idle and self._pipeline.has_effects
 
@@ -299,9 +309,9 @@ class Region:
         self._member = self._handoff.member = self.world.kafka.member(membership, self._handoff)
         return self._member
 
-    def _join_anew(self) -> None:
+    def _read_with(self, reader: Reader) -> None:
         feed = self._hosting.feed
-        before, feed.reader = feed.reader, self._join()
+        before, feed.reader = feed.reader, reader
         feed.reader.assign(before.positions([self._queries]))
         before.close()
 
@@ -321,7 +331,7 @@ class Region:
     def _stop(self) -> None:
         self._handoff.is_leaving = True
         if self._member is not None:
-            self._handoff.hand_off([n for n, t in self._hosting.tenancies.items() if t.is_assigned])
+            self._handoff.hand_off(self._handoff.assigned_numbers)
             self._chronicle.terminated("stopped")
             self._member.leave()
         self.is_stopped = True

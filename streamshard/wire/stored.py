@@ -17,6 +17,8 @@ class Probation:
     """The work that was about to run when this was committed."""
     suspect: str = ""
     strikes: int = 0
+    left: int = 0
+    """The length of the marked run. After a death in it, how much work is still to be done singly."""
 
 
 @dataclass(slots=True)

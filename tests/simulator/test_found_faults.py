@@ -5,8 +5,13 @@ import contextlib
 import pytest
 
 from streamshard import Call, Client
+from streamshard.engine.probation import SINGLES
+from streamshard.kafka.protocol import IdentityTaken, Membership
+from streamshard.wire.options import Options
 from tests.support import counting
-from tests.support.regions import PATIENCE_S, Regions, assert_exact
+from tests.support.group import Owned
+from tests.support.regions import PATIENCE_S, Regions, assert_exact, outputs
+from tests.support.rig import Rig
 from tests.support.stage import Stage
 from tests.support.waiting import wait_for
 
@@ -114,3 +119,52 @@ def test_s17_message_runs_alone_even_if_finding_its_entity_fills_the_batch(stage
         a.connection.crash()
         stage.share(a := stage.start("a"))
     stage.until(lambda: stage.outputs() == {"big": [[1, 1], [2, 2]]})
+
+
+def join_as(kafka, group, name):
+    """As a request of an earlier process would, that the network delivers late."""
+    return kafka.member(Membership(group, f"{group}.shards", name, 6), Owned())
+
+
+def test_region_whose_place_a_stray_request_takes_joins_again_but_not_for_ever(stage):
+    stage.share(a := stage.start("a"))
+
+    def lose_place():
+        with contextlib.closing(join_as(stage.connection, "app", "a")):
+            stage.until(lambda: not a.shards)
+
+    for _ in range(5):
+        lose_place()
+        stage.share(a)
+    assert_drains(stage, load_on_every_shard(stage))
+    with pytest.raises(IdentityTaken):
+        lose_place()
+
+
+def test_real_kafka_region_outlives_a_stray_request_to_join(broker, app_name, tmp_path):
+    rig = Rig(app_name, broker.address, tmp_path)
+    with contextlib.closing(rig), rig.region("a") as region:
+        rig.turn_until(region, lambda: region.is_ready)
+        with contextlib.closing(join_as(rig.kafka, app_name, "a")):
+            rig.turn_until(region, lambda: not region.shards)
+        rig.load.send()
+        rig.turn_until(region, lambda: region.is_ready and outputs(rig.kafka, f"{app_name}-totals"))
+
+
+def test_kills_from_outside_cost_few_single_steps_and_new_input_does_not_prolong_probation(stage):
+    stage.share(a := stage.start("a"))
+    producer = stage.connection.producer()
+
+    def turn_under_load(actor):
+        producer.write(stage.client.core.prepare(counting.add(stage.key_on(0), 1), Options())[0])
+        stage.turn(actor)
+        shard = actor.region.shards.get(0)
+        return shard.watch if shard else None
+
+    a.connection.crash()
+    a = stage.start("a")
+    assert any((watch := turn_under_load(a)) and watch.is_marked for _ in range(100))
+    a.connection.crash()
+    a = stage.start("a")
+    levels = [watch.level for _ in range(300) if (watch := turn_under_load(a))]
+    assert (levels[0], levels[-1]) == (SINGLES, 0)
