@@ -91,7 +91,8 @@ class Teller:
         self.post(waiting.request, waiting.record, copies)
 
     def _hear(self, token: bytes, reply: bytes) -> None:
-        waiting = self._calls[token]
+        if (waiting := self._calls.get(token)) is None:
+            return  # Another client's, such as someone who watches a chaos run.
         request = waiting.request
         self._unanswered.pop(token, None)
         try:
