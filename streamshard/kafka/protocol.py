@@ -121,7 +121,7 @@ class Reader(Protocol):
         """Ignores those that are not assigned."""
 
     def poll(self, timeout_s: float, max_records: int) -> list[Fetched]:
-        """Returns as soon as there is anything, and possibly early with nothing.
+        """Returns as soon as there is anything, and possibly early with nothing. `max_records` may be 0.
 
         A broker that is away gives nothing, and no error. An error never costs records: those fetched
         beside it are returned, and it is raised by the next call.

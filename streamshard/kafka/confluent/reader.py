@@ -109,6 +109,9 @@ class ConfluentReader:
             self._consumer.close()
 
     def _take(self, timeout_s: float, max_records: int) -> list[Message]:
+        if max_records <= 0:
+            _clock.sleep(max(timeout_s, 0))
+            return []
         # `consume` with a timeout would wait for a full batch.
         messages = self._consumer.consume(min(max_records, 1_000_000), 0)
         if messages or timeout_s <= 0:
