@@ -26,6 +26,15 @@ def test_records_come_back_in_order_as_they_were_written(world):
     assert before_ms <= at_ms <= world.now_ms()
 
 
+def test_poll_with_no_room_takes_nothing_and_loses_nothing(world):
+    partition = world.partition()
+    world.put(partition, b"first", b"second")
+    reader = world.reader({partition: 0})
+    world.until(lambda: reader.poll(0.1, 1))
+    assert [reader.poll(timeout_s, 0) for timeout_s in (0, 0.05)] == [[], []]
+    assert values(world.drain(reader, partition, 2)) == [b"second"]
+
+
 def test_partition_for_is_javas_murmur2(world):
     keys = [text[:size] for text in ("abcdefghijklm", "žluťoučký 🐎 kůň") for size in range(14)]
     for count in 12, 1_000_003:
