@@ -32,7 +32,7 @@ def test_poll_with_no_room_takes_nothing_and_loses_nothing(world):
     reader = world.reader({partition: 0})
     world.until(lambda: reader.poll(0.1, 1))
     assert [reader.poll(timeout_s, 0) for timeout_s in (0, 0.05)] == [[], []]
-    assert values(world.drain(reader, partition, 2)) == [b"second"]
+    assert [each.value() for each in world.drain(reader, partition, 2)] == [b"second"]
 
 
 def test_partition_for_is_javas_murmur2(world):

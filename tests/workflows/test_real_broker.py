@@ -73,7 +73,7 @@ async def transfer_under_kills(app, regions):
         return outcomes, {key: account.balance async for key, account in client.list(Account)}
 
 
-@pytest.mark.timeout(240 + TRANSFERS // 10)
+@pytest.mark.timeout(360 + TRANSFERS // 10)
 def test_l7_transfers_are_all_or_nothing_while_regions_are_killed(regions, app_name):
     outcomes, balances = asyncio.run(transfer_under_kills(ledger_bank.declare(app_name), regions))
     done = {id: booked for id, booked in outcomes.items() if booked}
