@@ -9,12 +9,15 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import confluent_kafka
 import psutil
 import pytest
 
 from streamshard.errors import InvalidValue
 from streamshard.kafka import GroupOffset, Membership, MustAbort, TopicSpec, connect
 from streamshard.kafka.confluent.cluster import partition_for
+from streamshard.kafka.confluent.failures import unmasked
+from streamshard.kafka.protocol import TransactorLost
 from streamshard.wire.records import BY_KEY
 from tests.support.group import Owned, joined
 from tests.support.waiting import wait_for
@@ -241,6 +244,25 @@ def test_records_past_the_hold_follow_the_held_ones(kafka, topic, own, holding):
     assert [int(record.value()) for _, record in read_all(own(kafka.reader()), topic, 10_000)] == [
         *range(10_000)
     ]
+
+
+@pytest.mark.parametrize("end", ["abort", "commit"])
+def test_fatal_error_that_comes_with_delivery_reports_loses_the_transactor(kafka, topic, own, end):
+    fenced = own(kafka.transactor(topic, 30))
+    fenced.begin()
+    fenced.write_tracked([(topic, b"", None, 0, None)])
+    wait_for(lambda: kafka.admin.end_offsets([(topic, 0)])[topic, 0])
+    own(kafka.transactor(topic, 30))
+    fenced.write_tracked([(topic, b"", None, 0, None)] * 100)
+    with pytest.raises(TransactorLost):
+        getattr(fenced, end)()
+
+
+def test_fatal_error_behind_a_system_error_is_raised_itself():
+    fatal = confluent_kafka.KafkaException(confluent_kafka.KafkaError(confluent_kafka.KafkaError._FENCED))
+    with pytest.raises(confluent_kafka.KafkaException) as raised, unmasked():
+        raise SystemError("a callback returned a result with an exception set") from fatal
+    assert raised.value is fatal
 
 
 def test_held_record_that_cannot_be_written_fails_the_commit(topic, holding):

@@ -1,9 +1,10 @@
 """librdkafka's errors, as ours."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from streamshard.errors import ConfigurationError, StreamshardError
 from streamshard.kafka.confluent.monitor import Monitor
@@ -109,3 +110,19 @@ def failure(error: KafkaError, attempt: Attempt, monitor: Monitor) -> Streamshar
 def listed(topics: Collection[str]) -> str:
     names = sorted(topics)
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+@contextmanager
+def unmasked() -> Iterator[None]:
+    """For any call that serves a client's events.
+
+    confluent-kafka sets its exception for a fatal error, and then still runs the callbacks that follow.
+    Python reports that as a `SystemError`, caused by the exception that was meant.
+    """
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, KafkaException):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or KafkaException(KafkaError(KafkaError._FATAL, str(error), fatal=True)) from None

@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streamshard.clock import SystemClock
 from streamshard.errors import StreamshardError
-from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure
+from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, unmasked
 from streamshard.kafka.confluent.monitor import warn
 from streamshard.kafka.confluent.reader import ConfluentReader
 from streamshard.kafka.confluent.settings import Settings
@@ -104,7 +104,8 @@ class ConfluentMember(ConfluentReader):
 
     def _serve_group(self, timeout_s: float) -> None:
         try:
-            event = self._group.poll(timeout_s)
+            with unmasked():
+                event = self._group.poll(timeout_s)
             error = None if event is None else event.error()
         except KafkaException as raised:
             error = raised.args[0]

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from streamshard.clock import SystemClock
 from streamshard.errors import InvalidValue, StreamshardError, Unavailable
-from streamshard.kafka.confluent.failures import Attempt, failure
+from streamshard.kafka.confluent.failures import Attempt, failure, unmasked
 from streamshard.kafka.confluent.metadata import warm_up
 from streamshard.kafka.confluent.monitor import log
 from streamshard.kafka.confluent.settings import Settings
@@ -144,12 +144,13 @@ class ConfluentProducer:
             self._poll(0.01)
         self._monitor.is_quiet = True
         client.purge()
-        with contextlib.suppress(KafkaException):
+        with contextlib.suppress(KafkaException), unmasked():
             client.close()
 
     def _poll(self, timeout_s: float) -> None:
         try:
-            self._client.poll(timeout_s)
+            with unmasked():
+                self._client.poll(timeout_s)
         except KafkaException as error:
             # librdkafka fails every queued record after a fatal error, and refuses new ones.
             self._fatal = error.args[0]

@@ -18,7 +18,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from streamshard.clock import SystemClock
 from streamshard.errors import StreamshardError
-from streamshard.kafka.confluent.failures import NO_TOPIC, Attempt, failure, missing_acl
+from streamshard.kafka.confluent.failures import NO_TOPIC, Attempt, failure, missing_acl, unmasked
 from streamshard.kafka.confluent.member import GroupMetadata
 from streamshard.kafka.confluent.metadata import topic_error, warm_up
 from streamshard.kafka.confluent.settings import Settings
@@ -107,7 +107,7 @@ class ConfluentTransactor:
                 return
             # librdkafka asks to abort even if its request to register partitions was turned away. The
             # broker then knows of no transaction and answers with a fatal error, so let that finish.
-            with contextlib.suppress(KafkaException):
+            with contextlib.suppress(KafkaException), unmasked():
                 self._client.flush(_REGISTER_TIMEOUT_S)
         try:
             self._end(lambda: self._client.abort_transaction(self._timeout_s), "abort a transaction")
@@ -208,7 +208,8 @@ class ConfluentTransactor:
     def _wait_for_room(self, arguments: tuple[Any, ...]) -> None:
         deadline_s = _clock.monotonic_s() + self._timeout_s
         while _clock.monotonic_s() < deadline_s:
-            self._client.poll(0.01)
+            with unmasked():
+                self._client.poll(0.01)
             with contextlib.suppress(BufferError):
                 return self._client.produce(*arguments)
         raise self._fail(TransactorLost(str(self._monitor.timed_out(f"write to {arguments[0]}"))))
@@ -256,7 +257,8 @@ class ConfluentTransactor:
     def _call(self, call: Callable[[], None], attempt: Attempt) -> None:
         self._check()
         try:
-            call()
+            with unmasked():
+                call()
         except KafkaException as raised:
             raise self._fail(self._classify(raised.args[0], attempt)) from None
         except BaseException:
@@ -282,7 +284,7 @@ class ConfluentTransactor:
     def _serve_events(self) -> None:
         # A fatal error, which `poll` raises once, also fails every later call.
         for _ in range(3):
-            with contextlib.suppress(KafkaException):
+            with contextlib.suppress(KafkaException), unmasked():
                 self._client.poll(0)
                 return
 
