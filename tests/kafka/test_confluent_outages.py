@@ -16,7 +16,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.broker
 
-PRODUCE, END_TXN = 0, 26
+PRODUCE, LIST_OFFSETS, DELETE_RECORDS, END_TXN = 0, 2, 21, 26
 
 
 class Proxy:
@@ -114,6 +114,29 @@ def test_records_stay_in_order_and_single_through_retries(proxy, kafka, app_name
         assert kafka.admin.end_offsets([(app_name, 0)]) == {(app_name, 0): 50_000}
         reader.assign({(app_name, 0): 0})
         assert read(reader, 50_000) == list(range(50_000))
+
+
+@pytest.mark.parametrize(("question", "expected"), [("first_offsets", 1), ("end_offsets", 3)])
+def test_offsets_are_asked_for_again_when_a_leader_hangs_up(proxy, kafka, app_name, question, expected):
+    with closing(kafka.producer()) as producer:
+        for _ in range(3):
+            producer.write((app_name, b"0", None, 0, None))
+        producer.flush(60)
+    proxy.cut_after.append(DELETE_RECORDS)
+    kafka.admin.delete_before({(app_name, 0): 1})
+    proxy.cut_after += [LIST_OFFSETS] * 2
+    assert getattr(kafka.admin, question)([(app_name, 0)]) == {(app_name, 0): expected}
+    assert proxy.cut_after == []
+
+
+def test_leader_that_never_gives_its_offsets_is_unavailable(proxy, kafka, app_name, monkeypatch):
+    monkeypatch.setattr("streamshard.kafka.confluent.admin.TIMEOUT_S", 1.0)
+    proxy.cut_after += [LIST_OFFSETS] * 1000
+    try:
+        with pytest.raises(Unavailable, match=f"read the offsets of {app_name}"):
+            kafka.admin.end_offsets([(app_name, 0)])
+    finally:
+        proxy.cut_after.clear()
 
 
 def test_group_request_that_timed_out_does_no_harm_when_the_broker_returns(proxy, kafka, app_name):

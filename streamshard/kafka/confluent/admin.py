@@ -24,7 +24,7 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from streamshard.clock import SystemClock
 from streamshard.errors import ConfigurationError, Unavailable
-from streamshard.kafka.confluent.connection import AdminConnection
+from streamshard.kafka.confluent.connection import TIMEOUT_S, AdminConnection
 from streamshard.kafka.confluent.coordinators import Coordinators
 from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, listed
 from streamshard.kafka.confluent.settings import Settings
@@ -32,6 +32,8 @@ from streamshard.kafka.protocol import GroupMember, GroupOffset, TopicInfo, Topi
 from streamshard.wire.records import Partition
 
 _CHANGE_TIMEOUT_S = 60.0
+_LEADER_PATIENCE_S = 4.0
+"""librdkafka waits out a request's whole timeout for a dead leader, even once another is elected."""
 
 _clock = SystemClock()
 
@@ -210,15 +212,35 @@ class ConfluentAdmin:
         self._connection.close()
 
     def _offsets(self, partitions: Collection[Partition], spec: OffsetSpec) -> dict[Partition, int]:
+        """If the request to one leader fails, librdkafka gives its partitions no error and the offset -1001.
+
+        Taken for a changelog's end, that would finish a restore before it began.
+        """
+        offsets: dict[Partition, int] = {}
+        deadline_s, patience_s = _clock.monotonic_s() + TIMEOUT_S, _LEADER_PATIENCE_S
+        while missing := [partition for partition in partitions if partition not in offsets]:
+            if (left_s := deadline_s - _clock.monotonic_s()) <= 0:
+                raise self._monitor.timed_out(f"read the offsets of {listed({t for t, _ in missing})}")
+            answers = self._ask_leaders(missing, spec, patience_s, left_s)
+            offsets |= {partition: offset for partition, offset in answers.items() if offset >= 0}
+            if min(answers.values()) < 0:
+                patience_s *= 2
+                _clock.sleep(0.05)
+        return offsets
+
+    def _ask_leaders(
+        self, partitions: Collection[Partition], spec: OffsetSpec, patience_s: float, timeout_s: float
+    ) -> dict[Partition, int]:
         self._check_exist(partitions)
         answers = self._ask(
             [TopicPartition(*partition) for partition in partitions],
             lambda parts, left_s: self._client.list_offsets(
                 dict.fromkeys(parts, spec),
                 isolation_level=IsolationLevel.READ_UNCOMMITTED,
-                request_timeout=left_s,
+                request_timeout=min(left_s, patience_s),
             ),
             lambda part: Attempt(f"read the offsets of {part.topic}", "Describe", [part.topic]),
+            timeout_s=timeout_s,
         )
         return {(part.topic, part.partition): found.offset for part, found in answers.items()}
 
