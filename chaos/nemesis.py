@@ -45,16 +45,19 @@ class Nemesis:
         self._history = history
         self._say = say
         self._is_over = threading.Event()
-        self._threads = [
-            threading.Thread(target=self._run, args=lane, daemon=True)
-            for lane in zip(self.LANES, self._PAUSES_S, strict=True)
-        ]
+        self._threads: list[threading.Thread] = []
 
     @property
     def is_running(self) -> bool:
         return any(thread.is_alive() for thread in self._threads)
 
     def start(self) -> None:
+        """Also after `stop`, once it is no longer running."""
+        self._is_over.clear()
+        self._threads = [
+            threading.Thread(target=self._run, args=lane, daemon=True)
+            for lane in zip(self.LANES, self._PAUSES_S, strict=True)
+        ]
         for thread in self._threads:
             thread.start()
 

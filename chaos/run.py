@@ -1,5 +1,9 @@
-"""One experiment: load and faults together, then calm, then the checkers."""
+"""One experiment: storms of load and faults, a recovery after each, and then the checkers.
 
+Without the recoveries the cluster would be down nearly all the time, and faults would meet little work.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -28,6 +32,7 @@ from streamshard.store.rocks import RocksStores
 _ACCOUNTS = 400
 _MOST_UNANSWERED = 500
 _PATIENCE_S = 300
+_STORM_S = 60
 _BROKER = {
     "log.cleaner.backoff.ms": "5000",
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "2000",
@@ -89,10 +94,11 @@ class Experiment:
         if not self._watch(lambda: len(history.checkpoints) == app.shards):
             problems.append("all_work_finishes: the regions did not start")
         else:
-            self._nemesis.start()
-            self._load(duration_s, rate)
-            self._say("faults stop")
-            self._end_faults()
+            storms = math.ceil(duration_s / _STORM_S)
+            for number in range(1, storms + 1):
+                if not problems:
+                    self._say(f"storm {number} of {storms}")
+                    self._storm(duration_s / storms, rate)
             self._teller.flush(_PATIENCE_S)
             self._watch(lambda: checkers.is_at_rest(history))
             self._stop_regions()
@@ -105,6 +111,22 @@ class Experiment:
             found.append("all_work_finishes: a harmless message was convicted of killing its region")
         epochs = sum(each[-1].epoch for each in history.checkpoints.values() if each)
         return Outcome(found, self._nemesis.struck, len(history.requests), len(history.entries), epochs)
+
+    def _storm(self, duration_s: float, rate: float) -> None:
+        self._nemesis.start()
+        self._load(duration_s, rate)
+        self._say("faults stop")
+        self._end_faults()
+        has_recovered = self._watch(
+            lambda: self._teller.unanswered <= _MOST_UNANSWERED // 10 and not self._on_probation
+        )
+        self._report()
+        if not has_recovered and not self._nemesis.problems:
+            self._nemesis.problems.append(f"all_work_finishes: no recovery within {_PATIENCE_S} s of a storm")
+
+    @property
+    def _on_probation(self) -> int:
+        return sum(each[-1].probation is not None for each in self._history.checkpoints.values() if each)
 
     def _load(self, duration_s: float, rate: float) -> None:
         clock = self._clock
@@ -125,10 +147,9 @@ class Experiment:
 
     def _report(self) -> None:
         history = self._history
-        watched = sum(each[-1].probation is not None for each in history.checkpoints.values() if each)
         self._say(
             f"{len(history.requests):,} requests, {len(history.entries):,} effects, "
-            f"{self._teller.unanswered} calls unanswered, {watched} shards on probation"
+            f"{self._teller.unanswered} calls unanswered, {self._on_probation} shards on probation"
         )
 
     def _read(self) -> None:
