@@ -7,25 +7,29 @@ import threading
 from contextlib import closing
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 
 from streamshard.devbroker import Broker, free_port
 from streamshard.errors import Unavailable
-from streamshard.kafka import TopicSpec, TransactorLost, connect
+from streamshard.kafka import GroupOffset, TopicSpec, TransactorLost, connect
 from tests.support.broker import TEST_PROPERTIES, require_java
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.broker
 
-PRODUCE, LIST_OFFSETS, DELETE_RECORDS, END_TXN = 0, 2, 21, 26
+PRODUCE, LIST_OFFSETS, OFFSET_FETCH, DELETE_RECORDS, END_TXN = 0, 2, 9, 21, 26
+LOAD_IN_PROGRESS, COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR = 14, 15, 16
 
 
 class Proxy:
-    """Can be away, or hang up after it has passed on a request of some kind."""
+    """Can be away, hang up after it has passed on a request of some kind, or spoil a group's offsets."""
 
     def __init__(self, port, target_port):
         self.port, self._target_port = port, target_port
         self.cut_after = []
         """Kafka's keys of the requests to cut, each once."""
+        self.group_errors = []
+        """Kafka's error codes, for the next answers about a group's offsets."""
         self._connections = []
         self.open()
 
@@ -49,17 +53,28 @@ class Proxy:
                 client = listener.accept()[0]
                 server = socket.create_connection(("127.0.0.1", self._target_port))
                 self._connections += [client, server]
-                for ends in ((client, server, self.cut_after), (server, client, [])):
-                    threading.Thread(target=self._forward, args=ends, daemon=True).start()
+                keys = {}
+                for forward in (self._forward_requests, self._forward_answers):
+                    threading.Thread(target=forward, args=(client, server, keys), daemon=True).start()
 
-    def _forward(self, source, target, cut_after):
-        with contextlib.suppress(OSError), source.makefile("rb") as stream:
+    def _forward_requests(self, client, server, keys):
+        with contextlib.suppress(OSError), client.makefile("rb") as stream:
             while size := stream.read(4):
                 frame = stream.read(int.from_bytes(size))
-                if (key := int.from_bytes(frame[:2])) in cut_after:
-                    cut_after.remove(key)
-                    self._hang_up(source)
-                target.sendall(size + frame)
+                key = keys[frame[4:8]] = int.from_bytes(frame[:2])
+                if key in self.cut_after:
+                    self.cut_after.remove(key)
+                    self._hang_up(client)
+                server.sendall(size + frame)
+
+    def _forward_answers(self, client, server, keys):
+        with contextlib.suppress(OSError), server.makefile("rb") as stream:
+            while size := stream.read(4):
+                frame = stream.read(int.from_bytes(size))
+                if keys.pop(frame[:4], None) == OFFSET_FETCH and self.group_errors:
+                    # The group's error comes last, but for two empty lists of tags.
+                    frame = frame[:-4] + self.group_errors.pop().to_bytes(2) + frame[-2:]
+                client.sendall(size + frame)
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +164,17 @@ def test_group_request_that_timed_out_does_no_harm_when_the_broker_returns(proxy
         proxy.open()
     assert kafka.admin.group_offsets(app_name, [(app_name, 0)], 60) == {}
     assert kafka.admin.group_members(app_name) == []
+
+
+@pytest.mark.parametrize("code", [LOAD_IN_PROGRESS, COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR])
+def test_group_offsets_are_asked_for_again_when_the_coordinator_has_moved(proxy, kafka, app_name, code):
+    config = {"bootstrap.servers": f"127.0.0.1:{proxy.port}", "group.id": app_name}
+    assert kafka.admin.group_offsets(app_name, [(app_name, 0)], 60) == {}
+    with closing(Consumer(config)) as consumer:
+        consumer.commit(offsets=[TopicPartition(app_name, 0, 7)], asynchronous=False)
+    proxy.group_errors += [code] * 2
+    assert kafka.admin.group_offsets(app_name, [(app_name, 0)], 60) == {(app_name, 0): GroupOffset(7)}
+    assert proxy.group_errors == []
 
 
 def test_broker_that_is_away_draws_one_warning_and_work_goes_on_after(proxy, kafka, app_name, caplog, capfd):

@@ -5,14 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    TopicCollection,
-    TopicPartition,
-)
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AlterConfigOpType,
     ConfigEntry,
@@ -26,7 +19,8 @@ from streamshard.clock import SystemClock
 from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka.confluent.connection import TIMEOUT_S, AdminConnection
 from streamshard.kafka.confluent.coordinators import Coordinators
-from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, listed
+from streamshard.kafka.confluent.failures import NO_TOPIC, Attempt, listed
+from streamshard.kafka.confluent.offsets import CommittedOffsets
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import GroupMember, GroupOffset, TopicInfo, TopicSpec, UnknownTopic
 from streamshard.wire.records import Partition
@@ -44,6 +38,7 @@ class ConfluentAdmin:
         self._client, self._monitor = self._connection.client, self._connection.monitor
         self._ask = self._connection.ask
         self._coordinators = Coordinators(settings)
+        self._committed = CommittedOffsets(settings)
 
     def cluster_id(self) -> str:
         answers = self._ask(
@@ -165,26 +160,7 @@ class ConfluentAdmin:
     def group_offsets(
         self, group: str, partitions: Collection[Partition], timeout_s: float
     ) -> dict[Partition, GroupOffset]:
-        if not partitions:
-            return {}
-        attempt = Attempt(f"read the offsets of group {group}", "Describe", {t for t, _ in partitions}, group)
-        wanted = [ConsumerGroupTopicPartitions(group, [TopicPartition(*p) for p in set(partitions)])]
-        deadline_s = _clock.monotonic_s() + timeout_s
-        while True:
-            found = self._coordinators.ask(
-                lambda client, limit_s: client.list_consumer_group_offsets(
-                    wanted, require_stable=True, request_timeout=limit_s
-                ),
-                attempt,
-                timeout_s=deadline_s - _clock.monotonic_s(),
-            ).topic_partitions
-            error = next((p.error for p in found if p.error and p.error.code() not in NO_TOPIC), None)
-            if error is None:
-                stored = (p for p in found if p.offset >= 0)
-                return {(p.topic, p.partition): GroupOffset(p.offset, p.metadata or "") for p in stored}
-            if error.code() not in PASSING or _clock.monotonic_s() > deadline_s:
-                raise failure(error, attempt, self._monitor)
-            _clock.sleep(0.02)
+        return self._committed.read(group, partitions, timeout_s) if partitions else {}
 
     def group_members(self, group: str) -> list[GroupMember]:
         found = self._coordinators.ask(
@@ -208,6 +184,7 @@ class ConfluentAdmin:
         )
 
     def close(self) -> None:
+        self._committed.close()
         self._coordinators.close()
         self._connection.close()
 

@@ -40,11 +40,9 @@ class Coordinators:
         self._idle: list[AdminConnection] = []
         self._is_closed = False
 
-    def ask(
-        self, request: Request, attempt: Attempt, harmless: Collection[int] = (), timeout_s: float = TIMEOUT_S
-    ) -> Any:
+    def ask(self, request: Request, attempt: Attempt, harmless: Collection[int]) -> Any:
         """The result for the attempt's group, or None after a `harmless` error."""
-        deadline_s, patience_s = _clock.monotonic_s() + timeout_s, _FIRST_PATIENCE_S
+        deadline_s, patience_s = _clock.monotonic_s() + TIMEOUT_S, _FIRST_PATIENCE_S
         while True:
             try:
                 left_s = deadline_s - _clock.monotonic_s()

@@ -113,6 +113,10 @@ class Settings:
         tuned = {**_READING, **self._users(_FOR_PRODUCERS)}
         return {**tuned, **_READING_FIXED, "group.id": group}
 
+    def offsets_reader(self, group: str) -> dict[str, Any]:
+        # With read_committed, librdkafka asks again for as long as a transaction holds an offset back.
+        return {**self.reader(group), "retry.backoff.ms": 10, "retry.backoff.max.ms": 20}
+
     def member(self, membership: Membership) -> dict[str, Any]:
         session_ms = round(membership.session_timeout_s * 1000)
         return {
