@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SESSION_S = 4
 
 _START_TIMEOUT_S = _STOP_TIMEOUT_S = 120
+_SIGNALLED = 128
 _SETTINGS = {"SESSION_TIMEOUT": str(SESSION_S), "TRANSACTION_TIMEOUT": "15", "SNAPSHOT_EVERY": "50"}
 
 
@@ -41,7 +42,9 @@ class RegionProcess:
         while b"has started." not in self.log_path.read_bytes()[logged:]:
             if time.monotonic() > deadline_s:
                 raise Unavailable(f"Region {self.name} did not start. See {self.log_path}.")
-            if self.exit_code is not None:
+            if (code := self.exit_code) is not None:
+                if code > _SIGNALLED:
+                    raise Unavailable(f"Region {self.name} crashed with {code}. See {self.log_path}.")
                 self.kill()
                 self._launch()
             time.sleep(0.1)
@@ -49,6 +52,7 @@ class RegionProcess:
     def _launch(self) -> None:
         command = [sys.executable, "-m", "streamshard", "run", "chaos.bank:app", "--brokers", self._brokers]
         env = {name: value for name, value in os.environ.items() if not name.startswith("STREAMSHARD_")}
+        env["PYTHONFAULTHANDLER"] = "1"
         with self.log_path.open("ab") as log:
             self._warden = subprocess.Popen(
                 [
