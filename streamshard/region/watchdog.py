@@ -32,21 +32,23 @@ class Watchdog:
         self._polling_thread = threading.get_ident()
         self._unanswered_ticks = 0
         self._named: set[str] = set()
-        self._ending = threading.Event()
+        self._running = threading.Lock()
+        """Held until the end. A wait for an `Event` would be much of what an idle region costs."""
         self._thread = threading.Thread(target=self._watch, name="streamshard-watchdog", daemon=True)
 
     def __enter__(self) -> Self:
+        self._running.acquire()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ending.set()
+        self._running.release()
         self._thread.join()
         faulthandler.cancel_dump_traceback_later()
 
     def _watch(self) -> None:
         region, ticks, stuck_ticks, last_turn_s = self._region, 0, 0, 0.0
-        while not self._ending.wait(_TICK_S):
+        while not self._running.acquire(timeout=_TICK_S):
             if ticks % _REARM_TICKS == 0:
                 # Code that hangs with the interpreter's lock held stops this thread too.
                 patience_s = 2 * self._settings.hang_timeout + 2 * _REARM_TICKS * _TICK_S

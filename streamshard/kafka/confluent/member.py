@@ -19,7 +19,7 @@ from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import IdentityTaken, Membership, Rebalances
 from streamshard.wire.records import Fetched
 
-_SLICE_S = 0.05
+_SLICE_S = 0.1
 """The longest that a rebalance goes unnoticed while `poll` waits for records."""
 
 _FIRST_JOIN_WAIT_S = 1.0
