@@ -20,7 +20,7 @@ Key = TypeVar("Key")
 
 TIMEOUT_S = 15.0
 _LEAST_TIMEOUT_S = 0.2
-_CONNECT_TIMEOUT_S = 8.0
+CONNECT_TIMEOUT_S = 8.0
 _TURNED_AWAY_TIMEOUT_S = 2.0
 _IF_IT_HANGS_UP = "If it wants TLS or a login, or neither, set the Kafka property security.protocol to match."
 _IF_NOTHING_LISTENS = "Check the address, or start one with `streamshard broker`."
@@ -116,14 +116,14 @@ class AdminConnection:
     def _reach(self, brokers: str, doing: str) -> None:
         monitor, started_s = self.monitor, _clock.monotonic_s()
         monitor.is_quiet = True
-        answer = self.client.describe_cluster(request_timeout=_CONNECT_TIMEOUT_S)
+        answer = self.client.describe_cluster(request_timeout=CONNECT_TIMEOUT_S)
         while not concurrent.futures.wait([answer], 0.02).done or answer.exception():
             self.client.poll(0)
             if refusal := monitor.refusal:
                 raise refusal
             hangs_up = "Disconnected" in monitor.cause
             is_turned_away = monitor.all_down and (hangs_up or "refused" in monitor.cause)
-            limit_s = _TURNED_AWAY_TIMEOUT_S if is_turned_away else _CONNECT_TIMEOUT_S
+            limit_s = _TURNED_AWAY_TIMEOUT_S if is_turned_away else CONNECT_TIMEOUT_S
             if _clock.monotonic_s() - started_s > limit_s:
                 if doing:
                     raise monitor.timed_out(doing)
@@ -133,7 +133,7 @@ class AdminConnection:
                 )
             if answer.done():
                 _clock.sleep(0.1)
-                answer = self.client.describe_cluster(request_timeout=_CONNECT_TIMEOUT_S)
+                answer = self.client.describe_cluster(request_timeout=CONNECT_TIMEOUT_S)
         # Failures on the way, such as one dead address of several, are no news once a broker answers.
         self.client.poll(0)
         monitor.is_quiet = False

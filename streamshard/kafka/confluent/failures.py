@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from streamshard.errors import ConfigurationError, StreamshardError
 from streamshard.kafka.confluent.monitor import Monitor
@@ -127,3 +127,14 @@ def unmasked() -> Iterator[None]:
         while cause is not None and not isinstance(cause, KafkaException):
             cause = cause.__cause__ or cause.__context__
         raise cause or KafkaException(KafkaError(KafkaError._FATAL, str(error), fatal=True)) from None
+
+
+def poll_error(consumer: Consumer, timeout_s: float) -> KafkaError | None:
+    """Serves a consumer that fetches nothing. Returns its next error, whether that is raised or an event."""
+    try:
+        with unmasked():
+            event = consumer.poll(timeout_s)
+    except KafkaException as raised:
+        error: KafkaError = raised.args[0]
+        return error
+    return None if event is None else event.error()

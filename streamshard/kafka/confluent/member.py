@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streamshard.clock import SystemClock
 from streamshard.errors import StreamshardError
-from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, unmasked
+from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, poll_error
 from streamshard.kafka.confluent.monitor import warn
 from streamshard.kafka.confluent.reader import ConfluentReader
 from streamshard.kafka.confluent.settings import Settings
@@ -103,13 +103,7 @@ class ConfluentMember(ConfluentReader):
                 closing.join(_CLOSE_TIMEOUT_S)
 
     def _serve_group(self, timeout_s: float) -> None:
-        try:
-            with unmasked():
-                event = self._group.poll(timeout_s)
-            error = None if event is None else event.error()
-        except KafkaException as raised:
-            error = raised.args[0]
-        if error is not None:
+        if (error := poll_error(self._group, timeout_s)) is not None:
             self._on_group_error(error)
 
     def _on_group_error(self, error: KafkaError) -> None:

@@ -10,12 +10,12 @@ from collections.abc import Collection
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from streamshard.clock import SystemClock
-from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, unmasked
+from streamshard.kafka.confluent.connection import CONNECT_TIMEOUT_S
+from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure, poll_error
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import GroupOffset, KafkaFailure
 from streamshard.wire.records import Partition
 
-_CONNECT_TIMEOUT_S = 8.0
 _FIRST_PATIENCE_S = 0.25
 _MOST_PATIENCE_S = 4.0
 _MOST_IDLE = 2
@@ -38,7 +38,7 @@ class _Asker:
         attempt = Attempt(f"read the offsets of group {self.group}", "Describe", topics, self.group)
         if not self._is_connected:
             # A question about nothing only waits for the coordinator. The timeout is for transactions.
-            self._ask([], attempt, _CONNECT_TIMEOUT_S)
+            self._ask([], attempt, CONNECT_TIMEOUT_S)
             self._is_connected = True
         return self._ask([TopicPartition(*partition) for partition in set(partitions)], attempt, timeout_s)
 
@@ -67,14 +67,9 @@ class _Asker:
 
     def _serve_events(self) -> KafkaError | None:
         """A refusal to name the coordinator comes as an event, and the question itself only times out."""
-        try:
-            with unmasked():
-                while (event := self._consumer.poll(0)) is not None:
-                    if (error := event.error()) is not None and error.code() not in PASSING:
-                        return error
-        except KafkaException as raised:
-            fatal: KafkaError = raised.args[0]
-            return fatal
+        while (error := poll_error(self._consumer, 0)) is not None:
+            if error.code() not in PASSING:
+                return error
         return None
 
 
