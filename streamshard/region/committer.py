@@ -44,6 +44,7 @@ class Batch:
     started_s: float
     is_abandoned: bool = False
     """It may still commit, but it is never sent again."""
+    is_sending_offsets: bool = False
     aborts: int = 0
     verdict: Verdict = Verdict.UNKNOWN
     cause: str = ""
@@ -158,7 +159,11 @@ class Committer:
                 self._catalog.publish(schemas)
                 published = len(schemas)
             yield
-            transactor.send_offsets(self._offsets(batch.effects), metadata)
+            batch.is_sending_offsets = True
+            try:
+                transactor.send_offsets(self._offsets(batch.effects), metadata)
+            finally:
+                batch.is_sending_offsets = False
             yield
             batch.next_offsets, batch.verdict = transactor.commit(), Verdict.COMMITTED
         except TransactorLost as error:
@@ -187,8 +192,11 @@ class Committer:
         return offsets
 
     def _give_up_if_stuck(self, batch: Batch) -> Batch | None:
-        """librdkafka ignores the timeout of `send_offsets` while it looks for the group's coordinator."""
-        limit_s = _MOST_TIMEOUTS * self._timeout_s
+        """librdkafka ignores the timeout of `send_offsets` while it looks for the group's coordinator.
+
+        That step gets one timeout, after which Kafka aborts the transaction anyway.
+        """
+        limit_s = self._timeout_s * (1 if batch.is_sending_offsets else _MOST_TIMEOUTS)
         if self._world.clock.monotonic_s() - self._sent_s <= limit_s:
             return None
         self._stuck_lanes += 1

@@ -1,11 +1,12 @@
 """Commits that abort, or whose outcome is unknown, on the in-memory Kafka."""
 
+import threading
 from concurrent.futures import Future
 
 import pytest
 
 from streamshard.kafka.protocol import MustAbort, TransactorLost
-from streamshard.region.world import InlineRunner
+from streamshard.region.world import InlineRunner, finish
 from tests.support.counting import Load, add
 from tests.support.regions import assert_exact
 
@@ -109,6 +110,42 @@ def test_commit_that_never_returns_is_given_up(stage, caplog):
     assert a.count("unknown_commits") == 0
     assert_goes_on(stage, load)
     assert "did not answer within 120 s" in caplog.text
+
+
+class HangingRunner(InlineRunner):
+    """Its commit lane is a thread, which hangs as it sends offsets."""
+
+    def __init__(self):
+        self.is_hanging, self.may_end = threading.Event(), threading.Event()
+
+    def submit(self, lane, job):
+        if lane != "commit":
+            return super().submit(lane, job)
+        future = Future()
+        self.thread = threading.Thread(target=finish, args=(job, future), daemon=True)
+        self.thread.start()
+        assert self.is_hanging.wait(60)
+        return future
+
+    def hook(self, connection, operation, phase):
+        if operation == "transactor.send_offsets" and not self.is_hanging.is_set():
+            self.is_hanging.set()
+            self.may_end.wait(300)
+            raise TransactorLost("It came back too late.")
+
+
+def test_offsets_that_are_never_sent_are_given_up_after_one_transaction_timeout(stage, caplog):
+    a, load = start(stage)
+    runner = a.region.world.runner = HangingRunner()
+    stage.kafka.on_call = runner.hook
+    load.send()
+    stage.advance(25, step_s=5)
+    assert (runner.is_hanging.is_set(), a.count("unknown_commits")) == (True, 0)
+    stage.advance(15, step_s=5)
+    assert "did not answer within 30 s" in caplog.text
+    runner.may_end.set()
+    runner.thread.join(60)
+    assert_goes_on(stage, load)
 
 
 def test_region_whose_transactor_was_fenced_by_mistake_goes_on(stage):
