@@ -25,7 +25,7 @@ from streamshard.client.core import Core
 from streamshard.clock import SystemClock
 from streamshard.devbroker import BrokerCluster
 from streamshard.kafka import TopicSpec, connect
-from streamshard.region import slots
+from streamshard.region.process import slots
 from streamshard.settings import Settings
 from streamshard.store.rocks import RocksStores
 

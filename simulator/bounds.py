@@ -6,17 +6,21 @@ from random import Random
 from unittest.mock import patch
 
 _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
-    ("engine.environment.BATCH_BYTES", "region.scheduler.BATCH_BYTES", "region.pipeline.BATCH_BYTES"): (300,),
+    (
+        "engine.environment.BATCH_BYTES",
+        "region.process.scheduler.BATCH_BYTES",
+        "region.commit.batches.BATCH_BYTES",
+    ): (300,),
     ("engine.shard._READY_LOW",): (1,),
-    ("engine.timers._WINDOW",): (1, 2),
+    ("engine.time.timers._WINDOW",): (1, 2),
     ("engine.workflows.backlog._BURST",): (1, 2),
     ("engine.workflows.flows._TAIL_BYTES",): (1, 200),
-    ("region.committer._MOST_RESENDS",): (0, 1),
-    ("region.pipeline._MOST_RECORDS",): (1, 3),
-    ("region.region._POLL_RECORDS",): (1, 3),
-    ("region.restorer._POLL_RECORDS",): (5,),
-    ("region.scheduler._SLICE",): (1, 2),
-    ("region.shortcuts._HOPS_EACH",): (1, 3),
+    ("region.commit.committer._MOST_RESENDS",): (0, 1),
+    ("region.commit.batches._MOST_RECORDS",): (1, 3),
+    ("region.process.region._POLL_RECORDS",): (1, 3),
+    ("region.restore.restorer._POLL_RECORDS",): (5,),
+    ("region.process.scheduler._SLICE",): (1, 2),
+    ("region.commit.local_delivery._HOPS_EACH",): (1, 3),
 }
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from random import Random
 
-from streamshard.store.memory import MemoryStore, MemoryStores
 from streamshard.store.protocol import Writes
+from streamshard.testing.store import MemoryStore, MemoryStores
 
 Contents = dict[bytes, bytes]
 Undo = dict[bytes, bytes | None]

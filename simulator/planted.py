@@ -14,15 +14,15 @@ from streamshard.engine.entities.host import EntityHost
 from streamshard.engine.entities.locks import Locks
 from streamshard.engine.entities.named_timers import NamedTimers
 from streamshard.engine.entities.router import Router
-from streamshard.engine.ledger import Table
 from streamshard.engine.shard import Shard
 from streamshard.engine.site import Site
-from streamshard.kafka.memory.admin import MemoryAdmin
-from streamshard.kafka.memory.producers import MemoryTransactor
+from streamshard.engine.state.system_store import Table
 from streamshard.kafka.protocol import MustAbort, TransactorLost
-from streamshard.region.committer import Committer
-from streamshard.region.lineage import Lineage
-from streamshard.region.replica import Replica
+from streamshard.region.commit.committer import Committer
+from streamshard.region.restore.replica import Replica
+from streamshard.region.restore.store_checkpoint import StoreCheckpoint
+from streamshard.testing.kafka.admin import MemoryAdmin
+from streamshard.testing.kafka.producers import MemoryTransactor
 
 Wrapper = Callable[..., Any]
 
@@ -104,7 +104,7 @@ def reply_sent_before_the_commit(transactor: Any, real: Any, records: Any) -> No
     real(transactor, [record for record in records if record[0] != TOPICS.replies])
 
 
-@_bug(Lineage, "may_miss_deletion", "long_absence", "close arm settle")
+@_bug(StoreCheckpoint, "may_miss_deletion", "long_absence", "close arm settle")
 def old_store_trusted_after_compaction(*_: Any) -> bool:
     return False
 

@@ -13,11 +13,11 @@ from simulator.disk import Disk, Mount
 from simulator.scheduler import Scheduler, Thread
 from simulator.trace import Trace
 from streamshard.errors import Unavailable
-from streamshard.kafka.memory import Crashed, MemoryCluster
 from streamshard.kafka.protocol import IdentityTaken
-from streamshard.region.region import Region
+from streamshard.region.process.region import Region
 from streamshard.region.world import Identity, Job, World
 from streamshard.settings import Settings
+from streamshard.testing.kafka import Crashed, MemoryCluster
 from streamshard.testing.loop import VirtualLoop
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ class Process:
                 and self.region.is_working
                 and stage.random.random() < stage.preemption
             ):
-                self.region.env.pace.halt = True  # As the watchdog does when a round of work takes long.
+                self.region.env.budget.halt = True  # As the watchdog does when a round of work takes long.
             if thread.held_until_s > self._scheduler.now_s or stage.random.random() < stage.preemption:
                 self._scheduler.sleep()
 

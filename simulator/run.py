@@ -18,9 +18,9 @@ from simulator.traps import Traps
 from simulator.workload import PAYMENT_PARTITIONS, Workload
 from streamshard.catalog.setup import open_app
 from streamshard.client.core import Core
-from streamshard.kafka.memory import Commit, Connection, MemoryCluster, Phase
 from streamshard.kafka.protocol import TopicSpec
 from streamshard.settings import Settings
+from streamshard.testing.kafka import Commit, Connection, MemoryCluster, Phase
 from streamshard.wire import keys
 from streamshard.wire.records import Partition
 

@@ -10,8 +10,8 @@ from random import Random
 
 from greenlet import getcurrent, greenlet
 
-from streamshard.kafka.memory import Crashed
 from streamshard.testing.clock import VirtualClock
+from streamshard.testing.kafka import Crashed
 
 _TICK_S = 1e-6
 

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 
 from streamshard.catalog.entries import Entry, Lineup, Release
 from streamshard.codec import RecordCodec, Schema
-from streamshard.codec.shapes import Shape
+from streamshard.codec.types.shapes import Shape
 from streamshard.model.app import AnyType, App
 from streamshard.model.entity_type import EntityType
 from streamshard.model.signature import Signature

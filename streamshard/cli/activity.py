@@ -10,7 +10,7 @@ from streamshard.cli.progress import Progress
 from streamshard.wire.reports import RegionReport
 
 if TYPE_CHECKING:
-    from streamshard.region.region import Region
+    from streamshard.region.process.region import Region
 
 BACKLOG = 10_000
 """A lag below this is ordinary traffic."""

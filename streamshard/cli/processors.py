@@ -11,7 +11,7 @@ from typing import Literal
 from streamshard.cli import worker
 from streamshard.http.board import Board
 from streamshard.http.port import Port, open_port, parse_address
-from streamshard.region import slots
+from streamshard.region.process import slots
 from streamshard.settings import Settings
 
 _STOP_TIMEOUT_S = 15

@@ -15,10 +15,11 @@ from streamshard.cli.frame import Invocation, common, examples
 from streamshard.cli.output import counted, note
 from streamshard.cli.progress import Progress
 from streamshard.errors import ConfigurationError, StoreError, StreamshardError
-from streamshard.region import rebuild, slots
 from streamshard.region.layout import Layout
-from streamshard.region.replica import Replica
-from streamshard.region.survey import Survey
+from streamshard.region.process import slots
+from streamshard.region.restore import rebuild
+from streamshard.region.restore.offset_snapshot import OffsetSnapshot
+from streamshard.region.restore.replica import Replica
 from streamshard.store.rocks import RocksStores
 
 _SHOWN = 10
@@ -73,7 +74,7 @@ def _stores(invocation: Invocation, directory: Path) -> RocksStores:
 def _replay_slot(
     invocation: Invocation, layout: Layout, slot: slots.Slot, shards: list[int], verify: bool
 ) -> Iterator[dict[str, Any]]:
-    target = rebuild.take_survey(invocation.kafka, invocation.clock, layout, shards)
+    target = rebuild.fetch_snapshot(invocation.kafka, invocation.clock, layout, shards)
     local = _stores(invocation, slot.directory)
     for leftover in slot.directory.glob("replay-*"):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -106,7 +107,7 @@ def _replay_slot(
 
 
 def _refuse_last_copy(
-    invocation: Invocation, stores: RocksStores, layout: Layout, target: Survey, shard: int
+    invocation: Invocation, stores: RocksStores, layout: Layout, target: OffsetSnapshot, shard: int
 ) -> None:
     """Raises `DataLoss` for a store that holds what Kafka no longer does."""
     try:
@@ -117,7 +118,12 @@ def _refuse_last_copy(
 
 
 def _catch_up(
-    invocation: Invocation, stores: RocksStores, layout: Layout, target: Survey, shards: list[int], doing: str
+    invocation: Invocation,
+    stores: RocksStores,
+    layout: Layout,
+    target: OffsetSnapshot,
+    shards: list[int],
+    doing: str,
 ) -> None:
     with Progress(doing, unit="offsets") as progress:
         timeout_s = invocation.settings.restore_timeout

@@ -19,7 +19,7 @@ def reset(invocation: Invocation, app: str, yes: bool) -> None:
     Outputs and sources stay. It refuses while a region runs. APP may be the app's bare name.
     """
     target = app_or_name(app)
-    footprint = resetting.survey(invocation.kafka, invocation.clock, target)
+    footprint = resetting.snapshot(invocation.kafka, invocation.clock, target)
     name, topics = footprint.topics.app, footprint.topic_ids
     if not yes:
         listed = "".join(f"\n  {topic}" for topic in topics)

@@ -19,8 +19,8 @@ from streamshard.http.hosting import Hosting, announce
 from streamshard.http.port import Port, open_port
 from streamshard.kafka import connect
 from streamshard.model.app import App
-from streamshard.region import slots
-from streamshard.region.supervisor import Outcome, Supervisor
+from streamshard.region.process import slots
+from streamshard.region.process.supervisor import Outcome, Supervisor
 
 _EXIT_CODES = {
     Outcome.DONE: 0,
@@ -90,7 +90,7 @@ def _claim(invocation: Invocation, app: App) -> slots.Slot:
 
 
 def _run_here(invocation: Invocation, app: App, order: worker.Order, port: Port | None) -> Outcome:
-    from streamshard.region.process import serve
+    from streamshard.region.process.serve import serve
 
     beside = [show_activity] if sys.stderr.isatty() and order.settings.log_format == "text" else []
     if port is not None:

@@ -19,12 +19,12 @@ from streamshard.errors import ConfigurationError, DataLoss, NeedsNewerCode, Str
 from streamshard.http.hosting import Hosting
 from streamshard.http.port import SharedPort, inherit_port
 from streamshard.kafka.protocol import IdentityTaken
-from streamshard.region.slots import Slot
-from streamshard.region.supervisor import STOP_TIMEOUT_S, Outcome
+from streamshard.region.process.slots import Slot
+from streamshard.region.process.supervisor import STOP_TIMEOUT_S, Outcome
 from streamshard.settings import Settings
 
 if TYPE_CHECKING:
-    from streamshard.region.region import Region
+    from streamshard.region.process.region import Region
 
 COMMAND = (sys.executable, "-m", "streamshard.cli.worker")
 
@@ -91,7 +91,7 @@ def main() -> int:
 
 
 def _serve(order: Order, slot: Slot, lifeline: _Lifeline) -> int:
-    from streamshard.region.process import serve
+    from streamshard.region.process.serve import serve
 
     port = None if order.port is None else inherit_port(order.settings, order.port, slot.name)
     app, beside, address = load_app(order.app), [lifeline.attach], None

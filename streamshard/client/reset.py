@@ -24,7 +24,7 @@ class Footprint:
     groups: list[str]
 
 
-def survey(kafka: Kafka, clock: Clock, app: App | str) -> Footprint:
+def snapshot(kafka: Kafka, clock: Clock, app: App | str) -> Footprint:
     """Goes by both the code and the catalog, and does not need them to agree."""
     app = App(app) if isinstance(app, str) else app
     topics, catalog = Topics(app.name), Catalog(kafka, clock, app.name)

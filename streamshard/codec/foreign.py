@@ -4,14 +4,14 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from streamshard.codec import avsc
-from streamshard.codec.binary import PREFIX_SIZE
-from streamshard.codec.faults import Fault
-from streamshard.codec.fromjson import FromJson, FromPlain
+from streamshard.codec.avro import avsc
+from streamshard.codec.avro.binary import PREFIX_SIZE
+from streamshard.codec.avro.trees import TYPE_KEY
+from streamshard.codec.json.fromjson import FromJson, FromPlain
 from streamshard.codec.records import ClassCodec, ValueCodec
-from streamshard.codec.scalars import SCALARS
-from streamshard.codec.shapes import MISSING, Shape
-from streamshard.codec.trees import TYPE_KEY
+from streamshard.codec.types.faults import Fault
+from streamshard.codec.types.scalars import SCALARS
+from streamshard.codec.types.shapes import MISSING, Shape
 from streamshard.errors import DeclarationError, InvalidValue
 
 

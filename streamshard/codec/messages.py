@@ -9,15 +9,15 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar, Union
 
 import msgspec
 
-from streamshard.codec.binary import MARKER, MAX_INT, MIN_INT, PREFIX_SIZE
-from streamshard.codec.faults import show
-from streamshard.codec.jsontext import parse_json, parse_number
+from streamshard.codec.avro.binary import MARKER, MAX_INT, MIN_INT, PREFIX_SIZE
+from streamshard.codec.avro.codegen import CodeBuilder, as_tuple
+from streamshard.codec.avro.schema import Schema, Schemas, writer_of
+from streamshard.codec.json.text import parse_json, parse_number
 from streamshard.codec.records import RecordCodec
-from streamshard.codec.scalars import SCALARS
-from streamshard.codec.schema import Schema, Schemas, writer_of
-from streamshard.codec.shapes import MISSING, Shape
-from streamshard.codec.source import Source, as_tuple
-from streamshard.codec.state import Runner
+from streamshard.codec.state.codec import Runner
+from streamshard.codec.types.faults import show
+from streamshard.codec.types.scalars import SCALARS
+from streamshard.codec.types.shapes import MISSING, Shape
 from streamshard.errors import InvalidData
 
 T = TypeVar("T")
@@ -174,7 +174,7 @@ def _native_type(shape: Shape) -> Any:
 
 def _message_struct(name: str, codec: RecordCodec) -> tuple[type, Callable[[Any], tuple[Any, ...]]]:
     """A struct for the whole message, and the function that turns its `args` into our tuple."""
-    source = Source(codec.where)
+    source = CodeBuilder(codec.where)
     specs: list[Any] = []
     values, plain = [], []
     for index, (field, shape) in enumerate(codec.shape.named_parts()):

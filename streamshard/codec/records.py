@@ -4,20 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from streamshard.codec import openapi
-from streamshard.codec.avsc import definition_of
-from streamshard.codec.binary import PREFIX_SIZE
-from streamshard.codec.decoders import Decoders, guarded
-from streamshard.codec.encoders import Encoders
-from streamshard.codec.evolution import Evolution
-from streamshard.codec.faults import Fault, show
-from streamshard.codec.fromjson import FromJson, UnknownField
-from streamshard.codec.hints import shape_of, shape_of_fields
-from streamshard.codec.scalars import SCALARS
-from streamshard.codec.schema import NO_SCHEMAS, Schema, Schemas, writer_of
-from streamshard.codec.shapes import MISSING, Field, Shape, rebuild
-from streamshard.codec.source import Lines, Source, as_tuple, attempt, under
-from streamshard.codec.trees import read_tree, tree_to_json
+from streamshard.codec.avro.avsc import definition_of
+from streamshard.codec.avro.binary import PREFIX_SIZE
+from streamshard.codec.avro.codegen import CodeBuilder, Lines, as_tuple, attempt, under
+from streamshard.codec.avro.decoders import Decoders, guarded
+from streamshard.codec.avro.encoders import Encoders
+from streamshard.codec.avro.evolution import Evolution
+from streamshard.codec.avro.schema import NO_SCHEMAS, Schema, Schemas, writer_of
+from streamshard.codec.avro.trees import read_tree, tree_to_json
+from streamshard.codec.json import openapi
+from streamshard.codec.json.fromjson import FromJson, UnknownField
+from streamshard.codec.types.faults import Fault, show
+from streamshard.codec.types.hints import shape_of, shape_of_fields
+from streamshard.codec.types.scalars import SCALARS
+from streamshard.codec.types.shapes import MISSING, Field, Shape, rebuild
 from streamshard.errors import DeclarationError, InvalidData, InvalidValue, NeedsNewerCode, StreamshardError
 
 T = TypeVar("T")
@@ -54,14 +54,14 @@ class ValueCodec:
 
     @cached_property
     def encode(self) -> Callable[[Any], bytes]:
-        source = Source(self.where)
+        source = CodeBuilder(self.where)
         body = encoding(b"", Encoders(source).write(self.shape, "value"), self.where)
         encode: Callable[[Any], bytes] = source.function("encode", "value", body)
         return encode
 
     @cached_property
     def decode(self) -> Callable[[bytes], Any]:
-        source = Source(self.where)
+        source = CodeBuilder(self.where)
         body = guarded(Decoders(source).read(self.shape, "value"), self.where)
         decode: Callable[[bytes], Any] = source.function("decode", "data", ["at = 0", *body, "return value"])
         return decode
@@ -124,7 +124,7 @@ class RecordCodec:
         self.codecs = {f.name: ValueCodec(part, f"{where}.{f.name}") for f, part in self.shape.named_parts()}
         self.defaults = {f.name: self.codecs[f.name].default_maker(f) for f in self.fields if not f.required}
         self._evolution = Evolution(self.shape, where)
-        source = Source(where)
+        source = CodeBuilder(where)
         self.encode = source.function("encode", "values", self._encode_body(source))
         read = [
             f"at = {PREFIX_SIZE}",
@@ -138,7 +138,7 @@ class RecordCodec:
             "decode", f"data, schemas={source.constant(NO_SCHEMAS)}", [check, *read]
         )
 
-    def _encode_body(self, source: Source) -> Lines:
+    def _encode_body(self, source: CodeBuilder) -> Lines:
         encoders = Encoders(source)
         names = [f"item{index}" for index in range(len(self.fields))]
         refusal = f"raise wrong('{len(names)} values', values)"
@@ -203,7 +203,7 @@ class ClassCodec(Generic[T]):
             raise DeclarationError(f"{where} is not a dataclass. Decorate it with @dataclass.")
         self.schema = Schema(definition_of(shape, about))
         self._evolution = Evolution(shape, where)
-        source = Source(where)
+        source = CodeBuilder(where)
         write = encoding(self.schema.prefix, Encoders(source).body(shape, "0"), where)
         self.encode: Callable[[T], bytes] = source.function("encode", "value", write)
         other = f"{source.constant(self._decode_other)}(data, schemas)"

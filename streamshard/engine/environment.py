@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from streamshard.codec import Schema, Schemas
-from streamshard.engine.residents import ActiveSet
+from streamshard.engine.state.activations import ActiveSet
 from streamshard.model.app import App
 from streamshard.model.source import Registry
 from streamshard.settings import Settings
@@ -60,7 +60,7 @@ class Tracer(Protocol):
     def start(self, name: str, parent: Headers, attributes: Mapping[str, str | int]) -> Span: ...
 
 
-class Pace:
+class BatchBudget:
     """Tells the engine to hand control back: the batch is full, or the region has run for long enough."""
 
     __slots__ = ("halt", "size")
@@ -85,7 +85,7 @@ class Environment:
     tracer: Tracer | None = None
     replay_always: bool = False
     """Evicts every workflow after each step, so that tests find code that does not replay."""
-    pace: Pace = field(default_factory=Pace)
+    budget: BatchBudget = field(default_factory=BatchBudget)
     counters: Counter[str] = field(default_factory=Counter)
     """Events since the region started, committed or not, for metrics."""
     checked_outputs: set[str] = field(default_factory=set)

@@ -7,9 +7,9 @@ from streamshard.engine import probation
 from streamshard.engine.effects import Effects, Task
 from streamshard.engine.entities.host import EntityHost
 from streamshard.engine.environment import Environment, StoreView
-from streamshard.engine.inbox import Inbox
+from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.site import Host, Receiver, Site
-from streamshard.engine.sources import SourceHost
+from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.workflows.host import WorkflowHost
 from streamshard.wire import keys, stored
 from streamshard.wire.notes import ShardNote
@@ -86,11 +86,11 @@ class Shard:
             site.stalled = {topic: until for topic, until in site.stalled.items() if until > wall_ms}
 
     def work(self, limit: int) -> int:
-        """Does up to `limit` pieces of work, or fewer if `pace.halt` is set. Returns how many."""
-        pace, done = self.site.env.pace, 0
+        """Does up to `limit` pieces of work, or fewer if `budget.halt` is set. Returns how many."""
+        budget, done = self.site.env.budget, 0
         self._phases.append(self._phases.pop(0))
         for phase in self._phases:
-            if done < limit and not pace.halt:
+            if done < limit and not budget.halt:
                 done += phase(limit - done)
         self.is_dirty |= done > 0
         return done
@@ -122,7 +122,7 @@ class Shard:
                 self.review(is_caught_up=False)
                 return 0
             # Naming the work loads its entity, which may fill the batch. The work must still be done.
-            site.verdict, site.env.pace.halt = self.watch.verdict(work_id), False
+            site.verdict, site.env.budget.halt = self.watch.verdict(work_id), False
             done = self._run_ready(1) or self._run_timers(1) or self._run_input(1) or self._run_recovery(1)
             site.verdict = None
         else:
@@ -243,8 +243,8 @@ class Shard:
         return "recovery"
 
     def _run_ready(self, limit: int) -> int:
-        site, pace, done = self.site, self.site.env.pace, 0
-        while done < limit and site.ready and not pace.halt:
+        site, budget, done = self.site, self.site.env.budget, 0
+        while done < limit and site.ready and not budget.halt:
             host, key = site.pop_ready()
             host.resume(key)
             done += 1
@@ -252,7 +252,7 @@ class Shard:
 
     def _run_timers(self, limit: int) -> int:
         site, env, done = self.site, self.site.env, 0
-        while done < limit and not env.pace.halt and (key := self._due_timer()) is not None:
+        while done < limit and not env.budget.halt and (key := self._due_timer()) is not None:
             timer, due_ms = site.timers.read(key), keys.due_ms(key)
             if (host := self.hosts.get(timer.type_name)) is None:
                 site.timers.skip(key)
@@ -266,7 +266,7 @@ class Shard:
 
     def _run_input(self, limit: int) -> int:
         site, env, done = self.site, self.site.env, 0
-        while done < limit and not env.pace.halt and (waiting := self.inbox.next(site.stalled)) is not None:
+        while done < limit and not env.budget.halt and (waiting := self.inbox.next(site.stalled)) is not None:
             partition, records = waiting
             if len(records) > limit - done:
                 records = records[: limit - done]
@@ -278,7 +278,7 @@ class Shard:
 
     def _run_recovery(self, limit: int) -> int:
         done = 0
-        while done < limit and self._recovery and self._is_recovery_due and not self.site.env.pace.halt:
+        while done < limit and self._recovery and self._is_recovery_due and not self.site.env.budget.halt:
             pause = next(self._recovery, None)
             if pause is None:
                 self._recovery = None

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from streamshard.engine.effects import Task
 from streamshard.engine.environment import Environment, StoreView
-from streamshard.engine.ledger import Ledger, Table
-from streamshard.engine.outbox import Outbox
-from streamshard.engine.residents import Stamp
-from streamshard.engine.timers import Timers
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.state.activations import Stamp
+from streamshard.engine.state.system_store import SystemStore, Table
+from streamshard.engine.time.timers import Timers
 from streamshard.wire import keys, stored
 from streamshard.wire.messages import Failure
 from streamshard.wire.records import Incoming
@@ -18,7 +18,7 @@ from streamshard.wire.stored import Checkpoint, Timer
 
 class Receiver(Protocol):
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        """Takes records in order until `pace.halt` is set, and returns how many it took."""
+        """Takes records in order until `budget.halt` is set, and returns how many it took."""
 
 
 class Host(Receiver, Protocol):
@@ -60,7 +60,7 @@ class Site:
     def __init__(self, env: Environment, number: int, store: StoreView) -> None:
         self.env = env
         self.number = number
-        self.ledger = Ledger(store, env.topics.engine(env.settings.role), env.directory, env.pace)
+        self.ledger = SystemStore(store, env.topics.engine(env.settings.role), env.directory, env.budget)
         self.tables: list[Table] = [self.ledger]
         self.checkpoint = self.ledger.read(keys.CHECKPOINT, stored.CHECKPOINT) or Checkpoint()
         self.counts: Counter[str] = Counter(self.checkpoint.counts)

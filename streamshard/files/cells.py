@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from streamshard.codec import ValueCodec
-from streamshard.codec.scalars import Number
+from streamshard.codec.types.scalars import Number
 from streamshard.errors import InvalidValue
 from streamshard.files import jsonfile
 from streamshard.files.evidence import Evidence

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from streamshard.codec.jsontext import parse_number
+from streamshard.codec.json.text import parse_number
 from streamshard.errors import InvalidData
 from streamshard.files.faults import Unreadable, shown
 from streamshard.files.limits import MAX_NESTING, MAX_ROW_CHARS

@@ -14,7 +14,7 @@ from streamshard.model.app import App
 from streamshard.settings import Settings
 
 if TYPE_CHECKING:
-    from streamshard.region.region import Region
+    from streamshard.region.process.region import Region
 
 log = logging.getLogger("streamshard.http")
 

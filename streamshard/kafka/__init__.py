@@ -58,7 +58,7 @@ def connect(brokers: str, properties: Mapping[str, str] = MappingProxyType({})) 
     """
     check_properties(properties)
     if brokers.startswith(_MEMORY):
-        from streamshard.kafka.memory import named
+        from streamshard.testing.kafka import named
 
         return named(brokers.removeprefix(_MEMORY))
 

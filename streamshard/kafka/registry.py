@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 from uuid import UUID
 
-from streamshard.codec.anyavro import AvroReader
+from streamshard.codec.avro.anyavro import AvroReader
 from streamshard.codec.foreign import ForeignWriter, from_foreign_avro
 from streamshard.errors import ConfigurationError, InvalidData, InvalidValue, StreamshardError, TryLater
 from streamshard.model.source import Registered, Registry

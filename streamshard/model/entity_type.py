@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypedDict
 
 from streamshard.codec import MessageDecoder, Schema, StateCodec
 from streamshard.codec.messages import Shortcuts
-from streamshard.codec.state import Runner
+from streamshard.codec.state.codec import Runner
 from streamshard.errors import DeclarationError
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.entity import HOOKS, RESERVED, Entity, fields_of

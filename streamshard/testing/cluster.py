@@ -15,7 +15,6 @@ from streamshard.config import load_settings
 from streamshard.engine.environment import Tracer
 from streamshard.errors import ConfigurationError, InvalidData, InvalidValue
 from streamshard.kafka import TopicSpec, UnknownTopic
-from streamshard.kafka.memory import MemoryCluster
 from streamshard.model.app import App
 from streamshard.model.call import Call
 from streamshard.model.context import UserHeaders
@@ -25,14 +24,15 @@ from streamshard.model.entity_type import type_of
 from streamshard.model.names import as_names
 from streamshard.model.resource import Resource
 from streamshard.model.source import Registry
-from streamshard.region.region import Region
+from streamshard.region.process.region import Region
 from streamshard.region.world import Identity, InlineRunner, World
 from streamshard.settings import Settings
-from streamshard.store.memory import MemoryStores
 from streamshard.testing.clock import VirtualClock
 from streamshard.testing.driver import Driver, Process
+from streamshard.testing.kafka import MemoryCluster
 from streamshard.testing.loop import PATIENCE_S, VirtualLoop
 from streamshard.testing.records import Emitted, Tape, as_bytes
+from streamshard.testing.store import MemoryStores
 from streamshard.wire.dead_letters import DeadLetter
 from streamshard.wire.options import Options
 from streamshard.wire.records import BY_KEY

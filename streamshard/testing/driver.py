@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from streamshard.kafka.memory import MemoryCluster
-from streamshard.region.region import Region
+from streamshard.region.process.region import Region
 from streamshard.testing.clock import VirtualClock
+from streamshard.testing.kafka import MemoryCluster
 from streamshard.testing.loop import VirtualLoop
 
 _MAX_TURNS = 50_000

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamshard.kafka.memory import Commit, MemoryCluster, Record
+from streamshard.testing.kafka import Commit, MemoryCluster, Record
 from streamshard.wire.records import Partition
 
 

@@ -13,7 +13,7 @@ from streamshard.cli.commands import main
 from streamshard.codec import NO_SCHEMAS
 from streamshard.errors import Unavailable
 from streamshard.files import load
-from streamshard.kafka.memory import MemoryCluster
+from streamshard.testing.kafka import MemoryCluster
 
 APP = """
 from datetime import datetime

@@ -5,7 +5,7 @@ import pytest
 from streamshard import Call
 from streamshard.coordinator.events import RegionTerminated, ShardHomeAllocated, ShardHomeDeallocated
 from streamshard.errors import StoreError, Unavailable
-from streamshard.store.memory import MemoryStores
+from streamshard.testing.store import MemoryStores
 from tests.support.counting import Load
 from tests.support.regions import assert_exact
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from streamshard.errors import ConfigurationError
-from streamshard.region import slots
+from streamshard.region.process import slots
 
 
 def test_f11_second_claim_takes_a_slot_of_its_own(tmp_path):

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from streamshard import Call
-from streamshard.region import slots, supervisor
-from streamshard.region.supervisor import Outcome, Supervisor
+from streamshard.region.process import slots, supervisor
+from streamshard.region.process.supervisor import Outcome, Supervisor
 from tests.support.regions import Regions, assert_exact, is_alive
 from tests.support.waiting import wait_for
 

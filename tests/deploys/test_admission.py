@@ -9,8 +9,8 @@ from streamshard import App, Client, ConfigurationError, Entity, field, op
 from streamshard.catalog import open_app
 from streamshard.catalog.releases import admit, awaits_newer_code
 from streamshard.codec import Schema
-from streamshard.kafka.memory import MemoryCluster
 from streamshard.settings import Settings
+from streamshard.testing.kafka import MemoryCluster
 from tests.support.releases import extended, first, in_euros, release, renamed
 
 

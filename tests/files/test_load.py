@@ -14,8 +14,8 @@ from streamshard.files.load import AlreadyLoaded, Load
 from streamshard.files.options import ReadOptions
 from streamshard.files.reading import Reading
 from streamshard.kafka import MustAbort, TopicSpec
-from streamshard.kafka.memory import Crashed, MemoryCluster
 from streamshard.testing.clock import VirtualClock
+from streamshard.testing.kafka import Crashed, MemoryCluster
 from streamshard.wire.topics import Topics
 from tests.support.files import target
 

@@ -8,7 +8,7 @@ import msgspec
 
 from streamshard.kafka import TopicSpec
 from streamshard.model.durations import to_datetime
-from streamshard.region import slots
+from streamshard.region.process import slots
 from streamshard.store.rocks import RocksStores
 from streamshard.testing import Cluster
 

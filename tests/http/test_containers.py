@@ -18,7 +18,7 @@ from streamshard.config import load_settings
 from streamshard.devbroker.jars import KAFKA_VERSION
 from streamshard.http.health import STALLED_S
 from streamshard.http.port import parse_address
-from streamshard.region.supervisor import STOP_TIMEOUT_S
+from streamshard.region.process.supervisor import STOP_TIMEOUT_S
 
 ROOT = Path(__file__).parents[2]
 DOCKER = ROOT / "docker"

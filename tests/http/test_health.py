@@ -15,7 +15,7 @@ def test_region_is_healthy_but_not_ready_through_a_long_restore_and_unhealthy_on
         counting.Load(stage.client, keys=100).send()
         stage.advance(1)
         stage.stop(first)
-        monkeypatch.setattr("streamshard.region.restorer._POLL_RECORDS", 1)
+        monkeypatch.setattr("streamshard.region.restore.restorer._POLL_RECORDS", 1)
         empty = stage.start("empty")
         healthz, readyz, _ = Health(lambda: [_notice(empty.region)], stage.clock).routes()
 

@@ -1,8 +1,8 @@
 import pytest
 
 from streamshard.errors import ConfigurationError
-from streamshard.kafka.memory.topics import DEFAULT_CONFIG
 from streamshard.kafka.protocol import KafkaFailure, TopicSpec, UnknownTopic
+from streamshard.testing.kafka.topics import DEFAULT_CONFIG
 
 
 def test_cluster_id_is_stable(world):

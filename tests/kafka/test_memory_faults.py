@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from streamshard.errors import Unavailable
-from streamshard.kafka.memory import Crashed, Marker, MemoryCluster, named
 from streamshard.kafka.protocol import (
     GroupOffset,
     Membership,
@@ -17,6 +16,7 @@ from streamshard.kafka.protocol import (
     TransactorLost,
 )
 from streamshard.testing.clock import VirtualClock
+from streamshard.testing.kafka import Crashed, Marker, MemoryCluster, named
 from tests.support.contract import Host, record, values
 
 
@@ -267,5 +267,5 @@ def test_named_cluster_is_shared_and_wakes_a_waiter_for_a_write_or_a_timeout(app
 
 
 def test_memory_cluster_needs_no_kafka_client():
-    code = "import sys, streamshard.kafka.memory; sys.exit('confluent_kafka' in sys.modules)"
+    code = "import sys, streamshard.testing.kafka; sys.exit('confluent_kafka' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

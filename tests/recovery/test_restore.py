@@ -4,7 +4,7 @@ import pytest
 
 from streamshard import Call
 from streamshard.errors import ConfigurationError, DataLoss
-from streamshard.region.rebuild import contents
+from streamshard.region.restore.rebuild import contents
 from tests.support.waiting import wait_for
 
 

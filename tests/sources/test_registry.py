@@ -17,8 +17,8 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamshard import ConfigurationError, InvalidData, InvalidValue, Json, Registered
-from streamshard.codec.anyavro import AvroReader
-from streamshard.codec.binary import long_bytes
+from streamshard.codec.avro.anyavro import AvroReader
+from streamshard.codec.avro.binary import long_bytes
 from streamshard.errors import TryLater
 from streamshard.kafka.registry import open_registry
 from streamshard.settings import Settings

@@ -5,8 +5,8 @@ import contextlib
 import pytest
 
 from streamshard.errors import StoreError
-from streamshard.store.memory import MemoryStores
 from streamshard.store.rocks import RocksStores
+from streamshard.testing.store import MemoryStores
 
 
 @pytest.fixture(params=["memory", "rocks"])

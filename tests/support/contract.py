@@ -5,9 +5,9 @@ import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from streamshard.kafka.memory import MemoryCluster
 from streamshard.kafka.protocol import Membership, TopicSpec
 from streamshard.testing.clock import VirtualClock
+from streamshard.testing.kafka import MemoryCluster
 from tests.support.waiting import wait_for
 
 

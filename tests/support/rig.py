@@ -6,9 +6,9 @@ from dataclasses import replace
 from streamshard import App, Client, Entity, op
 from streamshard.clock import SystemClock
 from streamshard.kafka import connect
-from streamshard.region.idleness import is_cluster_idle
-from streamshard.region.region import Region
-from streamshard.region.threads import ThreadLoop, ThreadRunner
+from streamshard.region.process.idleness import is_cluster_idle
+from streamshard.region.process.region import Region
+from streamshard.region.process.threads import ThreadLoop, ThreadRunner
 from streamshard.region.world import Identity, World
 from streamshard.settings import Settings
 from streamshard.store.rocks import RocksStores

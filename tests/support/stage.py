@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from streamshard import Client
 from streamshard.client.cluster import ClusterView
-from streamshard.kafka.memory import Connection, Crashed, MemoryCluster
-from streamshard.region.region import Region
+from streamshard.region.process.region import Region
 from streamshard.region.world import Identity, InlineRunner, World
 from streamshard.settings import Settings
-from streamshard.store.memory import MemoryStores
 from streamshard.testing.clock import VirtualClock
+from streamshard.testing.kafka import Connection, Crashed, MemoryCluster
 from streamshard.testing.loop import VirtualLoop
+from streamshard.testing.store import MemoryStores
 from tests.support.regions import outputs
 
 _STEP_S = 0.05

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamshard.engine.effects import Task
 from streamshard.engine.entities.states import Life
-from streamshard.engine.residents import Stamp
+from streamshard.engine.state.activations import Stamp
 from streamshard.wire.options import Options
 from streamshard.wire.stored import Envelope, Gate, Lane, Tentative
 

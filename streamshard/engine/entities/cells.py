@@ -6,8 +6,8 @@ from typing import Any
 from streamshard.engine.entities.cell import Cell
 from streamshard.engine.entities.context import Context
 from streamshard.engine.entities.states import Life
-from streamshard.engine.residents import Residents
 from streamshard.engine.site import Site
+from streamshard.engine.state.activations import ActivationCache
 from streamshard.model.entity_type import EntityType
 from streamshard.wire import keys, stored
 
@@ -20,8 +20,8 @@ class Cells:
         self.type = entity_type
         self.codec = entity_type.state
         self.table = site.table(entity_type.name)
-        self.residents = Residents(site.env.active, release)
-        self.context = Context(site, entity_type.name, site.outbox.records, site.env.pace)
+        self.residents = ActivationCache(site.env.active, release)
+        self.context = Context(site, entity_type.name, site.outbox.records, site.env.budget)
         """Shared by the entities whose code runs on the polling thread, one at a time."""
         self.can_be_plain = entity_type.ttl_ms is None and not site.env.app.middlewares
 
@@ -36,7 +36,7 @@ class Cells:
     def touch(self, key: bytes) -> Cell | None:
         cell = self.residents.touch(key, self.site.stamp)
         if cell is not None:
-            self.site.env.pace.add(cell.size)
+            self.site.env.budget.add(cell.size)
         return cell
 
     def add(self, key: bytes, name: str) -> Cell:
@@ -67,7 +67,7 @@ class Cells:
         else:
             cell.entity = self.codec.load(data, self.context, self.site.env.directory)
             self.residents.resize(cell, len(data))
-            self.site.env.pace.add(len(data))
+            self.site.env.budget.add(len(data))
         cell.exists, cell.is_stored = data is not None, is_stored
 
     def unload(self, cell: Cell) -> None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, cast
 
-from streamshard.codec.jsontext import dump_object
-from streamshard.engine import intake, sending
+from streamshard.codec.json.text import dump_object
 from streamshard.engine.entities.cell import Cell, Delivery
-from streamshard.engine.environment import BATCH_BYTES, RECORD_OVERHEAD_BYTES, Pace
+from streamshard.engine.environment import BATCH_BYTES, RECORD_OVERHEAD_BYTES, BatchBudget
+from streamshard.engine.messaging import intake, sending
 from streamshard.engine.site import Site
 from streamshard.errors import InvalidValue, StreamshardError
 from streamshard.model.call import Call
@@ -38,9 +38,9 @@ class Wishes:
 
 class Context:
     __slots__ = (
+        "_budget",
         "_excess",
         "_outputs",
-        "_pace",
         "_site",
         "_type_name",
         "cell",
@@ -51,7 +51,7 @@ class Context:
         "wishes",
     )
 
-    def __init__(self, site: Site, type_name: str, records: list[Outgoing], pace: Pace) -> None:
+    def __init__(self, site: Site, type_name: str, records: list[Outgoing], budget: BatchBudget) -> None:
         self.cell: Cell
         self.key = ""
         self.origin: Incoming | Delivery | None = None
@@ -62,7 +62,7 @@ class Context:
         self._site = site
         self._type_name = type_name
         self._outputs = site.env.checked_outputs
-        self._pace = pace
+        self._budget = budget
         self._excess: tuple[object, int] = (None, 0)
 
     def enter(self, cell: Cell, origin: Delivery | None) -> None:
@@ -92,9 +92,9 @@ class Context:
         # It has no keyword-only parameters because Python calls such functions more slowly.
         if key is None and headers is None and type(value) is dict and topic in self._outputs:
             data = dump_object(value)
-            pace, size = self._pace, len(data)
-            if (total := pace.size + size + RECORD_OVERHEAD_BYTES) < BATCH_BYTES and size < _SURELY_FITS:
-                pace.size = total
+            budget, size = self._budget, len(data)
+            if (total := budget.size + size + RECORD_OVERHEAD_BYTES) < BATCH_BYTES and size < _SURELY_FITS:
+                budget.size = total
                 self.records.append((topic, data, self.cell.key, BY_KEY, None))
                 return
         key = self.cell.key if key is None else key
@@ -164,8 +164,8 @@ class Context:
         self.records.append(record)
 
     def _count(self, size: int) -> None:
-        self._pace.add(size)
-        if self._pace.size > BATCH_BYTES:
+        self._budget.add(size)
+        if self._budget.size > BATCH_BYTES:
             origin, excess = self._excess
             excess = (excess if origin is self.origin is not None else 0) + size + RECORD_OVERHEAD_BYTES
             self._excess = self.origin, excess
@@ -179,7 +179,7 @@ class TaskContext(Context):
     __slots__ = ("is_closed", "on_change")
 
     def __init__(self, site: Site, type_name: str, cell: Cell, origin: Delivery | None) -> None:
-        super().__init__(site, type_name, [], Pace())
+        super().__init__(site, type_name, [], BatchBudget())
         self.enter(cell, origin)
         self.is_closed = False
         self.on_change: Callable[[], None] | None = None

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from typing import Any
 
-from streamshard.engine import sending
 from streamshard.engine.effects import Task
 from streamshard.engine.entities.attempt import Attempt, Outcome
 from streamshard.engine.entities.cell import Cell, Delivery
@@ -16,6 +15,7 @@ from streamshard.engine.entities.mailbox import Mailboxes
 from streamshard.engine.entities.named_timers import NamedTimers
 from streamshard.engine.entities.states import Life
 from streamshard.engine.environment import USER_ERRORS
+from streamshard.engine.messaging import sending
 from streamshard.engine.site import Host
 from streamshard.errors import DataLoss, NeedsNewerCode, OperationError, StoreError, TryLater
 from streamshard.model.entity_type import Method

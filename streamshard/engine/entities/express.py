@@ -8,12 +8,12 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from streamshard.engine import intake
 from streamshard.engine.entities.cell import Cell, Delivery
 from streamshard.engine.entities.cells import Cells
 from streamshard.engine.entities.dispatcher import Dispatcher
 from streamshard.engine.entities.states import Life
 from streamshard.engine.environment import BATCH_BYTES, RECORD_OVERHEAD_BYTES, USER_ERRORS
+from streamshard.engine.messaging import intake
 from streamshard.errors import InvalidData, NeedsNewerCode, TryLater
 from streamshard.model.entity_type import Method
 from streamshard.wire.limits import KEY_BYTES, RECORD_BYTES, too_large
@@ -42,7 +42,7 @@ class Express:
         site, cells = self._site, self._cells
         if not cells.can_be_plain or site.verdict is not None:
             return self._take_each(topic, records)
-        pace, context, touched, find = site.env.pace, cells.context, cells.residents.touched, self._find
+        budget, context, touched, find = site.env.budget, cells.context, cells.residents.touched, self._find
         parse, by_struct, by_prefix = cells.type.shortcuts
         sent = context.records
         remaining: Iterator[Any] = iter(records)
@@ -84,14 +84,14 @@ class Express:
                     if context.wishes is not None:
                         wishes, context.wishes = context.wishes, None
                         self._dispatcher.grant(cell, wishes)
-            if pace.halt:
+            if budget.halt:
                 break
         return len(records) - operator.length_hint(remaining)
 
     def _take_each(self, topic: str, records: Sequence[Incoming]) -> int:
-        pace = self._site.env.pace
+        budget = self._site.env.budget
         for count, record in enumerate(records):
-            if (count and pace.halt) or not self._take(topic, record):
+            if (count and budget.halt) or not self._take(topic, record):
                 return count
         return len(records)
 
@@ -141,10 +141,10 @@ class Express:
                 return None
             cell.life, cell.is_plain = _ACTIVE, True
             residents.add(cell)
-        pace = env.pace
-        pace.size += cell.size + RECORD_OVERHEAD_BYTES
-        if pace.size > BATCH_BYTES:
-            pace.halt = True
+        budget = env.budget
+        budget.size += cell.size + RECORD_OVERHEAD_BYTES
+        if budget.size > BATCH_BYTES:
+            budget.halt = True
         return cell
 
     def _failed(self, topic: str, record: Incoming, cell: Cell, method: Method, error: BaseException) -> None:

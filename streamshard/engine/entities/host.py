@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from streamshard.engine import intake
 from streamshard.engine.entities.cell import Delivery
 from streamshard.engine.entities.cells import Cells
 from streamshard.engine.entities.dispatcher import TRY_LATER_MS, Dispatcher
@@ -10,6 +9,7 @@ from streamshard.engine.entities.express import Express
 from streamshard.engine.entities.lifecycle import RESTART
 from streamshard.engine.entities.router import Router
 from streamshard.engine.entities.states import Life
+from streamshard.engine.messaging import intake
 from streamshard.engine.site import Site
 from streamshard.errors import TryLater
 from streamshard.model.entity_type import EntityType

@@ -1,10 +1,10 @@
 """An entity's side of a lock, and of a transaction."""
 
-from streamshard.engine import sending
 from streamshard.engine.entities.cell import Cell, Delivery
 from streamshard.engine.entities.cells import Cells
 from streamshard.engine.entities.context import Wishes
 from streamshard.engine.entities.dispatcher import Dispatcher
+from streamshard.engine.messaging import sending
 from streamshard.errors import InvalidValue
 from streamshard.wire import messages
 from streamshard.wire.limits import encode_key

@@ -3,7 +3,6 @@
 from typing import Any
 
 from streamshard.codec import UnknownArgument, UnknownOperation
-from streamshard.engine import sending
 from streamshard.engine.entities import locks, queries
 from streamshard.engine.entities.cell import Cell, Delivery
 from streamshard.engine.entities.cells import Cells
@@ -11,6 +10,7 @@ from streamshard.engine.entities.context import Wishes
 from streamshard.engine.entities.dispatcher import Dispatcher
 from streamshard.engine.entities.named_timers import TTL
 from streamshard.engine.entities.states import Life
+from streamshard.engine.messaging import sending
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.entity_type import Method
 from streamshard.model.retry import NEVER

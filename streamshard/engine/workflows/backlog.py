@@ -52,7 +52,7 @@ class Backlog:
                 if flow.has_more:
                     flow.has_more, flow.is_dirty = False, True
                 return
-            if self._site.env.pace.halt:
+            if self._site.env.budget.halt:
                 break
         self.come_back(flow)
 

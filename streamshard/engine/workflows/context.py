@@ -9,9 +9,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 from uuid import UUID
 
-from streamshard.codec.jsontext import is_model
-from streamshard.engine import sending
+from streamshard.codec.json.text import is_model
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES
+from streamshard.engine.messaging import sending
 from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.sections import Block
 from streamshard.engine.workflows.steps import Fiber, Gather, Promise, Race, Step

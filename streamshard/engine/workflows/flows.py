@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from streamshard.codec import ClassCodec
 from streamshard.engine.effects import Task
-from streamshard.engine.residents import Residents, Stamp
 from streamshard.engine.site import Site
+from streamshard.engine.state.activations import ActivationCache, Stamp
 from streamshard.engine.workflows.machine import Machine
 from streamshard.model.workflow import Workflow
 from streamshard.wire import journal, keys
@@ -19,7 +19,7 @@ _TAIL_BYTES = 1_000
 _FRESH = 8
 _ENTRY_BYTES = 1_200_000
 _FLOW_BYTES = 800
-"""A run and its coroutine in memory, in the unit of `Residents`: bytes of encoded state."""
+"""A run and its coroutine in memory, in the unit of `ActivationCache`: bytes of encoded state."""
 
 
 class Flow:
@@ -58,7 +58,7 @@ class Flows:
     def __init__(self, site: Site, workflow: Workflow[..., Any]) -> None:
         self.site = site
         self.workflow = workflow
-        self.residents = Residents(site.env.active, self._release)
+        self.residents = ActivationCache(site.env.active, self._release)
         self._ledger = site.ledger
 
     def get(self, key: bytes) -> Flow:
@@ -70,7 +70,7 @@ class Flows:
             owner = keys.owner(self.workflow.name, key)
             flow = Flow(key, owner, self._ledger.read(keys.RUN + owner, journal.RUN), site.stamp)
             self.residents.add(flow)
-        site.env.pace.add(flow.size)
+        site.env.budget.add(flow.size)
         return flow
 
     def replay(self, flow: Flow) -> Machine:
@@ -113,7 +113,7 @@ class Flows:
 
     def peek(self, flow: Flow, queue: bytes, lane: Lane, codec: ClassCodec[T]) -> T:
         key = journal.part_key(flow.owner, queue, lane.first)
-        self.site.env.pace.add(len(self._ledger.get(key) or b""))
+        self.site.env.budget.add(len(self._ledger.get(key) or b""))
         return self._ledger.require(key, codec)
 
     def pop(self, flow: Flow, queue: bytes, lane: Lane) -> None:

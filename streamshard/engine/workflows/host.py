@@ -6,7 +6,7 @@ Every input is either taken by the code at once or stored with the run, for the 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from streamshard.engine import intake
+from streamshard.engine.messaging import intake
 from streamshard.engine.site import Site
 from streamshard.engine.workflows import requests, status
 from streamshard.engine.workflows.backlog import Backlog
@@ -44,12 +44,12 @@ class WorkflowHost:
         site.env.new_schemas += [event.codec.schema for event in workflow.events.values()]
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        pace, count = self._site.env.pace, 0
+        budget, count = self._site.env.budget, 0
         for record in records:
             if not self.take(topic, record):
                 break
             count += 1
-            if pace.halt:
+            if budget.halt:
                 break
         return count
 

@@ -107,7 +107,7 @@ class Runner:
         self._flows.append(flow, entry)
         if machine.records:
             site.outbox.records += machine.records
-            site.env.pace.add(machine.output_bytes)
+            site.env.budget.add(machine.output_bytes)
             machine.records = []
         if machine.timers:
             self.set_timers(flow, machine)

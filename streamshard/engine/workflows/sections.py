@@ -3,7 +3,7 @@
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from streamshard.engine import sending
+from streamshard.engine.messaging import sending
 from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.steps import Fiber, Promise, Step
 from streamshard.errors import Cancelled, InvalidValue, TryLater

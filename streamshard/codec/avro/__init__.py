@@ -1,0 +1,1 @@
+"""Shapes as Avro: schemas, generated encoders and decoders, and reading across releases."""

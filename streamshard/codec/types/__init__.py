@@ -1,0 +1,1 @@
+"""Type hints as shapes, and the values that each shape accepts."""

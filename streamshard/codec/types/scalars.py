@@ -1,0 +1,262 @@
+"""The types that hold no other value: for each one its check, its Avro form and its JSON form."""
+
+import base64
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from streamshard.codec.avro import binary
+from streamshard.codec.types.faults import Fault, show, wrong
+
+MAX_EXPONENT = 9999
+"""Of a Decimal. Without a bound, twelve bytes of input could ask for a number of a billion digits."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_DAY = _EPOCH.toordinal()
+_MICROSECOND = timedelta(microseconds=1)
+_DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+class Number(float):
+    """A JSON number that a float would not print back, with its digits kept for a Decimal."""
+
+    __slots__ = ("literal",)
+    literal: str
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _exactly(cls: type, label: str) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if type(value) is not cls:
+            raise wrong(label, value)
+        return value
+
+    return check
+
+
+def check_int(value: Any) -> int:
+    if type(value) is not int:
+        raise wrong("int", value)
+    if not binary.MIN_INT <= value <= binary.MAX_INT:
+        raise binary.out_of_range(value)
+    return value
+
+
+def check_float(value: Any) -> float:
+    if type(value) is float:
+        return value
+    if type(value) is int:
+        if value.bit_length() > 1023 or float(value) != value:
+            raise Fault(f"expected float, got int {show(value)}, which no float holds exactly")
+        return float(value)
+    if type(value) is Number:
+        if math.isinf(value):
+            raise Fault(f"{show(value.literal)} is too large for a float")
+        return float(value)
+    raise wrong("float", value)
+
+
+def check_str(value: Any) -> str:
+    if type(value) is not str:
+        raise wrong("str", value)
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise not_unicode(value) from None
+    return value
+
+
+def not_unicode(value: str) -> Fault:
+    return Fault(f"{show(value)} has a surrogate, which UTF-8 cannot hold; use bytes")
+
+
+def _check_decimal(value: Any) -> Decimal:
+    if type(value) is not Decimal:
+        raise wrong("Decimal", value)
+    if not value.is_finite():
+        raise wrong("a finite Decimal", value)
+    if not -MAX_EXPONENT <= value.adjusted() <= MAX_EXPONENT:
+        raise Fault(f"the exponent of {show(value)} is beyond the limit of {MAX_EXPONENT}")
+    return value
+
+
+def _check_datetime(value: Any) -> datetime:
+    if type(value) is not datetime:
+        raise wrong("datetime", value)
+    if value.tzinfo is UTC and not value.fold:
+        return value
+    if value.utcoffset() is None:
+        raise Fault(f"the datetime {value} is naive; give it a time zone, such as tzinfo=UTC")
+    try:
+        return value.astimezone(UTC).replace(fold=0)
+    except OverflowError:
+        raise Fault(f"{value} is outside the years 1 to 9999 in UTC") from None
+
+
+def _check_timedelta(value: Any) -> timedelta:
+    if type(value) is not timedelta:
+        raise wrong("timedelta", value)
+    if not binary.MIN_INT <= value // _MICROSECOND <= binary.MAX_INT:
+        raise Fault(f"{value} does not fit in 64 bits of microseconds")
+    return value
+
+
+def _float_to_json(value: float) -> float | str:
+    if math.isfinite(value):
+        return value
+    return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
+
+
+def _float_from_json(value: Any) -> float:
+    return _NOT_FINITE[value] if type(value) is str and value in _NOT_FINITE else check_float(value)
+
+
+def _decimal_from_json(value: Any) -> Decimal:
+    if type(value) is int or type(value) is Decimal:
+        return _check_decimal(Decimal(value))
+    text = value.literal if type(value) is Number else repr(value) if type(value) is float else value
+    if type(text) is not str or not _DECIMAL.fullmatch(text):
+        raise wrong('a Decimal such as "12.50"', value)
+    return _check_decimal(Decimal(text))
+
+
+def _bytes_from_json(value: Any) -> bytes:
+    try:
+        if type(value) is str:
+            return base64.b64decode(value, validate=True)
+    except ValueError:
+        pass
+    raise wrong("bytes in base64", value)
+
+
+def _parser(cls: type, label: str, check: Callable[[Any], Any] = _same) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        try:
+            if type(value) is str:
+                return check(msgspec.convert(value, cls))
+        except (msgspec.ValidationError, ValueError, OverflowError):
+            pass
+        raise wrong(label, value)
+
+    return parse
+
+
+_uuid_from_text = _parser(UUID, "a UUID")
+_duration_from_text = _parser(timedelta, 'a duration such as "PT90S", or seconds', _check_timedelta)
+
+
+def _timedelta_from_json(value: Any) -> Any:
+    if type(value) not in (int, float, Number):
+        return _duration_from_text(value)
+    try:
+        return _check_timedelta(timedelta(seconds=value))
+    except (OverflowError, ValueError):
+        raise Fault(f"{show(value)} seconds is not a duration that can be stored") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    cls: type
+    avro: str
+    json_schema: dict[str, Any]
+    check: Callable[[Any], Any]
+    """Returns the value as it will read back, or raises a Fault."""
+    from_json: Callable[[Any], Any]
+    to_json: Callable[[Any], Any] = _same
+    to_avro: Callable[[Any], Any] = _same
+    from_avro: Callable[[Any], Any] = _same
+    logical_type: str | None = None
+
+
+_check_none = _exactly(type(None), "None")
+_check_bool = _exactly(bool, "bool")
+
+SCALARS = {
+    "None": Scalar(type(None), "null", {"type": "null"}, _check_none, _check_none),
+    "bool": Scalar(bool, "boolean", {"type": "boolean"}, _check_bool, _check_bool),
+    "int": Scalar(int, "long", {"type": "integer", "format": "int64"}, check_int, check_int),
+    "str": Scalar(str, "string", {"type": "string"}, check_str, check_str),
+    "float": Scalar(
+        float,
+        "double",
+        {"anyOf": [{"type": "number"}, {"enum": list(_NOT_FINITE)}]},
+        check_float,
+        _float_from_json,
+        _float_to_json,
+    ),
+    "bytes": Scalar(
+        bytes,
+        "bytes",
+        {"type": "string", "contentEncoding": "base64"},
+        _exactly(bytes, "bytes"),
+        _bytes_from_json,
+        lambda value: base64.b64encode(value).decode(),
+    ),
+    "Decimal": Scalar(
+        Decimal,
+        "string",
+        {"type": ["string", "number"], "format": "decimal"},
+        _check_decimal,
+        _decimal_from_json,
+        to_json=str,
+        to_avro=str,
+        from_avro=_decimal_from_json,
+    ),
+    "UUID": Scalar(
+        UUID,
+        "string",
+        {"type": "string", "format": "uuid"},
+        _exactly(UUID, "UUID"),
+        _uuid_from_text,
+        to_json=str,
+        to_avro=str,
+        from_avro=_uuid_from_text,
+        logical_type="uuid",
+    ),
+    "date": Scalar(
+        date,
+        "int",
+        {"type": "string", "format": "date"},
+        _exactly(date, "date"),
+        _parser(date, 'a date such as "2025-03-31"'),
+        to_json=date.isoformat,
+        to_avro=lambda value: value.toordinal() - _EPOCH_DAY,
+        from_avro=lambda days: date.fromordinal(days + _EPOCH_DAY),
+        logical_type="date",
+    ),
+    "datetime": Scalar(
+        datetime,
+        "long",
+        {"type": "string", "format": "date-time"},
+        _check_datetime,
+        _parser(datetime, 'an RFC 3339 time such as "2025-03-31T12:00:00Z"', _check_datetime),
+        to_json=msgspec.to_builtins,
+        to_avro=lambda value: (value - _EPOCH) // _MICROSECOND,
+        from_avro=lambda micros: _EPOCH + _MICROSECOND * micros,
+        logical_type="timestamp-micros",
+    ),
+    "timedelta": Scalar(
+        timedelta,
+        "long",
+        {"type": ["string", "number"], "format": "duration"},
+        _check_timedelta,
+        _timedelta_from_json,
+        to_json=msgspec.to_builtins,
+        to_avro=lambda value: value // _MICROSECOND,
+        from_avro=lambda micros: _MICROSECOND * micros,
+    ),
+}
+
+KIND_OF_CLASS = {scalar.cls: kind for kind, scalar in SCALARS.items()}

@@ -1,0 +1,1 @@
+"""Other programs' topics, as a shard's input."""

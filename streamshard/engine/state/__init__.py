@@ -1,0 +1,1 @@
+"""What a shard stores, and what it keeps in memory."""

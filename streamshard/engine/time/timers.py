@@ -1,0 +1,69 @@
+"""A shard's timers, which live on disk in the order of their due times."""
+
+import heapq
+
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.wire import keys, stored
+from streamshard.wire.stored import Timer
+
+_WINDOW = 1_000
+_EVERYTHING = b"\xff"
+
+
+class Timers:
+    """Keeps only the keys of the earliest timers in memory: all of those up to `_boundary`."""
+
+    def __init__(self, ledger: SystemStore, counts: dict[str, int]) -> None:
+        self._ledger = ledger
+        self._counts = counts
+        self._heap: list[bytes] = []
+        self._near: set[bytes] = set()
+        self._boundary = b""
+
+    def add(self, due_ms: int, sequence: int, timer: Timer) -> None:
+        key = keys.timer(due_ms, sequence)
+        self._ledger.add(key, stored.TIMER.encode(timer), keys.TIMER)
+        self._counts["$timers"] += 1
+        if key <= self._boundary:
+            self._near.add(key)
+            heapq.heappush(self._heap, key)
+            if len(self._heap) > 4 * _WINDOW:
+                self._shrink()
+
+    def cancel(self, due_ms: int, sequence: int) -> None:
+        """Does nothing if it has fired."""
+        key = keys.timer(due_ms, sequence)
+        if key in self._near or self._ledger.get(key) is not None:
+            self.remove(key)
+
+    def remove(self, key: bytes) -> None:
+        self._near.discard(key)
+        self._ledger.delete(key)
+        self._counts["$timers"] -= 1
+
+    def skip(self, key: bytes) -> None:
+        """Leaves a timer on disk, for a region whose code knows its type."""
+        self._near.discard(key)
+
+    def read(self, key: bytes) -> Timer:
+        return self._ledger.require(key, stored.TIMER)
+
+    def first(self) -> bytes | None:
+        heap = self._heap
+        while True:
+            while heap and heap[0] not in self._near:
+                heapq.heappop(heap)
+            if heap:
+                return heap[0]
+            if self._boundary == _EVERYTHING:
+                return None
+            heap[:] = [key for key, _ in self._ledger.scan(keys.TIMER, self._boundary, _WINDOW)]
+            self._near = set(heap)
+            self._boundary = heap[-1] if len(heap) == _WINDOW else _EVERYTHING
+
+    def _shrink(self) -> None:
+        self._heap[:] = sorted(self._near)
+        if len(self._heap) > 2 * _WINDOW:
+            del self._heap[_WINDOW:]
+            self._near = set(self._heap)
+            self._boundary = self._heap[-1]

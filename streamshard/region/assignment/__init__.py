@@ -1,0 +1,1 @@
+"""Which shards a region hosts: fencing, handoff and the coordinator log."""

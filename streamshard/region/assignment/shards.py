@@ -1,0 +1,48 @@
+"""One shard's stay in a region.
+
+    fencing -> restoring -> running -> handing off -> (gone, or standby)
+
+Any of them can fall back to fencing, at once or through a backoff.
+"""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from streamshard.engine.shard import Shard
+from streamshard.region.restore.offset_snapshot import OffsetSnapshot
+from streamshard.region.restore.replica import Replica
+from streamshard.wire.records import Partition
+from streamshard.wire.reports import ShardState
+
+
+@dataclass(eq=False)
+class ShardAssignment:
+    number: int
+    is_assigned: bool
+    """Otherwise it is a standby's copy."""
+    state: ShardState = "fencing"
+    future: Future[OffsetSnapshot] | None = None
+    snapshot: OffsetSnapshot | None = None
+    progress: tuple[int, float] = (0, 0.0)
+    """What the restore had left to do when it last moved, and when that was."""
+    retry_s: float = 0
+    failures: int = 0
+    problem: str = ""
+
+
+@dataclass(eq=False)
+class RunningShard:
+    """A shard from its start until it stops or is rewound. Whatever refers to a closed run is dropped."""
+
+    shard: Shard
+    replica: Replica
+    snapshot: OffsetSnapshot
+    inputs: list[Partition]
+    ends: dict[Partition, int]
+    """Of its inputs, at the last look."""
+    is_open: bool = True
+    is_announced: bool = False
+    """Its first checkpoint has committed."""
+    paused: list[Partition] = field(default_factory=list)
+    horizon: tuple[int, dict[Partition, int]] | None = None
+    """A time, and the inputs' ends as of then, which the shard has yet to reach."""

@@ -1,0 +1,1 @@
+"""Batches, and the transactions that commit them."""

@@ -1,0 +1,172 @@
+"""The open batch and the one in flight: when to commit, and what follows from the outcome."""
+
+import bisect
+import logging
+from typing import Protocol
+
+from streamshard.engine.environment import BATCH_BYTES, Environment
+from streamshard.errors import StoreError
+from streamshard.region.assignment.coordinator_log import CoordinatorLog
+from streamshard.region.assignment.hosting import Hosting
+from streamshard.region.assignment.shards import RunningShard
+from streamshard.region.commit.committer import Batch, Committer, Verdict
+from streamshard.region.commit.local_delivery import LocalDelivery
+from streamshard.region.directory import KafkaDirectory
+from streamshard.region.tasks import Tasks
+from streamshard.region.world import World
+from streamshard.wire.reports import COMMIT_BUCKETS_S
+
+log = logging.getLogger("streamshard.region")
+
+_BACKLOG_S = 0.1
+"""While more input waits, a batch grows for this long. When none does, it commits at once."""
+_MOST_RECORDS = 30_000
+_DRAIN_PAUSE_S = 0.01
+
+
+class Group(Protocol):
+    def metadata(self) -> object:
+        """The member and the generation that a transaction's offsets are checked against."""
+
+
+class Batches:
+    def __init__(
+        self,
+        world: World,
+        env: Environment,
+        directory: KafkaDirectory,
+        committer: Committer,
+        hosting: Hosting,
+        tasks: Tasks[RunningShard],
+        coordinator_log: CoordinatorLog,
+    ) -> None:
+        self.taken = 0
+        """Pieces of work in the open batch."""
+        self.unstarted = 0
+        """Tasks that wait for the batch in flight."""
+        self.started = self.landed = 0
+        """The number of the last batch that was sent, and of the last that committed."""
+        self.commit_counts = [0] * (len(COMMIT_BUCKETS_S) + 1)
+        self.commit_total_s = 0.0
+        self.local_delivery = LocalDelivery(world, env, hosting)
+        self._world = world
+        self._env = env
+        self._directory = directory
+        self._committer = committer
+        self._hosting = hosting
+        self._tasks = tasks
+        self._coordinator_log = coordinator_log
+        self._flying: list[RunningShard] = []
+        self._began_s = 0.0
+
+    @property
+    def is_full(self) -> bool:
+        return self._env.budget.size > BATCH_BYTES or self.taken >= _MOST_RECORDS
+
+    @property
+    def has_effects(self) -> bool:
+        return any(run.shard.has_effects for run in self._hosting.runs.values())
+
+    def collect(self, member: Group) -> bool:
+        """Acts on the outcome of the batch in flight, if it has one. Returns whether anything happened."""
+        committer = self._committer
+        before = committer.future
+        if (batch := committer.poll()) is not None:
+            self._settle(batch)
+        elif committer.is_resend_due:
+            # Routine in a rebalance: the group's generation moved on while the shards stayed.
+            self._env.counters["aborts"] += 1
+            committer.send(member.metadata())
+        return batch is not None or committer.future is not before
+
+    def commit(self, member: Group, *, has_backlog: bool = False, is_last: bool = False) -> bool:
+        """Starts to commit the open batch, if it should. Returns whether it did."""
+        committer, now_s = self._committer, self._world.clock.monotonic_s()
+        if not committer.is_idle or (has_backlog and not self.is_full and now_s - self._began_s < _BACKLOG_S):
+            return False
+        room = self._env.settings.max_tasks - self._tasks.count
+        local_delivery = "none" if is_last else self.local_delivery.take(room, may_hold=not has_backlog)
+        if local_delivery == "hold":
+            return True
+        runs, effects = [], []
+        for run in [run for run in self._hosting.runs.values() if run.shard.has_effects]:
+            try:
+                effects.append(run.shard.take_effects())
+                runs.append(run)
+            except StoreError as error:
+                if local_delivery == "taken":
+                    self.local_delivery.fail(run, error)
+                    effects = []
+                    break
+                self._hosting.fail(run.shard.number, error)
+        self.taken = self._env.budget.size = 0
+        self._began_s = now_s
+        if not effects:
+            return False
+        self._flying, self.unstarted = runs, sum(len(each.tasks) for each in effects)
+        committer.unpublished += [
+            s for s in self._directory.take_unpublished() if s not in committer.unpublished
+        ]
+        self.started += 1
+        committer.start(effects, member.metadata())
+        return True
+
+    def drain(self, member: Group, timeout_s: float) -> bool:
+        """Commits everything, and waits. Returns False if that takes too long."""
+        committer, clock = self._committer, self._world.clock
+        deadline_s = clock.monotonic_s() + timeout_s
+        while True:
+            self.collect(member)
+            if committer.batch is None and not self.commit(member, is_last=True) and not self.has_effects:
+                return True
+            if (left_s := deadline_s - clock.monotonic_s()) <= 0:
+                return False
+            if committer.future is None:
+                clock.sleep(_DRAIN_PAUSE_S)
+            else:
+                self._world.runner.wait(committer.future, left_s)
+
+    def abandon(self) -> None:
+        """Drops everything uncommitted. A batch never outlives its assignment."""
+        if self._committer.batch is not None:
+            self._committer.batch.is_abandoned = True
+        self._hosting.rewind(self._hosting.runs)
+
+    def _settle(self, batch: Batch) -> None:
+        runs, self._flying, self.unstarted = self._flying, [], 0
+        counters = self._env.counters
+        if batch.verdict is not Verdict.COMMITTED:
+            counters["aborts" if batch.verdict is Verdict.ABORTED else "unknown_commits"] += 1
+            if not batch.is_abandoned:
+                log.warning(
+                    "A commit failed, so its shards start again from their changelogs. %s", batch.cause
+                )
+            # An output may have been deleted. Run again, the operation that emits to it fails alone.
+            self._env.checked_outputs.clear()
+            self._directory.forget_outputs()
+            self._hosting.rewind(self._hosting.runs)
+            return
+        duration_s = self._world.clock.monotonic_s() - batch.started_s
+        self.landed = self.started
+        counters["commits"] += 1
+        self.commit_counts[bisect.bisect_left(COMMIT_BUCKETS_S, duration_s)] += 1
+        self.commit_total_s += duration_s
+        for run, effects in zip(runs, batch.effects, strict=True):
+            if not run.is_open:
+                continue
+            shard = run.shard
+            try:
+                run.replica.land(effects.changes, batch.next_offsets, batch.at_ms)
+            except StoreError as error:
+                self._hosting.fail(shard.number, error)
+                continue
+            shard.landed()
+            if effects.tasks:
+                for task in effects.tasks if shard.site.is_stopping else ():
+                    task.cancel()
+                self._tasks.start(run, effects.tasks)
+            if not run.is_announced:
+                run.is_announced = True
+                self._coordinator_log.allocated(shard.number, shard.epoch)
+            elif not shard.is_busy:
+                self._hosting.assignments[shard.number].failures = 0

@@ -1,0 +1,184 @@
+"""Hands a workflow's messages to the entities of this region, and their answers back, within one batch.
+
+A region's batch commits as a whole, so such a message never has to reach Kafka: a transfer takes one commit
+and not nine. A request is handed over only if Kafka would have given it to its entity next: no batch is in
+flight, the shard has taken all that its partition holds, and no earlier record of this batch is for that
+key. So nobody can tell the difference, except that an answer may pass other input to its workflow.
+"""
+
+from collections import deque
+from concurrent.futures import Future
+from typing import Literal
+
+from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
+from streamshard.errors import StoreError, StreamshardError, TryLater
+from streamshard.region.assignment.hosting import Hosting
+from streamshard.region.assignment.shards import RunningShard
+from streamshard.region.world import Job, World
+from streamshard.wire import messages
+from streamshard.wire.options import CALLER
+from streamshard.wire.records import Headers, Outgoing, Partition
+
+_LOCKING = (messages.LOCK_REQUEST.schema.prefix, messages.RELEASE.schema.prefix)
+_ANSWERS = (messages.REPLY.schema.prefix, messages.LOCK_GRANTED.schema.prefix)
+
+_LOOK_TIMEOUT_S = 0.5
+"""Long, since a broker that is slow to answer is slower still at the commits that this saves."""
+_MOST_HOLDS = 10
+_HOPS_EACH = 100
+"""For each request that sets them off, so that a workflow's long loop delays no commit."""
+_MOST_HOPS = 30_000
+
+
+class Handed:
+    """A record that was never in Kafka."""
+
+    __slots__ = ("_record", "_time_ms")
+
+    def __init__(self, record: Outgoing, time_ms: int) -> None:
+        self._record = record
+        self._time_ms = time_ms
+
+    def key(self) -> bytes | None:
+        return self._record[2]
+
+    def value(self) -> bytes | None:
+        return self._record[1]
+
+    def headers(self) -> Headers | None:
+        return self._record[4]
+
+    def offset(self) -> int:
+        return -1
+
+    def timestamp(self) -> tuple[int, int]:
+        return 1, self._time_ms
+
+
+class LocalDelivery:
+    def __init__(self, world: World, env: Environment, hosting: Hosting) -> None:
+        self.holds = 0
+        """Turns for which the open batch has waited for its shards to take the last one's requests."""
+        self._world = world
+        self._env = env
+        self._hosting = hosting
+        app, inbox, role = env.app, env.topics.inbox, env.settings.role
+        self._entities = {inbox(name) for name, each in app.entities.items() if each.role == role}
+        self._workflows = {inbox(name) for name, each in app.workflows.items() if each.role == role}
+        self._look: Future[dict[Partition, int]] | None = None
+        self._awaited: dict[Partition, int] = {}
+        self._has_left_requests = False
+        self._was_on_probation = False
+
+    def take(self, room: int, *, may_hold: bool) -> Literal["none", "taken", "hold"]:
+        """Just before a commit. Once any is taken, the shards' open batches stand or fall together.
+
+        `room` is how many tasks the batch may ask for.
+        """
+        runs = self._hosting.runs
+        if not self._workflows or not self._entities:
+            return "none"
+        if self.holds and self.holds < _MOST_HOLDS and may_hold and self._behind(self._awaited):
+            self.holds += 1
+            return "hold"
+        # Probation finds a message that kills its process by that message's place in Kafka.
+        was_on_probation = self._was_on_probation
+        self._was_on_probation = any(run.shard.watch.stored is not None for run in runs.values())
+        entities, outboxes = self._entities, [run.shard.site.outbox.records for run in runs.values()]
+        requests = [r for records in outboxes for r in records if r[0] in entities and self._is_request(r)]
+        may_hold &= self._has_left_requests and not self.holds
+        self.holds, self._has_left_requests = 0, bool(requests)
+        if not requests or was_on_probation or self._was_on_probation or (ends := self._ends()) is None:
+            return "none"
+        behind = self._behind(ends)
+        if may_hold and behind:
+            # Otherwise each batch's requests would send the next one's through Kafka too.
+            self.holds, self._awaited = 1, {partition: ends[partition] for partition in behind}
+            return "hold"
+        clear = ends.keys() - behind
+        if not any((topic, number) in clear for topic, _, _, number, _ in requests):
+            return "none"
+        self._deliver(clear, min(_HOPS_EACH * len(requests), _MOST_HOPS), room)
+        return "taken"
+
+    def _is_request(self, record: Outgoing) -> bool:
+        topic, value, _, number, headers = record
+        if topic not in self._entities or number not in self._hosting.runs or value is None:
+            return False
+        return headers[-1][0] == CALLER if headers else value.startswith(_LOCKING)
+
+    def _ends(self) -> dict[Partition, int] | None:
+        """As of now, which is after every input that led to the open batch was written."""
+        if self._look is not None and not self._look.done():
+            return None
+        runs = self._hosting.runs.values()
+        partitions = [each for run in runs for each in run.inputs if each[0] in self._entities]
+        self._look = look = self._world.runner.submit("shortcuts", self._ask(partitions))
+        self._world.runner.wait(look, _LOOK_TIMEOUT_S)
+        try:
+            return look.result() if look.done() else None
+        except StreamshardError:
+            return None
+
+    def _ask(self, partitions: list[Partition]) -> Job[dict[Partition, int]]:
+        yield
+        return self._world.kafka.admin.end_offsets(partitions)
+
+    def _behind(self, ends: dict[Partition, int]) -> set[Partition]:
+        runs = self._hosting.runs
+        inboxes = {each: runs[each[1]].shard.inbox for each in ends if each[1] in runs}
+        unsure = [each for each, inbox in inboxes.items() if inbox.next_offsets[each] < ends[each]]
+        positions = self._hosting.feed.reader.positions(unsure) if unsure else {}
+        return {each for each in unsure if inboxes[each].reached(each, positions.get(each, 0)) < ends[each]}
+
+    def _deliver(self, clear: set[Partition], hops: int, room: int) -> None:
+        runs, budget, workflows = self._hosting.runs, self._env.budget, self._workflows
+        now_ms = self._world.clock.now_ms()
+        queue: deque[Outgoing] = deque()
+        for run in runs.values():
+            queue += run.shard.site.outbox.take()
+            room -= len(run.shard.site.new_tasks)
+        # Only an answer to what is handed over here is itself handed over.
+        earlier = len(queue)
+        left: list[Outgoing] = []
+        passed: set[tuple[str, bytes | None]] = set()
+        handed, home = 0, next(iter(runs.values()))
+        while queue and handed < hops and room > 0 and not budget.halt:
+            topic, value, key, number, headers = record = queue.popleft()
+            earlier -= 1
+            if topic in workflows:
+                is_near = (
+                    earlier < 0 and number in runs and not headers and (value or b"").startswith(_ANSWERS)
+                )
+            elif topic in self._entities:
+                is_near = (topic, number) in clear and self._is_request(record)
+            else:
+                left.append(record)
+                continue
+            if is_near and not (passed and (topic, key) in passed):
+                shard = runs[number].shard
+                sent, tasks = shard.site.outbox.records, len(shard.site.new_tasks)
+                try:
+                    is_near = shard.take_directly(topic, Handed(record, now_ms))
+                except (StoreError, TryLater) as error:
+                    self.fail(runs[number], error)
+                    return
+                queue += sent
+                sent.clear()
+                room -= len(shard.site.new_tasks) - tasks
+                if is_near:
+                    handed += 1
+                    budget.size -= RECORD_OVERHEAD_BYTES
+                    continue
+            passed.add((topic, key))
+            left.append(record)
+        left += queue
+        # In one list, an effect never comes before its cause, whichever shards they stem from.
+        home.shard.site.outbox.records += left
+        self._has_left_requests = any(map(self._is_request, left))
+        self._env.counters["shortcuts"] += handed
+
+    def fail(self, run: RunningShard, error: BaseException) -> None:
+        """The other shards' open batches rest on this one's, so they are dropped with it."""
+        self._hosting.fail(run.shard.number, error)
+        self._hosting.rewind(self._hosting.runs)

@@ -1,0 +1,1 @@
+"""The loop of one region, and the process around it."""

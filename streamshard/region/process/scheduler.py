@@ -1,0 +1,162 @@
+"""Gives the running shards their turns at work, within the bounds of a batch."""
+
+import functools
+from collections.abc import Callable
+
+from streamshard.engine import probation
+from streamshard.engine.environment import BATCH_BYTES, Environment
+from streamshard.errors import StoreError, TryLater
+from streamshard.region.assignment.hosting import Hosting
+from streamshard.region.assignment.shards import RunningShard
+from streamshard.region.commit.batches import Batches
+from streamshard.region.tasks import Tasks
+
+_SLICE = 2_500
+
+
+class Scheduler:
+    def __init__(
+        self, env: Environment, hosting: Hosting, batches: Batches, tasks: Tasks[RunningShard]
+    ) -> None:
+        self.has_work = False
+        """More could be done at once."""
+        self.has_input = False
+        """Records that were fetched still wait for their turn."""
+        self.due: list[RunningShard] = []
+        """Runs with a timer that is due, and waits for a look at the ends of their inputs."""
+        self.awaits_horizon = False
+        self.next_wake_ms: int | None = None
+        self.marked: RunningShard | None = None
+        """On probation: it works next, as soon as its mark is committed."""
+        self._env = env
+        self._hosting = hosting
+        self._batches = batches
+        self._tasks = tasks
+        self._last = -1
+        self._last_marked = -1
+        self._mark_batch = 0
+        self._room = 0
+
+    @property
+    def may_work(self) -> bool:
+        return self._room > 0 and not self._batches.is_full
+
+    def deliver(self, now_ms: int) -> bool:
+        """Hands the shards the outcomes of their tasks."""
+        has_outcomes = self._tasks.has_outcomes
+        for run, function in self._tasks.outcomes():
+            if run.is_open:
+                run.shard.set_time(now_ms)
+                self.guard(run, function)
+                run.shard.is_dirty = True
+        return has_outcomes
+
+    def work(self, now_ms: int) -> bool:
+        """One round, which starts after the shard that the last one reached. Returns whether any was done."""
+        env, runs, batches = self._env, self._hosting.runs, self._batches
+        env.active.turn += 1
+        env.budget.halt = env.budget.size > BATCH_BYTES
+        has_worked = self.deliver(now_ms)
+        self._room = env.settings.max_tasks - self._tasks.count - batches.unstarted
+        self._room -= sum([len(run.shard.site.new_tasks) for run in runs.values()])
+        self.has_work = self.has_input = self.awaits_horizon = False
+        self.due, self.next_wake_ms, taken = [], None, batches.taken
+        if self.marked is not None and not self.marked.is_open:
+            self.marked = None
+        order = list(runs.values())
+        start = (self._last + 1) % (len(order) or 1)
+        for index in (*range(start, len(order)), *range(start)):
+            run, before = order[index], batches.taken
+            try:
+                self._turn(run, now_ms)
+            except (StoreError, TryLater) as error:
+                self._hosting.fail(run.shard.number, error)
+            if batches.taken != before:
+                self._last = index
+        has_worked |= self._mark()
+        return has_worked or batches.taken != taken
+
+    def evict(self) -> None:
+        """Keeps memory within its bounds. A hook may meet a store that fails, and none says which."""
+        try:
+            self._env.active.enforce()
+        except (StoreError, TryLater) as error:
+            for number in list(self._hosting.runs):
+                self._hosting.fail(number, TryLater(str(error)))
+
+    def guard(self, run: RunningShard, function: Callable[[], object]) -> None:
+        """A shard that is interrupted halfway through a message cannot go on from there."""
+        try:
+            function()
+        except (StoreError, TryLater) as error:
+            self._hosting.fail(run.shard.number, error)
+
+    def _turn(self, run: RunningShard, now_ms: int) -> None:
+        shard, feed = run.shard, self._hosting.feed
+        shard.set_time(now_ms)
+        if run.horizon is not None:
+            feed.advance_horizon(run)
+        if shard.horizon_ms > now_ms:
+            shard.horizon_ms = now_ms
+        has_work = shard.has_work
+        if shard.watch.stored is not None:
+            has_work = self._try(run, now_ms)
+        elif not run.is_announced:
+            # Until its first checkpoint commits, a death would leave no trace, and so never start probation.
+            self.awaits_horizon |= has_work
+            has_work = False
+        elif has_work and self.may_work and not self._env.budget.halt:
+            started = len(shard.site.new_tasks)
+            self._batches.taken += shard.work(min(_SLICE, self._room))
+            self._room -= len(shard.site.new_tasks) - started
+            if run.horizon is not None:
+                feed.advance_horizon(run)
+            has_work = shard.has_work
+        self.has_work |= has_work
+        if shard.inbox.size or run.paused:
+            # One message at a time is too slow for the other shards' input to wait for.
+            is_working = shard.watch.level != probation.SINGLES and shard.has_work
+            self.has_input |= is_working and shard.inbox.next(shard.site.stalled) is not None
+            feed.throttle(run, is_working=is_working)
+        if (wake_ms := shard.next_wake_ms) is not None:
+            self._note_wake(run, wake_ms, now_ms)
+
+    def _note_wake(self, run: RunningShard, wake_ms: int, now_ms: int) -> None:
+        if wake_ms > now_ms:
+            self.next_wake_ms = min(wake_ms, self.next_wake_ms or wake_ms)
+        elif (due_ms := run.shard.next_due_ms) is not None and run.shard.horizon_ms < due_ms <= now_ms:
+            self.awaits_horizon = True
+            if run.horizon is None:
+                self.due.append(run)
+
+    def _try(self, run: RunningShard, now_ms: int) -> bool:
+        """A shard on probation works only under a committed mark. Returns whether it can work at once."""
+        shard = run.shard
+        if run is not self.marked:
+            due_ms = shard.next_due_ms
+            has_reached = self._hosting.feed.has_reached(run, run.snapshot.end_offsets)
+            shard.review(is_caught_up=has_reached and (due_ms is None or due_ms > run.snapshot.at_ms))
+            return shard.watch.stored is None and shard.has_work
+        if self._batches.landed >= self._mark_batch and self.may_work:
+            self.marked, self._env.budget.halt = None, False
+            self._batches.taken += shard.work_marked()
+        return False
+
+    def _mark(self) -> bool:
+        """Marks one shard at a time, so that a death points to one."""
+        if self.marked is not None:
+            return False
+        tried = [run for run in self._hosting.runs.values() if run.shard.watch.level]
+        if any(r.shard.watch.level == probation.SINGLES and r.shard.watch.is_marked for r in tried):
+            return False
+        for run in sorted(tried, key=lambda run: (run.shard.number <= self._last_marked, run.shard.number)):
+            self.guard(run, functools.partial(self._mark_if_due, run))
+            if self.marked is not None:
+                return True
+        return False
+
+    def _mark_if_due(self, run: RunningShard) -> None:
+        if run.shard.has_work:
+            run.shard.mark()
+            self.marked, self._last_marked = run, run.shard.number
+            self._mark_batch = self._batches.started + 1

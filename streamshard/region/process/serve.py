@@ -1,0 +1,123 @@
+"""Runs one region in this process: real threads, a real disk, and signals."""
+
+import contextlib
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack
+
+from streamshard.clock import SystemClock
+from streamshard.errors import Unavailable
+from streamshard.kafka import KafkaFailure, connect
+from streamshard.kafka.registry import open_registry
+from streamshard.model.app import App
+from streamshard.region.process.idleness import is_cluster_idle
+from streamshard.region.process.region import Region
+from streamshard.region.process.slots import Slot
+from streamshard.region.process.threads import ThreadLoop, ThreadRunner
+from streamshard.region.process.watchdog import Watchdog
+from streamshard.region.world import Identity, World
+from streamshard.settings import Settings
+from streamshard.store.rocks import RocksStores
+from streamshard.telemetry.tracing import find_tracer
+
+log = logging.getLogger("streamshard.region")
+
+_WAIT_S = 0.1
+_IDLE_CHECK_S = 0.2
+
+
+def serve(
+    app: App,
+    settings: Settings,
+    slot: Slot,
+    *,
+    until_idle: bool = False,
+    beside: Iterable[Callable[[Region], AbstractContextManager[object]]] = (),
+    http: str | None = None,
+) -> int:
+    """Returns how many dead letters it wrote. Each of `beside` is entered once the region exists."""
+    with ExitStack() as opened:
+        runner, loop = ThreadRunner(), ThreadLoop()
+        opened.callback(loop.close)
+        kafka = connect(settings.brokers, settings.kafka)
+        # A job that still waits for a broker is inside a client, which must then stay open.
+        opened.callback(lambda: kafka.close() if runner.close() else None)
+        stores = RocksStores(slot.directory, settings.store_bytes)
+        world = World(kafka, SystemClock(), stores, runner, loop, open_registry(settings), find_tracer())
+        region = Region(app, settings, Identity(slot.name, socket.gethostname(), os.getpid(), http), world)
+        opened.callback(region.close)
+        opened.enter_context(_signals(region))
+        for companion in beside:
+            opened.enter_context(companion(region))
+        opened.enter_context(_tuned_interpreter())
+        opened.enter_context(Watchdog(region, loop))
+        log.info("Region %s of %s has started.", slot.name, app.name)
+        if until_idle:
+            _run_until_idle(region)
+        while not region.is_stopped:
+            region.turn(_WAIT_S)
+        log.info("Region %s has stopped.", slot.name)
+        return region.env.counters["dead_letters"]
+
+
+def _run_until_idle(region: Region) -> None:
+    world, env = region.world, region.env
+    check: Future[bool] | None = None
+    next_check_s = 0.0
+    while not region.is_stopped:
+        if region.turn(_WAIT_S / 4) or not region.is_quiet:
+            continue
+        if check is not None and check.done():
+            with contextlib.suppress(Unavailable, KafkaFailure):
+                if check.result():
+                    return region.request_stop()
+            check, next_check_s = None, world.clock.monotonic_s() + _IDLE_CHECK_S
+        if check is None and world.clock.monotonic_s() >= next_check_s:
+            job = is_cluster_idle(world.kafka.admin, world.clock, env.app, env.settings.role)
+            check = world.runner.submit("idle", job)
+    return None
+
+
+@contextlib.contextmanager
+def _signals(region: Region) -> Iterator[None]:
+    """The first asks for a handoff. The second exits at once, which is as safe as a crash."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    def stop(*_: object) -> None:
+        region.request_stop()
+        # The system's own action works even while this thread is deep in a library.
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+    before = [signal.signal(number, stop) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _tuned_interpreter() -> Iterator[None]:
+    interval_s, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    # The commit thread needs the interpreter's lock several times for each commit.
+    sys.setswitchinterval(0.0005)
+    # A batch holds tens of thousands of tuples for a moment, and none is part of a cycle.
+    gc.set_threshold(100_000, 10, 10)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(interval_s)

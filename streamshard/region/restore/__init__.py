@@ -1,0 +1,1 @@
+"""Local stores as copies of the changelogs, for hosted shards and standbys."""
