@@ -12,6 +12,7 @@ from streamshard.engine.state.activations import ActiveSet
 from streamshard.model.app import App
 from streamshard.model.source import Registry
 from streamshard.settings import Settings
+from streamshard.wire import formats
 from streamshard.wire.messages import Failure
 from streamshard.wire.records import Headers
 from streamshard.wire.topics import Topics
@@ -85,6 +86,8 @@ class Environment:
     tracer: Tracer | None = None
     replay_always: bool = False
     """Evicts every workflow after each step, so that tests find code that does not replay."""
+    format: int = formats.LATEST
+    """The newest format that every live region reads. It only ever rises."""
     budget: BatchBudget = field(default_factory=BatchBudget)
     counters: Counter[str] = field(default_factory=Counter)
     """Events since the region started, committed or not, for metrics."""
