@@ -19,7 +19,7 @@ from benchmarks.harness.region import Deployment
 from benchmarks.harness.workload import Sample, Target, Workload
 from benchmarks.workloads.deposits import drain
 from streamshard import Call, Client
-from streamshard.client.cluster import ClusterView
+from streamshard.admin.cluster import ClusterView
 from streamshard.clock import SystemClock
 from streamshard.kafka import connect
 

@@ -19,7 +19,7 @@ from benchmarks.harness.pauses import Steady
 from benchmarks.harness.process import Process, in_child
 from benchmarks.harness.region import Deployment
 from benchmarks.harness.workload import RunFailed, Sample, Target, Workload
-from streamshard.client.cluster import ClusterView
+from streamshard.admin.cluster import ClusterView
 from streamshard.clock import SystemClock
 from streamshard.kafka import connect
 

@@ -1,4 +1,4 @@
-"""The command line. `commands` lists the commands, and `frame` is what each of them stands on."""
+"""The command line. `commands` lists the commands, and `common` is what each of them stands on."""
 
 from streamshard.cli.commands import main
 

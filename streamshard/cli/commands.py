@@ -5,28 +5,31 @@ from typing import Any
 
 import click
 
-from streamshard.cli.failures import reported
+from streamshard.cli.common.failures import reported
 from streamshard.config.fields import suggestion
 
 # The name, `module:attribute` within this package, and the line for --help.
 COMMANDS = {
-    "broker": ("broker:broker", "Run a single-node Apache Kafka on loopback."),
-    "run": ("run:run", "Run regions, which host an app's shards."),
-    "produce": ("produce:produce", "Send one message, or one for each row of a file."),
-    "dev": ("dev:dev", "Run a broker, a processor and the dashboard, reloading as you edit."),
-    "proxy": ("proxy:proxy", "Serve HTTP and the dashboard, and host no shards."),
-    "call": ("call:call", "Call an operation, and print its result."),
-    "state": ("state:state", "Print committed state."),
-    "status": ("status:status", "Show the regions, and each shard's home, state and lag."),
-    "events": ("events:events", "Print the coordinator log."),
-    "replay": ("replay:replay", "Rebuild local stores from the changelogs, or verify them."),
-    "workflow": ("workflow:workflow", "Start, show, list, notify, cancel or check workflows."),
-    "locks": ("locks:locks", "List the locks that workflows hold, or break one."),
-    "dead-letters": ("dead_letters:dead_letters", "List the messages that failed, or send them again."),
-    "topics": ("topics:topics", "Create or check an app's topics."),
-    "schemas": ("schemas:schemas", "Export an app's schemas, or check a change to them."),
-    "reset": ("reset:reset", "Delete an app's topics, and with them its state."),
-    "config": ("config:config", "Show the settings, and where each came from."),
+    "broker": ("hosting.broker:broker", "Run a single-node Apache Kafka on loopback."),
+    "run": ("hosting.run:run", "Run regions, which host an app's shards."),
+    "produce": ("entities.produce:produce", "Send one message, or one for each row of a file."),
+    "dev": ("hosting.dev:dev", "Run a broker, a processor and the dashboard, reloading as you edit."),
+    "proxy": ("hosting.proxy:proxy", "Serve HTTP and the dashboard, and host no shards."),
+    "call": ("entities.call:call", "Call an operation, and print its result."),
+    "state": ("entities.state:state", "Print committed state."),
+    "status": ("operating.status:status", "Show the regions, and each shard's home, state and lag."),
+    "events": ("operating.events:events", "Print the coordinator log."),
+    "replay": ("operating.replay:replay", "Rebuild local stores from the changelogs, or verify them."),
+    "workflow": ("workflows.workflow:workflow", "Start, show, list, notify, cancel or check workflows."),
+    "locks": ("workflows.locks:locks", "List the locks that workflows hold, or break one."),
+    "dead-letters": (
+        "operating.dead_letters:dead_letters",
+        "List the messages that failed, or send them again.",
+    ),
+    "topics": ("operating.topics:topics", "Create or check an app's topics."),
+    "schemas": ("operating.schemas:schemas", "Export an app's schemas, or check a change to them."),
+    "reset": ("operating.reset:reset", "Delete an app's topics, and with them its state."),
+    "config": ("operating.config:config", "Show the settings, and where each came from."),
 }
 
 _EPILOG = """\b

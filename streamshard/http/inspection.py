@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from streamshard.client.cluster import ClusterView
+from streamshard.admin.cluster import ClusterView
 from streamshard.clock import Clock
 from streamshard.http.application import Route
 from streamshard.http.exchange import Request, Response, json_response

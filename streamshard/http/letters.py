@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from streamshard.admin.dead_letters import DeadLetters, Filter, Letter
+from streamshard.admin.letter_rows import identity, row
 from streamshard.client import AsyncClient
-from streamshard.client.dead_letters import DeadLetters, Filter, Letter
-from streamshard.client.letter_rows import identity, row
 from streamshard.clock import Clock
 from streamshard.http.application import Route
 from streamshard.http.exchange import HttpError, Request, Response, bad_request, json_response

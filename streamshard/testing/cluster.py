@@ -7,9 +7,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+from streamshard.admin.dead_letters import DeadLetters, Filter
 from streamshard.client import Client
 from streamshard.client.blocking import TIMEOUT_S
-from streamshard.client.dead_letters import DeadLetters, Filter
 from streamshard.codec import dump_json, parse_json
 from streamshard.config import load_settings
 from streamshard.engine.environment import Tracer

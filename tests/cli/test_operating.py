@@ -30,7 +30,7 @@ def key(app_name):
     return app_name
 
 
-def test_e16_call_prints_the_result_or_the_error_and_state_shows_it(savings, run, key):
+def test_call_prints_the_result_or_the_error_and_state_shows_it(savings, run, key):
     deposit = ["Account", "deposit", key, '{"amount": 5}', "--id", "once"]
     assert run("call", savings.spec, *deposit) == (0, "5\n", "")
     assert run("call", savings.name, *deposit) == (0, "5\n", "")
@@ -59,7 +59,7 @@ def test_users_text_is_neither_a_formula_nor_a_terminal_command(savings, broker,
     assert "\x1b" not in run("state", "list", savings.spec, "Account").out
 
 
-def test_e17_redrive_sends_each_letter_once_however_often_it_runs(savings, broker, run, key):
+def test_redrive_sends_each_letter_once_however_often_it_runs(savings, broker, run, key):
     def letters(*words):
         return run("dead-letters", *words, savings.name, "--key", key, "--json").rows
 

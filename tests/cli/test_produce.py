@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from streamshard.cli import frame
 from streamshard.cli.commands import main
+from streamshard.cli.common import frame
 from streamshard.codec import NO_SCHEMAS
 from streamshard.errors import Unavailable
 from streamshard.files import load

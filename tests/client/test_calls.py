@@ -34,7 +34,7 @@ def key(app_name):
     return app_name
 
 
-def test_e16_call_gets_the_result_or_the_error(savings, client, key):
+def test_call_gets_the_result_or_the_error(savings, client, key):
     account = savings.Account
     client.send(account.deposit(key, 100))
     assert client.call(account.deposit(key, 5)) == 105
@@ -47,7 +47,7 @@ def test_e16_call_gets_the_result_or_the_error(savings, client, key):
     assert "self.balance // ways" in raised.value.traceback
 
 
-def test_e16_client_with_only_the_name_needs_none_of_the_code(savings, broker, key):
+def test_client_with_only_the_name_needs_none_of_the_code(savings, broker, key):
     with Client(savings.name, broker.address) as named:
         named.send(Call.named("Account", "deposit", key, {"amount": 5}))
         assert named.call(Call.named("Account", "describe", key, {"note": "n", "rate": "0.25"})) == "0.25"
@@ -60,7 +60,7 @@ def test_e16_client_with_only_the_name_needs_none_of_the_code(savings, broker, k
             named.call(Call.named("Account", "deposit", key, {"amount": "five"}))
 
 
-def test_e16_threads_share_a_client_and_each_gets_its_own_replies(savings, client, key):
+def test_threads_share_a_client_and_each_gets_its_own_replies(savings, client, key):
     def deposit(thread):
         own = [client.call(savings.Account.deposit(f"{key}-{thread}", thread)) for _ in range(5)]
         return own, client.call(savings.Account.deposit(key, 1))
@@ -137,7 +137,7 @@ print(os.wait()[1], client.call(deposit))
     assert done.stdout.split() == ["1", "2", "0", "4"], done.stderr
 
 
-def test_e16_async_client_calls_reads_and_lists(savings, broker, key):
+def test_async_client_calls_reads_and_lists(savings, broker, key):
     account = savings.Account
 
     async def scenario():

@@ -3,7 +3,7 @@
 import pytest
 
 from streamshard import App, Entity, StreamshardError, Unavailable, op
-from streamshard.client.dead_letters import DeadLetters
+from streamshard.admin.dead_letters import DeadLetters
 from streamshard.testing import Cluster
 
 app = App("mail", shards=2)

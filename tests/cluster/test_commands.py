@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from streamshard.cli.activity import Activities
+from streamshard.cli.hosting.activity import Activities
 from streamshard.coordinator.encoding import encode
 from streamshard.coordinator.events import RegionRegistered
 from streamshard.wire.reports import RegionReport, ShardReport

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from streamshard import App, Entity, op
-from streamshard.client.cluster import ClusterView
+from streamshard.admin.cluster import ClusterView
 from streamshard.client.core import UnknownType
 from streamshard.coordinator.encoding import encode
 from streamshard.coordinator.events import RegionTerminated, ShardHomeAllocated, Snapshot
@@ -38,7 +38,7 @@ def churn(stage, stayer, rounds):
         stage.advance(2, step_s=0.5)
 
 
-def test_c6_regions_snapshot_and_trim_the_log_and_a_late_reader_agrees_with_an_early_one():
+def test_regions_snapshot_and_trim_the_log_and_a_late_reader_agrees_with_an_early_one():
     with contextlib.closing(Stage(build("app"), snapshot_every=5)) as stage:
         stage.share(a := stage.start("a"))
         for _ in range(3):
@@ -52,7 +52,7 @@ def test_c6_regions_snapshot_and_trim_the_log_and_a_late_reader_agrees_with_an_e
         assert [entry.problem for entry in late.events() if entry.problem] == []
 
 
-def test_c6_failed_trim_is_only_a_warning(stage, caplog):
+def test_failed_trim_is_only_a_warning(stage, caplog):
     def refuse(_, operation, phase):
         if operation == "admin.delete_before":
             raise KafkaFailure("Deleting records is not allowed.")
@@ -64,7 +64,7 @@ def test_c6_failed_trim_is_only_a_warning(stage, caplog):
     assert homes(stage) == dict.fromkeys(range(4), "a")
 
 
-def test_c7_regions_that_are_gone_are_marked_terminated_after_a_full_restart(stage):
+def test_regions_that_are_gone_are_marked_terminated_after_a_full_restart(stage):
     stage.share(a := stage.start("a"), b := stage.start("b"))
     a.connection.crash()
     b.connection.crash()
@@ -79,7 +79,7 @@ def test_c7_regions_that_are_gone_are_marked_terminated_after_a_full_restart(sta
     assert homes(stage) == dict.fromkeys(range(4), "c")
 
 
-def test_c8_no_shard_starts_until_enough_regions_are_up_and_only_at_start_up(stage):
+def test_no_shard_starts_until_enough_regions_are_up_and_only_at_start_up(stage):
     load = Load(stage.client)
     load.send()
     a, b = stage.start("a", min_regions=3), stage.start("b", min_regions=3)
@@ -94,7 +94,7 @@ def test_c8_no_shard_starts_until_enough_regions_are_up_and_only_at_start_up(sta
     assert_exact(stage.outputs(), load.expected)
 
 
-def test_c8_spare_that_saw_enough_regions_hosts_once_the_others_have_left(stage):
+def test_spare_that_saw_enough_regions_hosts_once_the_others_have_left(stage):
     actors = [stage.start(name, min_regions=5) for name in "abcde"]
     stage.share(*actors)
     stage.advance(1)
@@ -106,7 +106,7 @@ def test_c8_spare_that_saw_enough_regions_hosts_once_the_others_have_left(stage)
     assert homes(stage) == dict.fromkeys(range(4), spare.name)
 
 
-def test_c8_region_that_restarts_in_a_cluster_that_has_shrunk_does_not_wait(stage):
+def test_region_that_restarts_in_a_cluster_that_has_shrunk_does_not_wait(stage):
     a, b, c = (stage.start(name, min_regions=3) for name in "abc")
     stage.share(a, b, c)
     stage.stop(c)
@@ -116,7 +116,7 @@ def test_c8_region_that_restarts_in_a_cluster_that_has_shrunk_does_not_wait(stag
     assert sorted(homes(stage).values()) == ["a", "a", "b", "b"]
 
 
-def test_c8_homes_from_before_a_full_restart_do_not_count_as_a_started_cluster(stage):
+def test_homes_from_before_a_full_restart_do_not_count_as_a_started_cluster(stage):
     actors = [stage.start(name, min_regions=3) for name in "abc"]
     stage.share(*actors)
     for actor in actors:
@@ -143,7 +143,7 @@ def test_garbage_in_the_log_is_counted_and_stops_no_region(stage):
     assert {(shard.home, shard.state) for shard in status.shards} == {("b", "running")}
 
 
-def test_s15_shards_report_their_active_keys_and_counts(stage):
+def test_shards_report_their_active_keys_and_counts(stage):
     stage.share(a := stage.start("a"), stage.start("b"))
     load = Load(stage.client)
     load.send()
@@ -159,7 +159,7 @@ def test_s15_shards_report_their_active_keys_and_counts(stage):
     assert sum(shard.counts.get("$timers", 0) for shard in status.shards) == 1
 
 
-def test_s15_partial_answer_names_the_region_that_did_not_reply(stage):
+def test_partial_answer_names_the_region_that_did_not_reply(stage):
     stage.share(a := stage.start("a"), b := stage.start("b"))
     Load(stage.client).send()
     stage.settle()
@@ -185,7 +185,7 @@ def test_status_gives_lag_and_counts_with_no_region_running(stage):
     assert (sum(s.lag for s in status.shards), sum(s.entities for s in status.shards)) == (3, 16)
 
 
-def test_c12_anyone_can_ask_for_a_keys_shard_and_home(stage):
+def test_anyone_can_ask_for_a_keys_shard_and_home(stage):
     assert stage.view.locate("Counter", "alice").region is None
     stage.share(a := stage.start("a"), stage.start("b"))
     for shard in range(4):
@@ -195,7 +195,7 @@ def test_c12_anyone_can_ask_for_a_keys_shard_and_home(stage):
         stage.view.locate("Countr", "alice")
 
 
-def test_c12_proxy_is_listed_and_hosts_nothing(stage):
+def test_proxy_is_listed_and_hosts_nothing(stage):
     stage.share(a := stage.start("a"))
     with stage.view.proxy("127.0.0.1:1") as killed, stage.view.proxy("127.0.0.1:1") as successor:
         stage.advance(10)
@@ -215,7 +215,7 @@ def test_following_the_log_gives_events_as_they_happen(stage):
     assert entry.event.region == "a"
 
 
-def test_c13_only_regions_of_a_types_role_host_it():
+def test_only_regions_of_a_types_role_host_it():
     app = App("app", shards=2)
 
     @app.entity(role="gpu")
@@ -244,7 +244,7 @@ def test_c13_only_regions_of_a_types_role_host_it():
         assert stage.view.locate("Model", "k").region == "big"
 
 
-def test_c13_assignor_is_a_setting(stage):
+def test_assignor_is_a_setting(stage):
     load = Load(stage.client)
     a, b = stage.start("a", assignor="roundrobin"), stage.start("b", assignor="roundrobin")
     load.send()

@@ -19,7 +19,7 @@ def states(cluster):
     return {key: cluster.total(key) for key in cluster.load.keys}
 
 
-def test_f4_empty_region_has_the_state_of_one_that_took_over_from_an_open_transaction(deploy, broker):
+def test_empty_region_has_the_state_of_one_that_took_over_from_an_open_transaction(deploy, broker):
     # The transaction outlasts the test, unless it is fenced.
     cluster = deploy(broker, module="sabotage", session_timeout=2, transaction_timeout=600)
     cluster.hosted(a := cluster.start())
@@ -48,7 +48,7 @@ def test_commits_that_abort_or_whose_outcome_is_unknown_take_effect_once(deploy,
     cluster.finish(region)
 
 
-def test_f9_killed_under_load_and_restarted_on_its_disk_equals_a_rebuild(deploy, broker):
+def test_killed_under_load_and_restarted_on_its_disk_equals_a_rebuild(deploy, broker):
     cluster = deploy(broker, session_timeout=NEVER_S)
     with cluster.load:
         before = cluster.hosted(region := cluster.start(state="a"))
@@ -63,7 +63,7 @@ def test_f9_killed_under_load_and_restarted_on_its_disk_equals_a_rebuild(deploy,
     cluster.finish(rebuilt)
 
 
-def test_f10_f12_four_empty_regions_join_under_load_and_one_is_killed_in_its_restore(deploy, broker):
+def test_four_empty_regions_join_under_load_and_one_is_killed_in_its_restore(deploy, broker):
     cluster = deploy(broker)
     for number in range(4_000):
         cluster.client.send(Call.named("Counter", "pad", f"big-{number}", {"size": 2_000}), wait=False)
@@ -82,7 +82,7 @@ def test_f10_f12_four_empty_regions_join_under_load_and_one_is_killed_in_its_res
     cluster.finish(*regions)
 
 
-def test_f11_f13_scaling_on_one_state_directory_from_one_to_three_and_back(deploy, broker):
+def test_scaling_on_one_state_directory_from_one_to_three_and_back(deploy, broker):
     cluster = deploy(broker, session_timeout=NEVER_S)
     with cluster.load:
         alone = cluster.hosted(stayer := cluster.start(state="shared"))
@@ -99,7 +99,7 @@ def test_f11_f13_scaling_on_one_state_directory_from_one_to_three_and_back(deplo
     assert len(list(cluster.directory.glob("shared/*/slot-*"))) == 3
 
 
-def test_f14_timers_on_revoked_shards_repeat_no_output_though_their_old_owner_is_killed(deploy, broker):
+def test_timers_on_revoked_shards_repeat_no_output_though_their_old_owner_is_killed(deploy, broker):
     cluster = deploy(broker, session_timeout=2)
     cluster.hosted(a := cluster.start())
     cluster.load.send(delay=1.5)
@@ -121,7 +121,7 @@ def test_f14_timers_on_revoked_shards_repeat_no_output_though_their_old_owner_is
     assert_exact(found, cluster.load.expected | ticks)
 
 
-def test_c8_standbys_wait_for_each_other_and_then_one_takes_over_from_its_copies(deploy, broker):
+def test_standbys_wait_for_each_other_and_then_one_takes_over_from_its_copies(deploy, broker):
     cluster = deploy(broker, session_timeout=2)
     options = ["--standby", "--min-regions", "2"]
     cluster.load.send()
@@ -138,7 +138,7 @@ def test_c8_standbys_wait_for_each_other_and_then_one_takes_over_from_its_copies
     cluster.finish(a)
 
 
-def test_f15_frozen_region_has_no_effect_when_it_wakes_and_rejoins(deploy, broker):
+def test_frozen_region_has_no_effect_when_it_wakes_and_rejoins(deploy, broker):
     cluster = deploy(broker, session_timeout=3)
     a, b = cluster.start(), cluster.start()
     cluster.hosted(a, b)
@@ -157,7 +157,7 @@ def test_f15_frozen_region_has_no_effect_when_it_wakes_and_rejoins(deploy, broke
     cluster.finish(a, b)
 
 
-def test_f16_every_call_is_answered_through_a_graceful_shutdown(deploy, broker):
+def test_every_call_is_answered_through_a_graceful_shutdown(deploy, broker):
     cluster = deploy(broker, session_timeout=NEVER_S)
     a, b = cluster.start(), cluster.start()
     cluster.hosted(a, b)
@@ -184,7 +184,7 @@ def test_f16_every_call_is_answered_through_a_graceful_shutdown(deploy, broker):
     cluster.finish(b)
 
 
-def test_f17_regions_wait_for_a_broker_that_is_away_and_say_so(deploy, own_broker):
+def test_regions_wait_for_a_broker_that_is_away_and_say_so(deploy, own_broker):
     cluster = deploy(own_broker)
     with cluster.load:
         cluster.hosted(region := cluster.start())

@@ -27,7 +27,7 @@ def assert_drains(stage, load):
     assert_exact(stage.outputs(), load.expected)
 
 
-def test_s11_handoff_stops_every_entity_and_then_confirms(stage, journal):
+def test_handoff_stops_every_entity_and_then_confirms(stage, journal):
     stage.share(a := stage.start("a"))
     load = load_on_every_shard(stage)
     stage.client.send(slow("busy", 0.5))
@@ -41,7 +41,7 @@ def test_s11_handoff_stops_every_entity_and_then_confirms(stage, journal):
     assert stage.outputs()["busy"] == [[1, 1]]
 
 
-def test_s11_operation_past_the_handoff_timeout_runs_again_on_the_new_owner(stage, journal):
+def test_operation_past_the_handoff_timeout_runs_again_on_the_new_owner(stage, journal):
     stage.share(a := stage.start("a"))
     stage.client.send(slow("busy", 10))
     stage.settle()
@@ -54,7 +54,7 @@ def test_s11_operation_past_the_handoff_timeout_runs_again_on_the_new_owner(stag
     assert stage.outputs() == {"busy": [[1, 1]]}
 
 
-def test_s11_empty_shards_confirm_at_once_and_a_second_request_changes_nothing(stage):
+def test_empty_shards_confirm_at_once_and_a_second_request_changes_nothing(stage):
     stage.share(a := stage.start("a"))
     a.region.request_stop()
     stage.turn(a)
@@ -66,7 +66,7 @@ def test_s11_empty_shards_confirm_at_once_and_a_second_request_changes_nothing(s
 
 
 @pytest.mark.parametrize("failing", ["admin.group_members", "admin.group_offsets", "admin.end_offsets"])
-def test_s12_shard_does_nothing_without_its_lease_and_retries_after_a_backoff(stage, failing):
+def test_shard_does_nothing_without_its_lease_and_retries_after_a_backoff(stage, failing):
     stage.share(a := stage.start("a"))
     load = load_on_every_shard(stage)
     before, attempts = stage.outputs(), []
@@ -91,7 +91,7 @@ def test_s12_shard_does_nothing_without_its_lease_and_retries_after_a_backoff(st
     assert_drains(stage, load)
 
 
-def test_s13_shard_that_loses_its_lease_runs_no_hook_and_commits_nothing(stage, journal):
+def test_shard_that_loses_its_lease_runs_no_hook_and_commits_nothing(stage, journal):
     stage.share(a := stage.start("a"))
     load = load_on_every_shard(stage)
     stage.client.send(slow("busy", 5))
@@ -131,7 +131,7 @@ class FailingStores(MemoryStores):
 
 
 @pytest.mark.parametrize("is_cached", [True, False], ids=["writing", "reading"])
-def test_s14_shard_whose_store_fails_restarts_after_a_backoff_while_the_others_go_on(stage, is_cached):
+def test_shard_whose_store_fails_restarts_after_a_backoff_while_the_others_go_on(stage, is_cached):
     stage.share(a := stage.start("a", FailingStores()))
     load = load_on_every_shard(stage) if is_cached else Load(stage.client, map(stage.key_on, range(4)))
     a.stores.broken = 2
@@ -147,7 +147,7 @@ def test_s14_shard_whose_store_fails_restarts_after_a_backoff_while_the_others_g
     assert a.count("dead_letters") == 0
 
 
-def test_s14_restore_without_progress_stops_and_restarts_while_the_others_go_on(stage):
+def test_restore_without_progress_stops_and_restarts_while_the_others_go_on(stage):
     stage.share(a := stage.start("a"))
     load = load_on_every_shard(stage)
     stage.stop(a)
@@ -164,7 +164,7 @@ def test_s14_restore_without_progress_stops_and_restarts_while_the_others_go_on(
     assert_drains(stage, load)
 
 
-def test_c9_stopping_region_hands_off_first_and_takes_no_new_shards(stage):
+def test_stopping_region_hands_off_first_and_takes_no_new_shards(stage):
     stage.share(a := stage.start("a"), b := stage.start("b"))
     load, hosted = load_on_every_shard(stage), a.shards
     stage.client.send(slow(stage.key_on(min(hosted)), 100))
@@ -182,7 +182,7 @@ def test_c9_stopping_region_hands_off_first_and_takes_no_new_shards(stage):
     assert_exact(stage.outputs(), load.expected)
 
 
-def test_c10_joining_region_gets_a_fair_share_and_shards_that_stay_do_not_notice(stage, journal):
+def test_joining_region_gets_a_fair_share_and_shards_that_stay_do_not_notice(stage, journal):
     stage.share(a := stage.start("a"))
     load, before = load_on_every_shard(stage), dict(a.region.shards)
     b = stage.start("b")
@@ -198,7 +198,7 @@ def test_c10_joining_region_gets_a_fair_share_and_shards_that_stay_do_not_notice
     assert_drains(stage, load)
 
 
-def test_c11_silent_region_keeps_its_shards_for_the_session_timeout_and_then_has_no_effect(stage):
+def test_silent_region_keeps_its_shards_for_the_session_timeout_and_then_has_no_effect(stage):
     stage.share(a := stage.start("a"), b := stage.start("b"))
     load = load_on_every_shard(stage)
 
@@ -222,7 +222,7 @@ def test_c11_silent_region_keeps_its_shards_for_the_session_timeout_and_then_has
     assert_drains(stage, load)
 
 
-def test_f4_empty_region_gets_state_that_lies_behind_a_dead_owners_open_transaction(stage):
+def test_empty_region_gets_state_that_lies_behind_a_dead_owners_open_transaction(stage):
     stage.settings = type(stage.settings)(transaction_timeout=100)
     stage.share(a := stage.start("a"))
     load = load_on_every_shard(stage)
@@ -247,7 +247,7 @@ def test_f4_empty_region_gets_state_that_lies_behind_a_dead_owners_open_transact
 
 
 @pytest.mark.parametrize("last", ["transactor.send_offsets", "transactor.commit"])
-def test_s12_dead_owner_that_cannot_be_fenced_is_waited_out(stage, last):
+def test_dead_owner_that_cannot_be_fenced_is_waited_out(stage, last):
     stage.share(a := stage.start("a"), b := stage.start("b"))
     load, orphans = load_on_every_shard(stage), a.shards
 
@@ -265,7 +265,7 @@ def test_s12_dead_owner_that_cannot_be_fenced_is_waited_out(stage, last):
 
 
 @pytest.mark.parametrize("turns", range(6))
-def test_f14_timer_on_a_revoked_shard_fires_once_though_its_old_owner_is_killed(stage, turns):
+def test_timer_on_a_revoked_shard_fires_once_though_its_old_owner_is_killed(stage, turns):
     stage.share(a := stage.start("a"))
     load = Load(stage.client, map(stage.key_on, range(4)))
     load.send(*load.keys[1:], delay=1)

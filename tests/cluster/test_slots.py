@@ -7,7 +7,7 @@ from streamshard.errors import ConfigurationError
 from streamshard.region.process import slots
 
 
-def test_f11_second_claim_takes_a_slot_of_its_own(tmp_path):
+def test_second_claim_takes_a_slot_of_its_own(tmp_path):
     with slots.claim(tmp_path, "bank") as first, slots.claim(tmp_path, "bank") as second:
         assert (first.number, second.number) == (0, 1)
         assert first.name != second.name

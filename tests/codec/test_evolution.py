@@ -34,13 +34,13 @@ def read(reader, writer, *published):
     return {field.name: getattr(entity, field.name) for field in reader.fields}
 
 
-def test_d1_added_field_takes_its_default():
+def test_added_field_takes_its_default():
     old, new = release(Field("a", int, 1)), release(Field("b", list[int], [2]), Field("a", int, 0))
     assert read(new, old) == {"a": 1, "b": [2]}
     assert new.losses(old.schema) == []
 
 
-def test_d2_removed_field_must_be_declared():
+def test_removed_field_must_be_declared():
     old, new = release(Field("a", int, 1)), release(Field("b", int, 0))
     [loss] = new.losses(old.schema)
     assert 'was="a"' in loss
@@ -52,7 +52,7 @@ def test_d2_removed_field_must_be_declared():
     assert renamed.losses(old.schema) == dropped.losses(old.schema) == []
 
 
-def test_d2_nested_fields_follow_the_same_rules():
+def test_nested_fields_follow_the_same_rules():
     old = release(Field("lines", dict[str, OldLine | None], {"k": OldLine(5, "n")}))
     lines = Field("lines", dict[str, Line | None], {})
     [loss] = release(lines).losses(old.schema)
@@ -62,7 +62,7 @@ def test_d2_nested_fields_follow_the_same_rules():
     assert read(release(lines, dropped=["lines.note"]), old) == {"lines": {"k": Line(5)}}
 
 
-def test_d2_one_dropped_name_serves_every_level_of_a_recursive_record():
+def test_one_dropped_name_serves_every_level_of_a_recursive_record():
     @dataclass
     class Old:
         note: str
@@ -92,7 +92,7 @@ def test_d2_one_dropped_name_serves_every_level_of_a_recursive_record():
         (Debit, Debit(1), Credit | Debit, Debit(1)),
     ],
 )
-def test_d1_widened_type_needs_no_declaration(old_hint, stored, new_hint, loaded):
+def test_widened_type_needs_no_declaration(old_hint, stored, new_hint, loaded):
     old, new = release(Field("x", old_hint, stored)), release(Field("x", new_hint, loaded))
     assert exact(read(new, old)["x"]) == exact(loaded)
     assert new.losses(old.schema) == []
@@ -111,7 +111,7 @@ def test_d1_widened_type_needs_no_declaration(old_hint, stored, new_hint, loaded
         (Credit | Debit, Debit(1), Credit | Line, Credit(0)),
     ],
 )
-def test_d2_d4_value_that_cannot_be_kept_is_never_changed(wide, stored, narrow, default):
+def test_value_that_cannot_be_kept_is_never_changed(wide, stored, narrow, default):
     writer, reader = release(Field("x", wide, stored)), release(Field("x", narrow, default))
     assert "migrate" in reader.losses(writer.schema)[0]
     with pytest.raises(InvalidData, match=r"Account\.x"):
@@ -125,7 +125,7 @@ def test_int_that_no_float_holds_is_not_rounded():
         read(release(Field("x", float, 0)), release(Field("x", int, 2**53 + 1)))
 
 
-def test_d4_old_code_reads_new_state_only_if_it_loses_nothing():
+def test_old_code_reads_new_state_only_if_it_loses_nothing():
     colour = Field("x", Two, Two.RED)
     old, wider = release(colour), release(Field("x", Three, Three.BLUE))
     assert read(old, wider, old, wider) == {"x": Two.BLUE}
@@ -136,7 +136,7 @@ def test_d4_old_code_reads_new_state_only_if_it_loses_nothing():
     assert read(final, added, final, added) == {"x": Two.RED}
 
 
-def test_d2_migrate_gets_plain_values_and_may_return_them():
+def test_migrate_gets_plain_values_and_may_return_them():
     def migrate(old, version):
         assert (old, version) == ({"euros": Decimal("1.50"), "c": 2, "lines": [{"price": 5, "note": "n"}]}, 1)
         return {"cents": int(old["euros"] * 100), "c": old["c"], "lines": [*old["lines"], Line(6)]}
@@ -159,7 +159,7 @@ def test_d2_migrate_gets_plain_values_and_may_return_them():
         (lambda old, version: old["z"], "raised KeyError"),
     ],
 )
-def test_e4_failed_migration_is_never_replaced_by_defaults(migrate, cause):
+def test_failed_migration_is_never_replaced_by_defaults(migrate, cause):
     with pytest.raises(InvalidData, match=cause):
         read(release(Field("b", int, 0), version=2, migrate=migrate), release(Field("a", int, 1)))
 

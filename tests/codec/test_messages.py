@@ -59,7 +59,7 @@ def test_mutable_default_is_not_shared_between_messages():
     ],
     ids=lambda value: repr(value)[:30],
 )
-def test_f18_bad_message_names_its_cause(message, error, cause):
+def test_bad_message_names_its_cause(message, error, cause):
     with pytest.raises(error, match=cause):
         decode(message, NO_SCHEMAS)
 
@@ -73,12 +73,12 @@ def test_unknown_names_are_reported_with_the_known_ones():
     assert (caught.value.operation, caught.value.name) == ("deposit", "amont")
 
 
-def test_d3_former_names_serve_stored_messages():
+def test_former_names_serve_stored_messages():
     old = operation("credit", Field("sum", int))
     assert decode(old.encode((5,)), Published(old, DEPOSIT)) == ("D", (5, []))
 
 
-def test_d4_new_argument_or_operation_is_not_stripped():
+def test_new_argument_or_operation_is_not_stripped():
     new, added = operation("deposit", AMOUNT, Field("memo", str, "")), operation("freeze")
     with pytest.raises(NeedsNewerCode, match="memo"):
         decode(new.encode((5, "rent")), Published(DEPOSIT, new))
@@ -105,7 +105,7 @@ def test_failure_to_look_up_a_schema_is_not_blamed_on_the_message():
         decode(b"\xc3\x0112345678", Away())
 
 
-def test_d1_only_a_new_required_argument_is_a_loss():
+def test_only_a_new_required_argument_is_a_loss():
     assert DEPOSIT.losses(operation("deposit", AMOUNT).schema) == []
     [loss] = DEPOSIT.losses(operation("deposit").schema)
     assert "amount is new and required" in loss

@@ -82,11 +82,11 @@ def host():
         ("self.tree.children.append(Tree())", True),
     ],
 )
-def test_e4_settle_says_whether_state_changed_and_leaves_it_as_a_restore_would(host, operation, changed):
+def test_settle_says_whether_state_changed_and_leaves_it_as_a_restore_would(host, operation, changed):
     assert host.run(operation) is changed
 
 
-def test_e3_undo_reaches_inside_lists_dicts_and_records(host):
+def test_undo_reaches_inside_lists_dicts_and_records(host):
     host.run("self.items.append(1); self.rows['a'].append(1)")
     before = exact(host.read())
     with pytest.raises(ZeroDivisionError):
@@ -97,7 +97,7 @@ def test_e3_undo_reaches_inside_lists_dicts_and_records(host):
     assert exact(host.read()) == before
 
 
-def test_e3_undo_works_after_settle_and_after_a_read_outside_any_operation(host):
+def test_undo_works_after_settle_and_after_a_read_outside_any_operation(host):
     d = host.entity.__dict__
     for _ in range(2):
         before = d.copy()
@@ -124,7 +124,7 @@ def test_e3_undo_works_after_settle_and_after_a_read_outside_any_operation(host)
         ("del self._cache, self.ctx; self.cuont = 1", "no field 'cuont'"),
     ],
 )
-def test_e4_state_that_cannot_be_stored_fails_the_operation(host, operation, cause):
+def test_state_that_cannot_be_stored_fails_the_operation(host, operation, cause):
     host.run("self._cache = 1")
     with pytest.raises(InvalidValue, match=cause):
         host.run(operation)
@@ -134,7 +134,7 @@ def test_e4_state_that_cannot_be_stored_fails_the_operation(host, operation, cau
 @pytest.mark.parametrize(
     "operation", ["self.name = '😀' * 500", "self.items += [1] * 2000", "self.money = Decimal('9' * 2000)"]
 )
-def test_f19_size_limit_is_exact(host, operation):
+def test_size_limit_is_exact(host, operation):
     host.run(operation)
     size = len(host.dump())
     assert Host(limit=size).run(operation)
@@ -152,13 +152,13 @@ def test_f19_size_limit_is_exact(host, operation):
         ("self._alias = self.items", "self._alias.append(1)", "self.items"),
     ],
 )
-def test_e4_sharing_ends_with_the_operation_as_it_would_at_a_restore(host, share, change, check):
+def test_sharing_ends_with_the_operation_as_it_would_at_a_restore(host, share, change, check):
     outside = []
     for operation in (share, change, f"assert {check} == []"):
         host.run(operation, outside=outside)
 
 
-def test_e8_decoded_values_are_kept_between_operations(host):
+def test_decoded_values_are_kept_between_operations(host):
     found = []
     for _ in range(2):
         host.run("self.items.append(1); found += [self.items, self.rows]", found=found)

@@ -72,7 +72,7 @@ def from_text(hint, text):
         (Json, (1,), "expected Json"),
     ],
 )
-def test_f21_value_that_would_change_is_refused_with_its_path(hint, value, cause):
+def test_value_that_would_change_is_refused_with_its_path(hint, value, cause):
     codec = ValueCodec(hint, "A.x")
     for convert in (codec.encode, codec.to_json):
         with pytest.raises(InvalidValue, match=cause):
@@ -260,7 +260,7 @@ print(codec.schema.text, data, repr(letters), list(letters | set("xyz")), letter
 """
 
 
-def test_w7_sets_and_schemas_are_the_same_in_every_process():
+def test_sets_and_schemas_are_the_same_in_every_process():
     first, second = (
         subprocess.check_output(
             [sys.executable, "-c", SAME_EVERYWHERE], env=os.environ | {"PYTHONHASHSEED": seed}

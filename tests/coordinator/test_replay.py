@@ -72,20 +72,20 @@ def random_log(rng):
     return log, expected
 
 
-def test_c1_six_events_and_the_snapshot_survive_encoding():
+def test_six_events_and_the_snapshot_survive_encoding():
     assert {type(entry) for entry in ENTRIES} == set(CODECS)
     assert [decode(encode(entry)) for entry in ENTRIES] == ENTRIES
 
 
 @pytest.mark.parametrize("value", [b"", b"{}", encode(REGION)[:-1], encode(REGION) + b"\0"])
-def test_c5_unreadable_record_is_skipped_and_counted(value):
+def test_unreadable_record_is_skipped_and_counted(value):
     with pytest.raises(InvalidData):
         decode(value)
     state = replayed([encode(REGION), value, None, encode(HOME)]).state
     assert (state.skipped, state.homes) == (2, {("", 0): HOME})
 
 
-def test_c5_damaged_records_never_fail_a_replay():
+def test_damaged_records_never_fail_a_replay():
     rng = random.Random(1)
     log = []
     for _ in range(3000):
@@ -112,14 +112,14 @@ def test_c5_damaged_records_never_fail_a_replay():
         Snapshot(0, 2, former_homes=(replace(HOME, epoch=-1),)),
     ],
 )
-def test_c5_impossible_snapshot_is_skipped_and_counted(snapshot):
+def test_impossible_snapshot_is_skipped_and_counted(snapshot):
     log = [encode(REGION), encode(HOME)]
     replay = replayed([*log, encode(snapshot)], batch=0)
     assert (replay.state, replay.trim_before()) == (skip(replayed(log).state), 0)
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_c6_recovery_from_any_trim_point_equals_recovery_from_the_start(seed):
+def test_recovery_from_any_trim_point_equals_recovery_from_the_start(seed):
     log, expected = random_log(random.Random(seed))
     whole = replayed(log, batch=0)
     assert whole.state == expected
@@ -133,7 +133,7 @@ def test_c6_recovery_from_any_trim_point_equals_recovery_from_the_start(seed):
         assert [name for name in expected.regions if shard in expected.shards_of(name)] == [home.region]
 
 
-def test_c6_trimming_waits_for_the_snapshot_to_land_and_keeps_three_batches():
+def test_trimming_waits_for_the_snapshot_to_land_and_keeps_three_batches():
     replay = replayed([encode(REGION)] * 50, batch=10)
     snapshot = replay.snapshot(0)
     replay.feed(50, encode(HOME))
@@ -143,7 +143,7 @@ def test_c6_trimming_waits_for_the_snapshot_to_land_and_keeps_three_batches():
     assert replay.state.homes == {("", 0): HOME}
 
 
-def test_c6_snapshot_that_lands_very_late_loses_no_event():
+def test_snapshot_that_lands_very_late_loses_no_event():
     log = [encode(REGION)]
     log += [encode(HOME), *[None] * MAX_SNAPSHOT_LAG, encode(replayed(log).snapshot(0))]
     assert replayed(log).state.homes == {("", 0): HOME}

@@ -36,7 +36,7 @@ RUNNING = fold(
 )
 
 
-def test_c2_state_maps_shards_to_regions_and_back():
+def test_state_maps_shards_to_regions_and_back():
     assert {shard: home.region for shard, home in RUNNING.homes.items()} == {
         ("", 0): "a",
         ("", 1): "a",
@@ -47,7 +47,7 @@ def test_c2_state_maps_shards_to_regions_and_back():
     assert (RUNNING.unallocated, RUNNING.skipped) == (set(), 0)
 
 
-def test_c2_state_is_immutable():
+def test_state_is_immutable():
     apply(RUNNING, RegionTerminated(0, "a", "stopped"))
     assert len(RUNNING.shards_of("a")) == 2
     with pytest.raises(FrozenInstanceError):
@@ -56,28 +56,28 @@ def test_c2_state_is_immutable():
         RUNNING.homes["", 9] = allocated(9, "a", 1)
 
 
-def test_c2_higher_epoch_supersedes_an_owner_that_never_let_go():
+def test_higher_epoch_supersedes_an_owner_that_never_let_go():
     state = apply(RUNNING, allocated(0, "b", 3))
     assert (state.shards_of("a"), state.shards_of("b")) == ({("", 1)}, {("", 0), ("", 2)})
 
 
-def test_c2_deallocated_shard_keeps_its_epoch_until_it_has_a_home_again():
+def test_deallocated_shard_keeps_its_epoch_until_it_has_a_home_again():
     state = apply(RUNNING, deallocated(0, "a", 2))
     assert (state.unallocated, state.epochs["", 0]) == ({("", 0)}, 2)
     assert "stale" in check(state, allocated(0, "b", 1))
     assert apply(state, allocated(0, "b", 3)).unallocated == set()
 
 
-def test_c2_roles_number_their_shards_apart():
+def test_roles_number_their_shards_apart():
     state = fold(region("g", "gpu"), allocated(0, "g", 1, "gpu"), start=RUNNING)
     assert (state.homes["", 0].region, state.homes["gpu", 0].region) == ("a", "g")
 
 
-def test_c2_terminated_proxy_is_gone():
+def test_terminated_proxy_is_gone():
     assert apply(RUNNING, ProxyTerminated(0, "p")).proxies == {}
 
 
-def test_c3_terminated_regions_shards_become_unallocated():
+def test_terminated_regions_shards_become_unallocated():
     state = apply(RUNNING, RegionTerminated(0, "a", "gone"))
     assert state.unallocated == {("", 0), ("", 1)}
     assert (list(state.regions), list(state.homes)) == (["b"], [("", 2)])
@@ -104,7 +104,7 @@ def test_restarted_region_keeps_its_homes_unless_its_role_changed():
         (deallocated(0, "b", 2), "lived on 'a'"),
     ],
 )
-def test_c4_illegal_event_is_recognised_and_only_counted(event, reason):
+def test_illegal_event_is_recognised_and_only_counted(event, reason):
     assert reason in check(RUNNING, event)
     assert apply(RUNNING, event) == replace(RUNNING, skipped=1)
 
@@ -120,19 +120,19 @@ def test_c4_illegal_event_is_recognised_and_only_counted(event, reason):
         deallocated(0, "a", 2),
     ],
 )
-def test_c4_exact_repeat_is_harmless(event):
+def test_exact_repeat_is_harmless(event):
     once = apply(RUNNING, event)
     assert once != RUNNING
     assert (apply(once, event), once.skipped) == (once, 0)
 
 
-def test_c4_repeated_allocation_does_not_revive_a_home():
+def test_repeated_allocation_does_not_revive_a_home():
     state = apply(RUNNING, deallocated(0, "a", 2))
     assert apply(state, allocated(0, "a", 2)) == state
 
 
 @pytest.mark.parametrize("ending", [allocated(0, "b", 3), RegionTerminated(0, "a", "")])
-def test_c4_late_deallocation_is_harmless(ending):
+def test_late_deallocation_is_harmless(ending):
     state = apply(RUNNING, ending)
     assert apply(state, deallocated(0, "a", 2)) == state
 

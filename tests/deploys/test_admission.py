@@ -54,7 +54,7 @@ INT, STR = (int, 0), (str, "")
 MIGRATED = {"version": 2, "migrate": lambda old, version: {}}
 
 
-def test_d2_a_field_that_is_gone_must_be_declared_for_as_long_as_it_may_be_stored(estate):
+def test_a_field_that_is_gone_must_be_declared_for_as_long_as_it_may_be_stored(estate):
     estate.start(having(a=INT, b=INT))
     assert "Account.b is stored, but the code no longer has it" in estate.refusal(having(a=INT))
     assert 'was="b"' in estate.refusal(having(a=INT, c=INT))
@@ -62,7 +62,7 @@ def test_d2_a_field_that_is_gone_must_be_declared_for_as_long_as_it_may_be_store
     assert 'dropped=["b"]' in estate.refusal(having(a=INT, c=STR))
 
 
-def test_d2_a_changed_type_needs_a_version_and_a_migration(estate):
+def test_a_changed_type_needs_a_version_and_a_migration(estate):
     estate.start(having(a=INT))
     assert "is stored as int, but is now str" in estate.refusal(having(a=STR))
     assert "migrate" in estate.refusal(having({"version": 2}, a=STR))
@@ -70,14 +70,14 @@ def test_d2_a_changed_type_needs_a_version_and_a_migration(estate):
     assert "stored at version 2" in estate.refusal(having(a=INT, b=INT))
 
 
-def test_d2_a_former_name_cannot_be_given_to_a_new_field(estate):
+def test_a_former_name_cannot_be_given_to_a_new_field(estate):
     estate.start(having(a=INT))
     estate.start(having(b=(int, field(default=0, was="a"))))
     assert "Account.a is the former name of b" in estate.refusal(having(a=INT, b=INT))
     estate.start(having(a=(int, field(default=0, was="b"))))
 
 
-def test_d2_a_renamed_class_would_start_empty_so_it_is_refused(estate):
+def test_a_renamed_class_would_start_empty_so_it_is_refused(estate):
     estate.start(release(first)[0])
 
     def wallet(name, dropped=()):
@@ -89,7 +89,7 @@ def test_d2_a_renamed_class_would_start_empty_so_it_is_refused(estate):
     estate.start(wallet("Wallet", dropped="Account"))
 
 
-def test_d2_an_operation_that_is_gone_must_be_declared(estate):
+def test_an_operation_that_is_gone_must_be_declared(estate):
     estate.start(release(first)[0])
     assert '@op(was="deposit")' in estate.refusal(release(renamed, op_was=None)[0])
     app = estate.start(release(renamed, op_was=None, dropped="deposit")[0])
@@ -97,13 +97,13 @@ def test_d2_an_operation_that_is_gone_must_be_declared(estate):
 
 
 @pytest.mark.parametrize("declare", [extended, renamed, in_euros])
-def test_d4_old_code_starts_again_and_says_what_will_wait(estate, declare, caplog):
+def test_old_code_starts_again_and_says_what_will_wait(estate, declare, caplog):
     for each in (first, declare, first, declare):
         estate.start(release(each)[0])
     assert caplog.text.count("This is old code for Account") == 1
 
 
-def test_d4_dropping_a_field_is_final_for_code_on_either_side(estate):
+def test_dropping_a_field_is_final_for_code_on_either_side(estate):
     estate.start(having(a=INT))
     estate.start(having(a=INT, b=INT))
     estate.start(having({"dropped": "b"}, a=INT))
@@ -113,7 +113,7 @@ def test_d4_dropping_a_field_is_final_for_code_on_either_side(estate):
     estate.start(having(MIGRATED, a=INT, b=INT))
 
 
-def test_d4_dropping_a_nested_field_is_final(estate):
+def test_dropping_a_nested_field_is_final(estate):
     @dataclass
     class Line:
         sku: str = ""
@@ -125,7 +125,7 @@ def test_d4_dropping_a_nested_field_is_final(estate):
 
 
 @pytest.mark.parametrize("is_client_first", [False, True])
-def test_d4_a_client_with_new_code_stops_no_region_and_its_messages_are_awaited(estate, is_client_first):
+def test_a_client_with_new_code_stops_no_region_and_its_messages_are_awaited(estate, is_client_first):
     old, (new, account) = release(first)[0], release(extended)
     if not is_client_first:
         estate.start(old)

@@ -22,7 +22,7 @@ def client_of(cluster, app):
     return Client(app, config=cluster.settings, kafka=cluster.kafka.connect("client"), clock=cluster.clock)
 
 
-def test_d1_additions_need_nothing_more():
+def test_additions_need_nothing_more():
     old, account = release(first)
     with Cluster(old) as cluster:
         cluster.send(account.deposit("a", 5))
@@ -37,7 +37,7 @@ def test_d1_additions_need_nothing_more():
         assert state(cluster, "all", "Audit") == {"notes": 1}
 
 
-def test_d2_a_region_refuses_an_undeclared_change_and_the_old_code_goes_on():
+def test_a_region_refuses_an_undeclared_change_and_the_old_code_goes_on():
     old, account = release(first)
     with Cluster(old) as cluster:
         cluster.send(account.deposit("a", 5))
@@ -46,7 +46,7 @@ def test_d2_a_region_refuses_an_undeclared_change_and_the_old_code_goes_on():
         assert cluster.call(account.deposit("a", 1)) == 6
 
 
-def test_d2_a_migration_runs_once_for_each_entity():
+def test_a_migration_runs_once_for_each_entity():
     old, account = release(first)
     with Cluster(old) as cluster:
         cluster.send(account.deposit("a", 250))
@@ -56,7 +56,7 @@ def test_d2_a_migration_runs_once_for_each_entity():
         assert Decimal(state(cluster, "a")["balance"]) == Decimal("2.52")
 
 
-def test_d2_a_migration_that_fails_leaves_the_state_for_a_better_one():
+def test_a_migration_that_fails_leaves_the_state_for_a_better_one():
     old, account = release(first)
     with Cluster(old) as cluster:
         cluster.send(account.deposit("a", 250))
@@ -68,7 +68,7 @@ def test_d2_a_migration_that_fails_leaves_the_state_for_a_better_one():
         assert state(cluster, "a") == {"balance": "2.51"}
 
 
-def test_d3_a_former_name_serves_stored_messages_and_timers():
+def test_a_former_name_serves_stored_messages_and_timers():
     old, account = release(first)
     with Cluster(old) as cluster:
         cluster.send(account.deposit("a", 1))
@@ -96,7 +96,7 @@ def with_payday(declare, operation):
     return app, payday
 
 
-def test_d3_a_former_name_serves_a_journal():
+def test_a_former_name_serves_a_journal():
     old, payday = with_payday(first, "deposit")
     with Cluster(old) as cluster:
         cluster.send(payday("p", "a"))
@@ -105,7 +105,7 @@ def test_d3_a_former_name_serves_a_journal():
         assert (cluster.result(payday, "p"), state(cluster, "a")) == ([1, 11], {"funds": 11})
 
 
-def test_d4_a_workflow_that_new_code_advanced_waits_out_a_rollback():
+def test_a_workflow_that_new_code_advanced_waits_out_a_rollback():
     (old, payday), new = with_payday(first, "deposit"), with_payday(renamed, "credit")[0]
     with Cluster(old) as cluster:
         cluster.restart(app=new)
@@ -126,7 +126,7 @@ def test_d4_a_workflow_that_new_code_advanced_waits_out_a_rollback():
         (in_euros, {"balance": "1.11"}),
     ],
 )
-def test_d4_after_a_rollback_an_entity_that_new_code_wrote_waits_for_it(declare, after):
+def test_after_a_rollback_an_entity_that_new_code_wrote_waits_for_it(declare, after):
     old, account = release(first)
     with Cluster(old) as cluster:
         cluster.send(account.deposit("untouched", 1))
@@ -143,7 +143,7 @@ def test_d4_after_a_rollback_an_entity_that_new_code_wrote_waits_for_it(declare,
         assert state(cluster, "a") == after
 
 
-def test_d4_new_messages_wait_in_order_and_only_a_mistake_is_a_dead_letter():
+def test_new_messages_wait_in_order_and_only_a_mistake_is_a_dead_letter():
     (old, account), (new, new_account) = release(first), release(extended)
     with Cluster(old) as cluster:
         with client_of(cluster, new) as client:
@@ -163,7 +163,7 @@ def test_d4_new_messages_wait_in_order_and_only_a_mistake_is_a_dead_letter():
         assert state(cluster, "all", "Audit") == {"notes": 3}
 
 
-def test_d4_old_code_keeps_the_timers_and_the_place_of_a_type_that_it_lacks():
+def test_old_code_keeps_the_timers_and_the_place_of_a_type_that_it_lacks():
     old, new = release(first)[0], release(extended)[0]
     with Cluster(old) as cluster:
         cluster.restart(app=new)
@@ -176,7 +176,7 @@ def test_d4_old_code_keeps_the_timers_and_the_place_of_a_type_that_it_lacks():
         assert state(cluster, "all", "Audit") == {"notes": 3}
 
 
-def test_d4_declaring_dropped_makes_a_rollback_final():
+def test_declaring_dropped_makes_a_rollback_final():
     (old, account), new = release(first), release(extended)[0]
     with Cluster(old) as cluster:
         cluster.restart(app=new)

@@ -60,7 +60,7 @@ else:
 KEYS = [f"key-{number}" for number in range(8)]
 
 
-def test_d1_d2_d3_d4_a_rolling_restart_and_a_rollback_lose_nothing(broker, app_name, tmp_path):
+def test_a_rolling_restart_and_a_rollback_lose_nothing(broker, app_name, tmp_path):
     (tmp_path / "bank.py").write_text(APP.format(name=app_name))
     with Regions("bank:app", broker.address, tmp_path) as regions:
 

@@ -22,7 +22,7 @@ from tests.support.releases import extended, first, in_euros, release, renamed
 def schemas(tmp_path, monkeypatch, app_name):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("streamshard.cli.frame.set_up_logging", lambda settings: None)
+    monkeypatch.setattr("streamshard.cli.common.frame.set_up_logging", lambda settings: None)
     monkeypatch.setenv("STREAMSHARD_BROKERS", f"memory://{app_name}")
 
     def run(command, app, *flags):
@@ -48,7 +48,7 @@ def test_export_writes_schemas_that_avro_reads_and_only_ever_adds(schemas):
     assert all(files()[path].startswith(content) for path, content in before.items())
 
 
-def test_d2_check_fails_on_a_loss_and_says_how_to_declare_it(schemas):
+def test_check_fails_on_a_loss_and_says_how_to_declare_it(schemas):
     schemas("export", release(first))
     before = files()
     for declare in (first, extended, renamed, in_euros):
@@ -60,7 +60,7 @@ def test_d2_check_fails_on_a_loss_and_says_how_to_declare_it(schemas):
     assert files() == before
 
 
-def test_d2_check_takes_going_back_for_a_change_like_any_other(schemas):
+def test_check_takes_going_back_for_a_change_like_any_other(schemas):
     for declare in (first, extended):
         schemas("export", release(declare), "--dir", "history")
     result = schemas("check", release(first), "--dir", "history", "--json")
@@ -73,7 +73,7 @@ def test_d2_check_takes_going_back_for_a_change_like_any_other(schemas):
     assert (strict.exit_code, strict.stdout.startswith("warning: Account.deposit.memo")) == (1, True)
 
 
-def test_d2_check_against_the_cluster_publishes_nothing(schemas, app_name):
+def test_check_against_the_cluster_publishes_nothing(schemas, app_name):
     app = release(first)[0]
     catalog = open_app(connect(f"memory://{app_name}"), SystemClock(), app, Settings())
     admit(catalog, app, "")

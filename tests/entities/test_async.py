@@ -95,7 +95,7 @@ def seconds_of_tries():
     return [round((time - tries[0][2]).total_seconds()) for _, _, time in tries]
 
 
-def test_e1_operations_on_one_entity_never_overlap(cluster):
+def test_operations_on_one_entity_never_overlap(cluster):
     for label, seconds in (("a", 3), ("b", 1), ("c", 2)):
         cluster.send(Job.fetch("j", label, seconds))
         cluster.send(Job.note("j", label.upper()))
@@ -103,7 +103,7 @@ def test_e1_operations_on_one_entity_never_overlap(cluster):
     assert (cluster.emitted("done"), outside["most"]) == (list("aAbBcC"), 1)
 
 
-def test_e13_status_shows_the_mailbox_and_reads_show_committed_state(cluster):
+def test_status_shows_the_mailbox_and_reads_show_committed_state(cluster):
     cluster.send(Job.note("j", "first"))
     cluster.send(Job.fetch("j", "slow", 30))
     cluster.send(Job.note("j", "behind"))
@@ -123,7 +123,7 @@ def test_e13_status_shows_the_mailbox_and_reads_show_committed_state(cluster):
         ({}, Job.polite, 2),
     ],
 )
-def test_e18_async_operations_on_different_entities_overlap_up_to_a_cap(start_cluster, settings, build, most):
+def test_async_operations_on_different_entities_overlap_up_to_a_cap(start_cluster, settings, build, most):
     cluster = start_cluster(app, settings=settings)
     for number in range(12):
         cluster.send(build(f"j{number}"), wait=False)
@@ -131,7 +131,7 @@ def test_e18_async_operations_on_different_entities_overlap_up_to_a_cap(start_cl
     assert (outside["most"], len(dict(cluster.list(Job)))) == (most, 12)
 
 
-def test_e18_timeout_fails_an_attempt_and_undoes_it(cluster):
+def test_timeout_fails_an_attempt_and_undoes_it(cluster):
     with pytest.raises(OperationError, match="TimeoutError"):
         cluster.call(Job.hurried("j", 6))
     assert (seconds_of_tries(), outside["running"]) == ([0, 6], 0)
@@ -139,7 +139,7 @@ def test_e18_timeout_fails_an_attempt_and_undoes_it(cluster):
 
 
 @pytest.mark.parametrize("crash", [False, True])
-def test_e7_e18_unfinished_operations_run_again_in_order_with_the_same_id(cluster, crash):
+def test_unfinished_operations_run_again_in_order_with_the_same_id(cluster, crash):
     cluster.send(Job.fetch("j", "a", 30))
     cluster.send(Job.note("j", "b"))
     cluster.send(Job.fetch("j", "c", 1))
@@ -155,7 +155,7 @@ def test_plain_operation_with_a_timeout_runs_on_a_thread(cluster):
     assert cluster.read(Job, "j").log == ["blocking"]
 
 
-def test_e18_operation_on_threads_runs_64_at_a_time(start_cluster):
+def test_operation_on_threads_runs_64_at_a_time(start_cluster):
     cluster, counts = start_cluster(app, patience=60), []
     outside.update(keys=[], barrier=threading.Barrier(64, lambda: counts.append(len(outside["keys"]))))
     for number in range(128):
@@ -178,7 +178,7 @@ def test_ctx_is_of_no_use_after_its_operation(cluster):
     assert cluster.emitted("done") == []
 
 
-def test_e17_failed_operation_is_retried_in_order_while_other_keys_go_on(cluster):
+def test_failed_operation_is_retried_in_order_while_other_keys_go_on(cluster):
     cluster.send(Job.flaky("j", "a", failures=3))
     cluster.send(Job.note("j", "b"))
     assert [cluster.call(Job.note(key, key)) for key in "wxyz"] == [1] * 4
@@ -191,7 +191,7 @@ def test_e17_failed_operation_is_retried_in_order_while_other_keys_go_on(cluster
     assert cluster.emitted("done") == list("wxyzab")
 
 
-def test_e17_call_waits_through_its_retries(cluster):
+def test_call_waits_through_its_retries(cluster):
     assert cluster.call(Job.flaky("j", "a", failures=1)) == 1
 
 
@@ -205,7 +205,7 @@ def test_e17_call_waits_through_its_retries(cluster):
         (Job.fetch("j", "a"), asyncio.CancelledError("from a library"), 1),
     ],
 )
-def test_e17_policy_ends_in_a_dead_letter_and_the_mailbox_moves_on(cluster, call, error, count):
+def test_policy_ends_in_a_dead_letter_and_the_mailbox_moves_on(cluster, call, error, count):
     outside["error"] = error
     cluster.send(call)
     cluster.send(Job.note("j", "next"))
@@ -214,7 +214,7 @@ def test_e17_policy_ends_in_a_dead_letter_and_the_mailbox_moves_on(cluster, call
     assert (len(tries), cluster.read(Job, "j").log) == (count, ["next"])
 
 
-def test_e17_redrive_sends_a_dead_letter_again_once(cluster):
+def test_redrive_sends_a_dead_letter_again_once(cluster):
     outside["error"] = OSError("down")
     cluster.send(Job.fragile("j", "with an id"), id="m-1")
     cluster.send(Job.fragile("k", "scheduled"), delay=5)
@@ -227,7 +227,7 @@ def test_e17_redrive_sends_a_dead_letter_again_once(cluster):
     assert (sorted(cluster.emitted("done")), cluster.dead_letters()) == (["scheduled", "with an id"], [])
 
 
-def test_e11_repeated_id_gets_the_first_result_until_it_expires(cluster):
+def test_repeated_id_gets_the_first_result_until_it_expires(cluster):
     assert cluster.call(Job.note("j", "a"), id="m-1") == 1
     cluster.send(Job.note("j", "b"))
     cluster.restart(crash=True, lose_disks=True)
@@ -239,14 +239,14 @@ def test_e11_repeated_id_gets_the_first_result_until_it_expires(cluster):
     assert cluster.call(Job.note("j", "c"), id="m-1") == 3
 
 
-def test_e11_expired_ids_leave_nothing_behind(cluster):
+def test_expired_ids_leave_nothing_behind(cluster):
     cluster.send(Job.note("j", "a"), id="m-1")
     cluster.advance(3_601)
     last = {record.key: record.value for record in cluster.records("jobs.engine")}
     assert [value for key, value in last.items() if key.endswith(b"m-1")] == [None]
 
 
-def test_e11_repeated_call_gets_the_first_error(cluster):
+def test_repeated_call_gets_the_first_error(cluster):
     outside["error"] = OperationError("no")
     for _ in range(2):
         with pytest.raises(OperationError, match="no"):
@@ -254,14 +254,14 @@ def test_e11_repeated_call_gets_the_first_error(cluster):
         outside["error"] = None
 
 
-def test_e11_repeated_call_joins_a_pending_operation(cluster):
+def test_repeated_call_joins_a_pending_operation(cluster):
     with pytest.raises(TimeoutError):
         cluster.call(Job.fetch("j", "a", 20), id="m-1", timeout=5)
     assert cluster.call(Job.fetch("j", "a", 20), id="m-1") == 1
     assert len(tries) == 1
 
 
-def test_e11_repeated_call_joins_a_scheduled_signal(cluster):
+def test_repeated_call_joins_a_scheduled_signal(cluster):
     before = cluster.now
     for _ in range(2):
         cluster.send(Job.note("j", "a"), id="m-1", delay=7_200)

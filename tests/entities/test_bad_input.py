@@ -68,7 +68,7 @@ def cluster(start_cluster):
 
 
 @pytest.mark.parametrize("how", MISTAKES)
-def test_e4_f21_what_cannot_be_stored_or_sent_fails_its_operation(cluster, how):
+def test_what_cannot_be_stored_or_sent_fails_its_operation(cluster, how):
     cluster.send(Till.add("a", 1))
     with pytest.raises(OperationError, match=MISTAKES[how][1]) as caught:
         cluster.call(Till.err("a", how))
@@ -81,13 +81,13 @@ def test_e4_f21_what_cannot_be_stored_or_sent_fails_its_operation(cluster, how):
 
 
 @pytest.mark.parametrize(("size", "cause"), [(0, "expected str"), (1_000_001, "limit is 1,000,000")])
-def test_e4_result_that_cannot_be_sent_undoes_its_operation(cluster, size, cause):
+def test_result_that_cannot_be_sent_undoes_its_operation(cluster, size, cause):
     with pytest.raises(OperationError, match=cause):
         cluster.call(Till.answer("a", size))
     assert cluster.read(Till, "a") is None
 
 
-def test_e4_unreadable_state_fails_its_entity_alone_and_is_kept(cluster):
+def test_unreadable_state_fails_its_entity_alone_and_is_kept(cluster):
     cluster.feed("shop.Till.changelog", b"rubbish", key="a")
     cluster.restart(lose_disks=True)
     cluster.send(Till.add("a", 1))
@@ -101,7 +101,7 @@ def test_e4_unreadable_state_fails_its_entity_alone_and_is_kept(cluster):
 @pytest.mark.parametrize(
     ("key", "cause"), [(None, "missing"), (b"", "empty"), (b"\xff", "UTF-8"), (b"k" * 1025, "1,024")]
 )
-def test_s2_message_without_a_usable_key_is_a_dead_letter(cluster, key, cause):
+def test_message_without_a_usable_key_is_a_dead_letter(cluster, key, cause):
     cluster.feed("shop.Till", ADD, key=key)
     [letter] = cluster.dead_letters()
     assert (letter.key, letter.value) == (key, ADD)
@@ -109,7 +109,7 @@ def test_s2_message_without_a_usable_key_is_a_dead_letter(cluster, key, cause):
     assert dict(cluster.list(Till)) == {}
 
 
-def test_f18_each_bad_record_is_one_dead_letter_and_its_neighbours_are_applied(cluster):
+def test_each_bad_record_is_one_dead_letter_and_its_neighbours_are_applied(cluster):
     avro = Till.add("a", 2**40).encode()
     nested = b'{"op": "add", "args": {"amount": ' + b"[" * 100_000 + b"]" * 100_000 + b"}}"
     bad = [None, b"", ADD[:-5], avro[:-2], avro + b"x", avro[:2] + b"12345678", nested, b"[1]", b"\xff\xfe"]
@@ -153,7 +153,7 @@ def test_client_refuses_a_bad_time_before_it_sends(cluster):
     assert cluster.records("shop.Till") == []
 
 
-def test_f20_misrouted_records_are_forwarded_in_order_with_one_warning(cluster, caplog):
+def test_misrouted_records_are_forwarded_in_order_with_one_warning(cluster, caplog):
     wrong = (cluster.core.shard_of("a") + 1) % 3
     for amount in (1, 10, 100):
         message = {"op": "add", "args": {"amount": amount}}
@@ -163,7 +163,7 @@ def test_f20_misrouted_records_are_forwarded_in_order_with_one_warning(cluster, 
     assert caplog.text.count("murmur2_random") == 1
 
 
-def test_f20_added_partitions_are_refused(cluster):
+def test_added_partitions_are_refused(cluster):
     cluster.kafka.connect().admin.add_partitions("shop.Till", 5)
     with pytest.raises(ConfigurationError, match=r"shop\.Till has 5 partitions.*3 shards"):
         cluster.restart(crash=True)

@@ -66,7 +66,7 @@ def count_deaths(cluster, first=0):
 
 
 @pytest.mark.parametrize("route", ["input", "timer", "mailbox"])
-def test_s17_message_that_kills_its_region_becomes_a_dead_letter(start_cluster, route):
+def test_message_that_kills_its_region_becomes_a_dead_letter(start_cluster, route):
     deadly.add("poison")
     cluster = start_cluster(app)
     if route == "mailbox":
@@ -84,7 +84,7 @@ def test_s17_message_that_kills_its_region_becomes_a_dead_letter(start_cluster, 
     assert (cluster.redrive(), cluster.read(Tally, "a").count) == (1, 21)
 
 
-def test_s17_deadly_message_is_found_when_it_is_the_first_work_after_a_clean_stop(start_cluster):
+def test_deadly_message_is_found_when_it_is_the_first_work_after_a_clean_stop(start_cluster):
     deadly.add("poison")
     cluster = start_cluster(app)
     cluster.send(Tally.risk_later("a", "poison"))
@@ -94,7 +94,7 @@ def test_s17_deadly_message_is_found_when_it_is_the_first_work_after_a_clean_sto
     assert [letter.type_name for letter in cluster.dead_letters()] == ["ProcessKilled"]
 
 
-def test_s17_kills_from_outside_convict_no_message(start_cluster):
+def test_kills_from_outside_convict_no_message(start_cluster):
     cluster = start_cluster(app)
     for _ in range(50):
         cluster.send(Tally.bump("a"), wait=False)
@@ -104,7 +104,7 @@ def test_s17_kills_from_outside_convict_no_message(start_cluster):
     assert (cluster.read(Tally, "a").count, cluster.dead_letters()) == (56, [])
 
 
-def test_e6_hot_key_is_committed_in_parts_and_starves_no_other(start_cluster):
+def test_hot_key_is_committed_in_parts_and_starves_no_other(start_cluster):
     cluster = start_cluster(app)
     other = next(key for key in "bcdef" if cluster.core.shard_of(key) != cluster.core.shard_of("a"))
     batches = []
@@ -127,7 +127,7 @@ def test_one_operation_cannot_fill_memory_with_its_output(start_cluster):
     assert (cluster.call(Tally.bump("a")), cluster.emitted("out")) == (1, [1])
 
 
-def test_s16_backlog_is_taken_in_bounded_parts_and_nothing_is_dropped(start_cluster):
+def test_backlog_is_taken_in_bounded_parts_and_nothing_is_dropped(start_cluster):
     cluster, count = start_cluster(app), 150_000
     [name] = cluster.regions
     cluster.stop_region(name)
@@ -154,7 +154,7 @@ def test_s16_backlog_is_taken_in_bounded_parts_and_nothing_is_dropped(start_clus
     assert 0 < max(held) < count * 2 / 3
 
 
-def test_s16_waiting_key_keeps_its_mail_on_disk_and_loses_none(start_cluster):
+def test_waiting_key_keeps_its_mail_on_disk_and_loses_none(start_cluster):
     cluster = start_cluster(app)
     cluster.send(Tally.stumble("a"))
     for _ in range(3_000):
@@ -166,7 +166,7 @@ def test_s16_waiting_key_keeps_its_mail_on_disk_and_loses_none(start_cluster):
     assert cluster.emitted("out") == list(range(1, 3_001))
 
 
-def test_f22_active_entities_level_off_when_touched_and_when_restored(start_cluster):
+def test_active_entities_level_off_when_touched_and_when_restored(start_cluster):
     cluster = start_cluster(app, settings={"max_active": 200})
 
     def touch_all():

@@ -85,7 +85,7 @@ def test_mistake_in_an_app_is_refused(mistake, message):
     ("shards", "role", "message"),
     [(3, None, "created with 2 shards.*declares 3"), (2, "gpu", "default role.*the role gpu")],
 )
-def test_d5_changed_shard_count_or_role_is_refused(start_cluster, shards, role, message):
+def test_changed_shard_count_or_role_is_refused(start_cluster, shards, role, message):
     first, second = App("things", shards=2), App("things", shards=shards)
     thing = declare(first, {"go": op(plain)})
     declare(second, {"go": op(plain)}, role=role)

@@ -106,7 +106,7 @@ def engine_kinds(cluster):
 
 
 @pytest.mark.parametrize("crash", [False, True])
-def test_e1_signals_take_effect_once_and_in_order_across_failovers(start_cluster, crash):
+def test_signals_take_effect_once_and_in_order_across_failovers(start_cluster, crash):
     cluster = start_cluster(app, regions=2)
     for first in range(0, 40, 10):
         for sender in "abc":
@@ -120,19 +120,19 @@ def test_e1_signals_take_effect_once_and_in_order_across_failovers(start_cluster
     assert len(cluster.emitted("ledger")) == 120
 
 
-def test_e2_call_gets_its_result_and_signal_gets_no_reply(cluster):
+def test_call_gets_its_result_and_signal_gets_no_reply(cluster):
     cluster.send(Account.deposit("alice", 2))
     assert cluster.records("bank.replies") == []
     assert cluster.call(Account.deposit("alice", 3)) == 5
 
 
-def test_e2_caller_catches_the_class_of_a_refusal(cluster):
+def test_caller_catches_the_class_of_a_refusal(cluster):
     with pytest.raises(Overdrawn, match="5 short") as caught:
         cluster.call(Account.pay("alice", "bob", 5))
     assert caught.value.short == 5
 
 
-def test_e14_other_exceptions_arrive_with_their_name_traceback_and_properties(cluster):
+def test_other_exceptions_arrive_with_their_name_traceback_and_properties(cluster):
     with pytest.raises(OperationError) as caught:
         cluster.call(Account.crash("alice"))
     error = caught.value
@@ -149,7 +149,7 @@ def test_e14_other_exceptions_arrive_with_their_name_traceback_and_properties(cl
         ("deposit", {"amount": 5, "tip": 1}, "tip"),
     ],
 )
-def test_e2_failed_dispatch_fails_a_call_and_dead_letters_a_signal(cluster, operation, arguments, cause):
+def test_failed_dispatch_fails_a_call_and_dead_letters_a_signal(cluster, operation, arguments, cause):
     with pytest.raises(OperationError, match=cause):
         cluster.call(Call.named("Account", operation, "alice", arguments))
     assert cluster.dead_letters() == []
@@ -160,7 +160,7 @@ def test_e2_failed_dispatch_fails_a_call_and_dead_letters_a_signal(cluster, oper
 
 
 @pytest.mark.parametrize("message_id", [None, "takes-the-general-path"])
-def test_e3_exception_undoes_its_own_operation_alone(cluster, message_id):
+def test_exception_undoes_its_own_operation_alone(cluster, message_id):
     cluster.send(Account.deposit("alice", 1), wait=False)
     cluster.send(Account.pay("alice", "bob", 5), id=message_id, wait=False)
     cluster.send(Account.deposit("alice", 2), wait=False)
@@ -170,14 +170,14 @@ def test_e3_exception_undoes_its_own_operation_alone(cluster, message_id):
     assert [letter.type_name for letter in cluster.dead_letters()] == ["Overdrawn"]
 
 
-def test_e3_failed_first_operation_creates_nothing(cluster):
+def test_failed_first_operation_creates_nothing(cluster):
     with pytest.raises(Overdrawn):
         cluster.call(Account.pay("alice", "bob", 5))
     assert not cluster.status(Account, "alice").exists
     assert cluster.records("bank.Account.changelog") == []
 
 
-def test_e5_deleted_entity_leaves_nothing_and_can_be_created_again(cluster):
+def test_deleted_entity_leaves_nothing_and_can_be_created_again(cluster):
     cluster.call(Account.remind("alice"))
     assert keys.NAMED_TIMER in engine_kinds(cluster)
     cluster.send(Account.close("alice"))
@@ -189,7 +189,7 @@ def test_e5_deleted_entity_leaves_nothing_and_can_be_created_again(cluster):
     assert cluster.call(Account.deposit("alice", 4)) == 4
 
 
-def test_e5_delete_and_create_in_one_batch_start_from_defaults(cluster):
+def test_delete_and_create_in_one_batch_start_from_defaults(cluster):
     cluster.send(Account.deposit("alice", 1))
     for call in (Account.close("alice"), Account.deposit("alice", 4), Account.close("never-was")):
         cluster.send(call, wait=False)
@@ -197,20 +197,20 @@ def test_e5_delete_and_create_in_one_batch_start_from_defaults(cluster):
     assert dict(cluster.list(Account)) == {"alice": Account(balance=4, history=[4])}
 
 
-def test_e5_zero_and_empty_state_still_exists(cluster):
+def test_zero_and_empty_state_still_exists(cluster):
     cluster.send(Account.blank("alice"))
     cluster.restart(lose_disks=True)
     assert cluster.read(Account, "alice") == Account(note="")
 
 
-def test_e6_burst_to_one_entity_is_one_state_write(cluster):
+def test_burst_to_one_entity_is_one_state_write(cluster):
     for _ in range(100):
         cluster.send(Account.deposit("alice", 1), wait=False)
     assert len(cluster.emitted("ledger")) == 100
     assert len(cluster.records("bank.Account.changelog")) == 1
 
 
-def test_e12_entity_signals_itself_and_others(cluster):
+def test_entity_signals_itself_and_others(cluster):
     cluster.put("alice", Account(balance=9))
     cluster.send(Account.pay("alice", "bob", 4))
     cluster.send(Account.count_down("carol", 3))

@@ -108,7 +108,7 @@ def taken():
     return found
 
 
-def test_s1_entity_starts_on_its_first_message_or_on_request(cluster):
+def test_entity_starts_on_its_first_message_or_on_request(cluster):
     cluster.send(Lamp.use("a"))
     cluster.start(Lamp, "b")
     cluster.start(Lamp, "b")
@@ -117,14 +117,14 @@ def test_s1_entity_starts_on_its_first_message_or_on_request(cluster):
     assert [cluster.status(Lamp, key).active for key in "abc"] == [True, True, False]
 
 
-def test_s1_start_request_gets_the_error_of_on_start(cluster):
+def test_start_request_gets_the_error_of_on_start(cluster):
     faults["on_start"] = True
     with pytest.raises(OperationError, match="no power"):
         cluster.start(Lamp, "a")
     assert not cluster.status(Lamp, "a").active
 
 
-def test_s3_idle_entity_is_passivated_and_keeps_its_state(cluster):
+def test_idle_entity_is_passivated_and_keeps_its_state(cluster):
     cluster.send(Lamp.use("a", 1))
     cluster.advance(100)
     cluster.send(Lamp.use("a", 2))
@@ -137,13 +137,13 @@ def test_s3_idle_entity_is_passivated_and_keeps_its_state(cluster):
     assert cluster.read(Lamp, "a").seen == [1, 2, 3]
 
 
-def test_s4_entity_that_asks_twice_is_stopped_once(cluster):
+def test_entity_that_asks_twice_is_stopped_once(cluster):
     cluster.send(Lamp.rest("a"))
     cluster.advance(1_000)
     assert taken() == ["start a", "stop a"]
 
 
-def test_s5_messages_that_arrive_while_it_stops_go_to_its_next_incarnation(cluster):
+def test_messages_that_arrive_while_it_stops_go_to_its_next_incarnation(cluster):
     faults["linger"] = 5
     cluster.send(Poller.use("a", 0))
     cluster.send(Poller.rest("a"))
@@ -155,7 +155,7 @@ def test_s5_messages_that_arrive_while_it_stops_go_to_its_next_incarnation(clust
     faults.clear()
 
 
-def test_s6_least_recently_used_entity_is_evicted(start_cluster):
+def test_least_recently_used_entity_is_evicted(start_cluster):
     cluster = start_cluster(app, settings={"max_active": 3})
     for key in "abcad":
         cluster.send(Lamp.use(key))
@@ -164,13 +164,13 @@ def test_s6_least_recently_used_entity_is_evicted(start_cluster):
     assert (taken(), cluster.read(Lamp, "b").seen) == (["start b", "stop c"], [0, 0])
 
 
-def test_e8_active_entity_stays_in_memory_between_batches(cluster):
+def test_active_entity_stays_in_memory_between_batches(cluster):
     assert [cluster.call(Lamp.use("a")) for _ in range(3)] == [1, 2, 3]
     assert taken() == ["start a"]
 
 
 @pytest.mark.parametrize("how", ["handoff", "crash", "restart"])
-def test_s7_remembered_entity_restarts_without_a_message(cluster, how):
+def test_remembered_entity_restarts_without_a_message(cluster, how):
     cluster.start(Beacon, "b")
     cluster.send(Poller.use("p"))
     cluster.advance(1_000)
@@ -187,7 +187,7 @@ def test_s7_remembered_entity_restarts_without_a_message(cluster, how):
     assert cluster.read(Beacon, "b").seen == [100, 101]
 
 
-def test_s7_start_is_stored_with_the_first_effects_or_not_at_all(cluster):
+def test_start_is_stored_with_the_first_effects_or_not_at_all(cluster):
     with pytest.raises(OperationError):
         cluster.call(Beacon.refuse("b"))
     assert taken() == ["start b", "stop b"]
@@ -196,7 +196,7 @@ def test_s7_start_is_stored_with_the_first_effects_or_not_at_all(cluster):
 
 
 @pytest.mark.parametrize(("batch", "counts"), [(None, [7, 7, 7]), (2, [2, 4, 6])])
-def test_s8_remembered_entities_restart_at_once_or_at_a_rate(start_cluster, batch, counts):
+def test_remembered_entities_restart_at_once_or_at_a_rate(start_cluster, batch, counts):
     cluster = start_cluster(app, settings={"remember_batch": batch, "remember_interval": 10})
     for key in "abcdefg":
         cluster.start(Beacon, key)
@@ -208,7 +208,7 @@ def test_s8_remembered_entities_restart_at_once_or_at_a_rate(start_cluster, batc
     assert events == [f"start {key}" for key in "abcdefg"]
 
 
-def test_s8_message_starts_a_remembered_entity_ahead_of_its_turn(start_cluster):
+def test_message_starts_a_remembered_entity_ahead_of_its_turn(start_cluster):
     cluster = start_cluster(app, settings={"remember_batch": 1, "remember_interval": 10})
     for key in "abc":
         cluster.start(Beacon, key)
@@ -220,7 +220,7 @@ def test_s8_message_starts_a_remembered_entity_ahead_of_its_turn(start_cluster):
 
 
 @pytest.mark.parametrize("operation", [Beacon.rest, Beacon.remove])
-def test_s9_passivating_or_deleting_forgets(cluster, operation):
+def test_passivating_or_deleting_forgets(cluster, operation):
     cluster.send(Beacon.use("b"))
     cluster.send(operation("b"))
     cluster.restart()
@@ -228,20 +228,20 @@ def test_s9_passivating_or_deleting_forgets(cluster, operation):
     assert taken() == ["start b", "stop b"]
 
 
-def test_s9_entity_with_messages_waiting_is_not_forgotten(cluster):
+def test_entity_with_messages_waiting_is_not_forgotten(cluster):
     cluster.send(Beacon.rest_slowly("b"))
     cluster.call(Beacon.use("b"))
     cluster.restart(crash=True)
     assert taken() == ["start b", "stop b", "start b", "start b"]
 
 
-def test_s9_entity_that_stays_remembered_runs_even_if_its_mail_comes_to_nothing(cluster):
+def test_entity_that_stays_remembered_runs_even_if_its_mail_comes_to_nothing(cluster):
     cluster.send(Beacon.remind_and_cancel("b"))
     cluster.call(Beacon.cancel_and_rest("b"))
     assert (taken(), cluster.read(Beacon, "b").seen) == (["start b", "stop b", "start b"], [])
 
 
-def test_s9_failed_entity_restarts_after_a_backoff_only_if_remembered(cluster, caplog):
+def test_failed_entity_restarts_after_a_backoff_only_if_remembered(cluster, caplog):
     cluster.start(Beacon, "b")
     cluster.start(Poller, "p")
     faults.update(background=True, on_start=True)
@@ -255,7 +255,7 @@ def test_s9_failed_entity_restarts_after_a_backoff_only_if_remembered(cluster, c
     assert (taken(), cluster.status(Beacon, "b").active) == (["start b"], True)
 
 
-def test_s9_message_cuts_the_backoff_short(cluster):
+def test_message_cuts_the_backoff_short(cluster):
     cluster.start(Beacon, "b")
     faults["background"] = True
     cluster.advance(51)
@@ -266,7 +266,7 @@ def test_s9_message_cuts_the_backoff_short(cluster):
     assert taken() == []
 
 
-def test_s10_lifecycle_is_a_table_and_other_transitions_are_errors():
+def test_lifecycle_is_a_table_and_other_transitions_are_errors():
     assert set(TRANSITIONS) == set(Life)
     assert transition(Life.ACTIVE, Life.PASSIVATING) is Life.PASSIVATING
     with pytest.raises(IllegalTransition, match="from passivating to active"):

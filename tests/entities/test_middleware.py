@@ -86,7 +86,7 @@ def cluster(start_cluster):
 
 
 @pytest.mark.parametrize("name", ["add", "add_later"])
-def test_e14_middleware_wraps_operations_and_may_replace_a_result(cluster, name):
+def test_middleware_wraps_operations_and_may_replace_a_result(cluster, name):
     add = getattr(Sum, name)
     cluster.send(add("plain", 3))
     cluster.advance(4)
@@ -100,7 +100,7 @@ def test_e14_middleware_wraps_operations_and_may_replace_a_result(cluster, name)
     assert cluster.emitted("out") == [3, 3, 3]
 
 
-def test_e14_middleware_cleans_up_after_a_timeout(cluster):
+def test_middleware_cleans_up_after_a_timeout(cluster):
     with pytest.raises(OperationError, match="TimeoutError"):
         cluster.call(Sum.add_later("a", 6))
     assert events[1:] == ["left"]

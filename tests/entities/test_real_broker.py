@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import Producer
 
 from streamshard import Client, OperationError
-from streamshard.client.dead_letters import DeadLetters
+from streamshard.admin.dead_letters import DeadLetters
 from streamshard.clock import SystemClock
 from tests.support import survivors
 from tests.support.regions import PATIENCE_S, Regions, assert_exact, outputs
@@ -49,7 +49,7 @@ def scene(broker, app_name, tmp_path):
         regions.close()
 
 
-def test_e7_e9_e10_e11_e17_e18_s7_unfinished_work_survives_a_crash_and_a_handoff(scene):
+def test_unfinished_work_survives_a_crash_and_a_handoff(scene):
     client, regions, worker = scene.client, scene.regions, scene.Worker
     first = regions.start(state="a")
     assert scene.call(worker.note("ids", "once"), id="m-1") == 1
@@ -87,7 +87,7 @@ def test_e7_e9_e10_e11_e17_e18_s7_unfinished_work_survives_a_crash_and_a_handoff
     assert scene.letters() == []
 
 
-def test_f18_f19_f20_e17_limits_foreign_producers_and_redrive(scene):
+def test_limits_foreign_producers_and_redrive(scene):
     client, regions, worker, topic = scene.client, scene.regions, scene.Worker, f"{scene.name}.Worker"
     region = regions.start()
     stray = next(k for k in "abcdefgh" if zlib.crc32(k.encode()) % 2 != client.core.shard_of(k))
@@ -122,7 +122,7 @@ def test_f18_f19_f20_e17_limits_foreign_producers_and_redrive(scene):
 
 
 @pytest.mark.parametrize("how", ["kill", "hang", "async"])
-def test_s17_message_that_kills_or_hangs_its_process_becomes_a_dead_letter(scene, how):
+def test_message_that_kills_or_hangs_its_process_becomes_a_dead_letter(scene, how):
     client, worker = scene.client, scene.Worker
     poison = worker.poison_async("a") if how == "async" else worker.poison("a", how)
     for call in (worker.note("a", "before"), poison, worker.note("a", "after"), worker.note("d", "beside")):
@@ -142,7 +142,7 @@ def test_s17_message_that_kills_or_hangs_its_process_becomes_a_dead_letter(scene
     assert_exact(scene.outputs(), {"a": ["before", "after"], "d": ["beside"]})
 
 
-def test_e18_thread_that_hangs_does_not_keep_its_region_from_exiting(scene):
+def test_thread_that_hangs_does_not_keep_its_region_from_exiting(scene):
     region = scene.regions.start()
     with pytest.raises(OperationError, match="TimeoutError"):
         scene.call(scene.Worker.block("a"))

@@ -71,7 +71,7 @@ def pending_timers(cluster):
     return sum(s.site.counts["$timers"] for r in cluster.regions.values() for s in r.shards.values())
 
 
-def test_e9_scheduled_signal_comes_once_never_early_and_out_of_order(cluster):
+def test_scheduled_signal_comes_once_never_early_and_out_of_order(cluster):
     cluster.send(Alarm.ring("a", "decade"), at=cluster.now + timedelta(days=3650))
     cluster.send(Alarm.set("a", "month", delay=30 * DAY))
     cluster.send(Alarm.ring("a", "past"), at=datetime(2001, 1, 1, tzinfo=UTC))
@@ -83,7 +83,7 @@ def test_e9_scheduled_signal_comes_once_never_early_and_out_of_order(cluster):
 
 
 @pytest.mark.parametrize("crash", [False, True])
-def test_e9_timers_that_fell_due_in_an_outage_fire_once_in_their_order(cluster, crash):
+def test_timers_that_fell_due_in_an_outage_fire_once_in_their_order(cluster, crash):
     for delay in (30, 10, 20):
         cluster.send(Alarm.ring("a", str(delay)), delay=delay)
     cluster.restart(crash=crash, lose_disks=True, downtime=DAY)
@@ -92,7 +92,7 @@ def test_e9_timers_that_fell_due_in_an_outage_fire_once_in_their_order(cluster, 
     assert [label for label, _ in rings(cluster)] == ["10", "20", "30"]
 
 
-def test_e9_clock_that_is_set_back_fires_nothing_twice_or_early(cluster):
+def test_clock_that_is_set_back_fires_nothing_twice_or_early(cluster):
     cluster.send(Alarm.ring("a", "first"), delay=10)
     cluster.send(Alarm.ring("a", "second"), delay=20)
     cluster.advance(15)
@@ -103,7 +103,7 @@ def test_e9_clock_that_is_set_back_fires_nothing_twice_or_early(cluster):
     assert rings(cluster) == [("first", 10), ("second", 20)]
 
 
-def test_e9_header_takes_rfc_3339(cluster):
+def test_header_takes_rfc_3339(cluster):
     at = (cluster.now + timedelta(seconds=5)).isoformat()
     cluster.feed(
         "clocks.Alarm", {"op": "ring", "args": {"label": "x"}}, key="a", headers={"streamshard.at": at}
@@ -112,7 +112,7 @@ def test_e9_header_takes_rfc_3339(cluster):
     assert rings(cluster) == [("x", 5)]
 
 
-def test_e9_more_timers_than_memory_holds_fire_once_and_in_order(cluster):
+def test_more_timers_than_memory_holds_fire_once_and_in_order(cluster):
     count = 4_500
     for index in range(count):
         due = index * 7919 % count
@@ -124,7 +124,7 @@ def test_e9_more_timers_than_memory_holds_fire_once_and_in_order(cluster):
     assert rung == {f"k{n}": list(range(n, count, 300)) for n in range(300)}
 
 
-def test_e10_named_timer_is_replaced_or_cancelled(cluster):
+def test_named_timer_is_replaced_or_cancelled(cluster):
     cluster.send(Alarm.set("a", "old", delay=10, name="wake"))
     cluster.send(Alarm.set("a", "new", delay=20, name="wake"))
     cluster.send(Alarm.set("a", "never", delay=5, name="other"))
@@ -135,7 +135,7 @@ def test_e10_named_timer_is_replaced_or_cancelled(cluster):
     assert (rings(cluster), pending_timers(cluster)) == ([("new", 20)], 0)
 
 
-def test_e10_names_belong_to_the_sender(cluster):
+def test_names_belong_to_the_sender(cluster):
     cluster.send(Alarm.set("b", "from b", delay=10, name="wake", to="a"))
     cluster.send(Alarm.set("c", "from c", delay=20, name="wake", to="a"))
     cluster.send(Alarm.cancel("a", "wake"))
@@ -143,7 +143,7 @@ def test_e10_names_belong_to_the_sender(cluster):
     assert rings(cluster) == [("from b", 10), ("from c", 20)]
 
 
-def test_e10_timer_repeats_and_missed_repeats_fire_once(cluster):
+def test_timer_repeats_and_missed_repeats_fire_once(cluster):
     cluster.send(Alarm.set("a", "tick", delay=5, every=100))
     cluster.advance(210)
     cluster.restart(lose_disks=True, downtime=1_040)
@@ -155,20 +155,20 @@ def test_e10_timer_repeats_and_missed_repeats_fire_once(cluster):
     assert 1_250 <= late < 1_305
 
 
-def test_e10_repeats_do_not_pile_up_behind_a_busy_entity(cluster):
+def test_repeats_do_not_pile_up_behind_a_busy_entity(cluster):
     cluster.send(Alarm.set("a", "tick", every=10))
     cluster.send(Alarm.nap("a", 45))
     cluster.advance(55)
     assert rings(cluster) == [("tick", 45), ("tick", 50)]
 
 
-def test_e10_repeat_that_fails_is_a_dead_letter_and_the_timer_goes_on(cluster):
+def test_repeat_that_fails_is_a_dead_letter_and_the_timer_goes_on(cluster):
     cluster.send(Alarm.set("a", "broken", every=10))
     cluster.advance(25)
     assert [letter.cause for letter in cluster.dead_letters()] == ["broken"] * 2
 
 
-def test_e10_backlog_does_not_look_like_silence(cluster):
+def test_backlog_does_not_look_like_silence(cluster):
     cluster.send(Alarm.set("a", "silent", delay=60, name="watchdog"))
     [name] = cluster.regions
     cluster.stop_region(name)
@@ -183,7 +183,7 @@ def test_e10_backlog_does_not_look_like_silence(cluster):
     assert [label for label, _ in rings(cluster)] == ["silent"]
 
 
-def test_e10_earlier_message_in_the_mailbox_still_cancels_a_due_timer(cluster):
+def test_earlier_message_in_the_mailbox_still_cancels_a_due_timer(cluster):
     cluster.send(Alarm.set("a", "silent", delay=10, name="watchdog"))
     cluster.send(Alarm.nap("a", 30))
     cluster.send(Alarm.cancel("a", "watchdog"))

@@ -12,8 +12,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from streamshard.cli.apps import load_app
-from streamshard.cli.run import run
+from streamshard.cli.common.apps import load_app
+from streamshard.cli.hosting.run import run
 from streamshard.config import load_settings
 from streamshard.devbroker.jars import KAFKA_VERSION
 from streamshard.http.health import STALLED_S

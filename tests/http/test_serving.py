@@ -23,7 +23,7 @@ def test_metrics_count_messages(http, key):
     wait_for(lambda: sum(messages_by_region(http).values()) > before)
 
 
-def test_c12_proxy_hosts_no_shards_and_routes_requests(served, key):
+def test_proxy_hosts_no_shards_and_routes_requests(served, key):
     proxy = served.regions.spawn("proxy", served.regions.app, *ANY_PORT, env={"STREAMSHARD_HTTP_TOKEN": "s3"})
     path = f"/v1/entities/Account/{key}/deposit"
     with client_for(proxy) as http, ThreadPoolExecutor() as pool:

@@ -5,7 +5,7 @@ import pytest
 from streamshard.errors import DataLoss
 
 
-def test_f7_input_deleted_past_the_checkpoint_is_an_error_until_told_to_skip(rig):
+def test_input_deleted_past_the_checkpoint_is_an_error_until_told_to_skip(rig):
     rig.send()
     rig.run("a")
     rig.send(3)
@@ -29,7 +29,7 @@ def test_input_deleted_below_the_checkpoint_is_no_gap(rig):
     rig.assert_exact()
 
 
-def test_f8_deleting_the_groups_offsets_repeats_and_skips_nothing(rig):
+def test_deleting_the_groups_offsets_repeats_and_skips_nothing(rig):
     for disk in ("a", "a", "empty"):
         rig.send(2)
         rig.run(disk)

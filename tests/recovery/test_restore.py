@@ -16,7 +16,7 @@ def stored(rig, disk):
         store.close()
 
 
-def test_f1_restart_after_compaction_is_exact_with_and_without_local_files(rig):
+def test_restart_after_compaction_is_exact_with_and_without_local_files(rig):
     for _ in range(2):
         rig.send(3)
         rig.run("a")
@@ -28,7 +28,7 @@ def test_f1_restart_after_compaction_is_exact_with_and_without_local_files(rig):
     rig.assert_exact()
 
 
-def test_f2_changelog_that_ends_in_a_marker_or_an_aborted_transaction_restores_without_traffic(rig):
+def test_changelog_that_ends_in_a_marker_or_an_aborted_transaction_restores_without_traffic(rig):
     rig.send()
     rig.run("a")
     first = dict(rig.changes())[b"k0"]
@@ -49,7 +49,7 @@ def test_f2_changelog_that_ends_in_a_marker_or_an_aborted_transaction_restores_w
     rig.assert_exact()
 
 
-def test_f3_changelog_without_its_start_is_an_error_and_never_part_of_the_state(rig):
+def test_changelog_without_its_start_is_an_error_and_never_part_of_the_state(rig):
     rig.send()
     rig.run("a")
     rig.admin.set_config(rig.changelog[0], {"cleanup.policy": "delete"})
@@ -69,7 +69,7 @@ def test_f3_changelog_without_its_start_is_an_error_and_never_part_of_the_state(
     rig.assert_exact()
 
 
-def test_f3_changelog_cut_during_a_restore_is_an_error(rig, monkeypatch):
+def test_changelog_cut_during_a_restore_is_an_error(rig, monkeypatch):
     rig.send()
     rig.run("a")
     open_reader = rig.kafka.reader
@@ -98,7 +98,7 @@ def test_f3_changelog_cut_during_a_restore_is_an_error(rig, monkeypatch):
         rig.run("b", shard_backoff=0.05)
 
 
-def test_f5_entity_stays_deleted_when_old_files_outlive_its_tombstone(rig):
+def test_entity_stays_deleted_when_old_files_outlive_its_tombstone(rig):
     rig.send(2)
     rig.run("a")
     rig.client.send(Call.named("Counter", "drop", "k0"))
@@ -111,7 +111,7 @@ def test_f5_entity_stays_deleted_when_old_files_outlive_its_tombstone(rig):
 
 
 @pytest.mark.parametrize("new_commits", [0, 1, 3], ids=["empty", "shorter", "longer"])
-def test_f6_recreated_topics_are_reported_and_the_old_store_is_left_alone(rig, new_commits):
+def test_recreated_topics_are_reported_and_the_old_store_is_left_alone(rig, new_commits):
     for _ in range(2):
         rig.send()
         rig.run("a")

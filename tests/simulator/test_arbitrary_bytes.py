@@ -60,7 +60,7 @@ def noise(random):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_f18_arbitrary_bytes_run_or_become_one_dead_letter_in_bounded_memory(seed):
+def test_arbitrary_bytes_run_or_become_one_dead_letter_in_bounded_memory(seed):
     random, count = Random(seed), 400
     with Cluster(app) as cluster:
         tracemalloc.start()

@@ -107,7 +107,7 @@ def test_restore_that_reads_a_later_owners_commits_reports_no_gap_in_the_input(s
     assert_drains(stage, load)
 
 
-def test_s17_message_runs_alone_even_if_finding_its_entity_fills_the_batch(stage, monkeypatch):
+def test_message_runs_alone_even_if_finding_its_entity_fills_the_batch(stage, monkeypatch):
     monkeypatch.setattr("streamshard.engine.environment.BATCH_BYTES", 1_000)
     stage.share(a := stage.start("a"))
     stage.client.send(Call.named("Counter", "pad", "big", {"size": 2_000}))

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from streamshard.client.cluster import ClusterView
+from streamshard.admin.cluster import ClusterView
 from streamshard.clock import SystemClock
 from streamshard.kafka import connect
 from streamshard.kafka.scan import scan

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from streamshard import Client
-from streamshard.client.cluster import ClusterView
+from streamshard.admin.cluster import ClusterView
 from streamshard.region.process.region import Region
 from streamshard.region.world import Identity, InlineRunner, World
 from streamshard.settings import Settings

@@ -98,7 +98,7 @@ def ancestry(exported, name):
     return names
 
 
-def test_e15_one_trace_runs_from_a_client_through_a_workflow_its_entities_and_a_timer(
+def test_one_trace_runs_from_a_client_through_a_workflow_its_entities_and_a_timer(
     cluster, exported, checkout
 ):
     with checkout() as root:
@@ -117,7 +117,7 @@ def test_e15_one_trace_runs_from_a_client_through_a_workflow_its_entities_and_a_
         assert ancestry(exported, name) == [*workflow, name]
 
 
-def test_e15_context_follows_a_delayed_start_of_a_workflow(cluster, exported, checkout):
+def test_context_follows_a_delayed_start_of_a_workflow(cluster, exported, checkout):
     with checkout():
         cluster.send(Seat.book_later("12A"))
     cluster.advance(60)
@@ -128,7 +128,7 @@ def test_e15_context_follows_a_delayed_start_of_a_workflow(cluster, exported, ch
     ]
 
 
-def test_e15_message_without_context_creates_no_span_even_after_one_with_it(cluster, exported, checkout):
+def test_message_without_context_creates_no_span_even_after_one_with_it(cluster, exported, checkout):
     with checkout():
         cluster.send(Seat.release("12A"))
     exported.clear()
@@ -141,13 +141,13 @@ def test_e15_message_without_context_creates_no_span_even_after_one_with_it(clus
 @pytest.mark.parametrize(
     "parent", ["", "nonsense", PARENT[:-1], PARENT.upper(), PARENT.replace(TRACE_ID, "0" * 32), b"\xff", None]
 )
-def test_e15_malformed_context_creates_no_span_and_the_message_is_applied(cluster, exported, parent):
+def test_malformed_context_creates_no_span_and_the_message_is_applied(cluster, exported, parent):
     cluster.feed("traced.Seat", {"op": "hold"}, key="12A", headers={"traceparent": parent})
     assert cluster.read(Seat, "12A").holds == 1
     assert exported.get_finished_spans() == ()
 
 
-def test_e15_context_of_another_producer_is_followed_also_through_a_source(cluster, exported):
+def test_context_of_another_producer_is_followed_also_through_a_source(cluster, exported):
     headers = {"traceparent": PARENT, "tracestate": "vendor=7"}
     cluster.feed("traced.Seat", {"op": "release"}, key="12A", headers=headers)
     cluster.feed("requests", b"", headers=headers)

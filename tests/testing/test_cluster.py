@@ -155,7 +155,7 @@ def test_real_socket_is_waited_for_while_virtual_time_stands_still(start_cluster
     assert cluster.now == start
 
 
-def test_e18_thread_that_hangs_times_out_and_has_no_effect(start_cluster):
+def test_thread_that_hangs_times_out_and_has_no_effect(start_cluster):
     cluster = start_cluster(app, patience=0.05)
     with pytest.raises(OperationError, match="TimeoutError"):
         cluster.call(Box.hang("a"))

@@ -40,7 +40,7 @@ def fixed(Box):
     return changed(Box, patched=True)
 
 
-def test_w6_a_mismatch_suspends_with_its_locks_until_patched_code_arrives(start_cluster):
+def test_a_mismatch_suspends_with_its_locks_until_patched_code_arrives(start_cluster):
     vault = release(original)
     cluster = start_cluster(vault.app)
     cluster.send(vault.run("old"))
@@ -59,15 +59,15 @@ def test_w6_a_mismatch_suspends_with_its_locks_until_patched_code_arrives(start_
     assert sorted(cluster.emitted(vault.out)) == ["announced", "first", "first"]
 
 
-def test_w6_check_finds_a_mismatch_before_the_deploy(start_cluster, monkeypatch):
+def test_check_finds_a_mismatch_before_the_deploy(start_cluster, monkeypatch):
     vault = release(original)
     cluster = start_cluster(vault.app)
     cluster.send(vault.run("old"))
     cluster.advance(1)
-    monkeypatch.setattr("streamshard.cli.frame.connect", lambda *_: cluster.kafka.connect("command"))
+    monkeypatch.setattr("streamshard.cli.common.frame.connect", lambda *_: cluster.kafka.connect("command"))
 
     def check(app):
-        monkeypatch.setattr("streamshard.cli.workflow.load_app", lambda _: app)
+        monkeypatch.setattr("streamshard.cli.workflows.workflow.load_app", lambda _: app)
         return invoke("workflow", "check", "vault:app")
 
     assert [check(release(script_for).app).code for script_for in (original, fixed)] == [0, 0]
@@ -77,7 +77,7 @@ def test_w6_check_finds_a_mismatch_before_the_deploy(start_cluster, monkeypatch)
     assert cluster.status(vault.run, "old").state == "running"
 
 
-def test_d3_a_former_name_serves_a_journal(start_cluster):
+def test_a_former_name_serves_a_journal(start_cluster):
     def fetch() -> int:
         return 5
 

@@ -10,7 +10,7 @@ from streamshard.wire.messages import Caller, Release
 from tests.support.vault import Go, Refused
 
 
-def test_l1_sections_in_a_ring_all_finish(spread, vault):
+def test_sections_in_a_ring_all_finish(spread, vault):
     async def pass_on(ctx):
         here = int(ctx.id) % 5
         keys = [f"b{(here + 1) % 5}", f"b{here}", f"b{here}"]
@@ -26,7 +26,7 @@ def test_l1_sections_in_a_ring_all_finish(spread, vault):
     assert list(spread.locks()) == []
 
 
-def test_l1_locks_are_taken_once_each_in_sorted_order(cluster, vault):
+def test_locks_are_taken_once_each_in_sorted_order(cluster, vault):
     async def second(ctx):
         async with ctx.lock((vault.Box, "c"), (vault.Box, "b"), ("Box", "a"), (vault.Box, "a")):
             pass
@@ -37,7 +37,7 @@ def test_l1_locks_are_taken_once_each_in_sorted_order(cluster, vault):
     assert [(lock.key, lock.id) for lock in cluster.locks()] == [("a", "second"), ("b", "holder")]
 
 
-def test_l2_a_lock_waits_its_turn_and_then_makes_all_others_wait(spread, vault):
+def test_a_lock_waits_its_turn_and_then_makes_all_others_wait(spread, vault):
     spread.send(vault.Box.add_slowly("a", "earlier"))
     spread.send(vault.holder("a"))
     for item in ("1", "2", "3"):
@@ -48,7 +48,7 @@ def test_l2_a_lock_waits_its_turn_and_then_makes_all_others_wait(spread, vault):
     assert vault.contents(spread) == {"a": ["earlier", "held", "1", "2", "3"]}
 
 
-def test_e13_status_names_the_holder_and_counts_the_mailbox(cluster, vault):
+def test_status_names_the_holder_and_counts_the_mailbox(cluster, vault):
     cluster.send(vault.holder("a", transaction=True))
     cluster.send(vault.Box.add("a", "later"))
     status = cluster.status(vault.Box, "a")
@@ -57,7 +57,7 @@ def test_e13_status_names_the_holder_and_counts_the_mailbox(cluster, vault):
 
 
 @pytest.mark.parametrize("how", [{}, {"crash": True, "lose_disks": True}], ids=["handoff", "crash"])
-def test_l3_a_lock_and_its_tentative_work_survive(cluster, vault, how):
+def test_a_lock_and_its_tentative_work_survive(cluster, vault, how):
     cluster.send(vault.holder("a", "b", transaction=True))
     cluster.send(vault.Box.add("a", "later"))
     cluster.restart(**how)
@@ -66,7 +66,7 @@ def test_l3_a_lock_and_its_tentative_work_survive(cluster, vault, how):
     assert vault.contents(cluster) == {"a": ["held", "later"], "b": ["held"]}
 
 
-def test_l3_a_release_from_anyone_but_the_holder_is_ignored(cluster, vault):
+def test_a_release_from_anyone_but_the_holder_is_ignored(cluster, vault):
     cluster.send(vault.holder("a", transaction=True))
     run = cluster.status(vault.Box, "a").locked_by.run
     for id, other_run, step in (("other", run, 0), ("holder", run + "1", 0), ("holder", run, 7)):
@@ -115,7 +115,7 @@ RULES = {
 }
 
 
-def test_l4_each_broken_rule_is_named_with_its_line(cluster, vault):
+def test_each_broken_rule_is_named_with_its_line(cluster, vault):
     for offence, rule in RULES.items():
 
         async def script(ctx, *, offence=offence):
@@ -129,7 +129,7 @@ def test_l4_each_broken_rule_is_named_with_its_line(cluster, vault):
     assert (list(cluster.locks()), vault.contents(cluster)) == ([], {})
 
 
-def test_l4_no_call_is_made_while_locks_are_acquired(cluster, vault):
+def test_no_call_is_made_while_locks_are_acquired(cluster, vault):
     async def lock(ctx):
         async with ctx.lock((vault.Box, "a")):
             pass
@@ -143,13 +143,13 @@ def test_l4_no_call_is_made_while_locks_are_acquired(cluster, vault):
 
 
 @pytest.mark.parametrize("force", [False, True])
-def test_l5_a_cancelled_workflow_releases_its_locks(cluster, vault, force):
+def test_a_cancelled_workflow_releases_its_locks(cluster, vault, force):
     cluster.send(vault.holder("a", "b"))
     assert cluster.cancel(vault.run, "holder", force=force)
     assert (cluster.status(vault.run, "holder").state, list(cluster.locks())) == ("cancelled", [])
 
 
-def test_l5_a_workflow_that_raises_keeps_its_traceback_and_not_its_locks(cluster, vault):
+def test_a_workflow_that_raises_keeps_its_traceback_and_not_its_locks(cluster, vault):
     async def divide(ctx):
         async with ctx.lock((vault.Box, "a")):
             await ctx.call(vault.Box.add("a", "kept"))
@@ -162,7 +162,7 @@ def test_l5_a_workflow_that_raises_keeps_its_traceback_and_not_its_locks(cluster
     assert (list(cluster.locks()), vault.contents(cluster)) == ([], {"a": ["kept"]})
 
 
-def test_l5_a_block_that_is_never_left_is_released_at_the_end(cluster, vault):
+def test_a_block_that_is_never_left_is_released_at_the_end(cluster, vault):
     async def script(ctx):
         await ctx.transaction((vault.Box, "a")).__aenter__()
         await ctx.call(vault.Box.add("a", "x"))
@@ -171,7 +171,7 @@ def test_l5_a_block_that_is_never_left_is_released_at_the_end(cluster, vault):
     assert (list(cluster.locks()), vault.contents(cluster)) == ([], {})
 
 
-def test_l6_acquiring_times_out_and_a_late_grant_is_released(spread, vault):
+def test_acquiring_times_out_and_a_late_grant_is_released(spread, vault):
     async def impatient(ctx):
         try:
             async with ctx.lock(*((vault.Box, key) for key in "abc"), timeout=10):
@@ -186,7 +186,7 @@ def test_l6_acquiring_times_out_and_a_late_grant_is_released(spread, vault):
     assert list(spread.locks()) == []
 
 
-def test_l7_a_block_that_raises_leaves_no_trace(spread, vault):
+def test_a_block_that_raises_leaves_no_trace(spread, vault):
     Box = vault.Box
 
     async def script(ctx):
@@ -209,7 +209,7 @@ def test_l7_a_block_that_raises_leaves_no_trace(spread, vault):
     assert [spread.call(Box.add(key, "y")) for key in ("old", "new")] == [["1", "y"], ["y"]]
 
 
-def test_l7_no_reader_sees_a_transaction_before_it_commits(spread, vault):
+def test_no_reader_sees_a_transaction_before_it_commits(spread, vault):
     async def script(ctx):
         async with ctx.transaction((vault.Box, "a"), (vault.Box, "gone")):
             await ctx.call(vault.Box.add("a", "x"))
@@ -227,7 +227,7 @@ def test_l7_no_reader_sees_a_transaction_before_it_commits(spread, vault):
 
 
 @pytest.mark.parametrize("pause", [0, 1], ids=["still out", "already failed"])
-def test_l7_a_failed_call_that_was_never_awaited_undoes_the_transaction(cluster, vault, pause):
+def test_a_failed_call_that_was_never_awaited_undoes_the_transaction(cluster, vault, pause):
     async def script(ctx):
         async with ctx.transaction((vault.Box, "a"), (vault.Box, "b")):
             await ctx.call(vault.Box.add("b", "x"))
@@ -241,7 +241,7 @@ def test_l7_a_failed_call_that_was_never_awaited_undoes_the_transaction(cluster,
     assert (vault.contents(cluster), list(cluster.locks())) == ({}, [])
 
 
-def test_l7_a_refusal_that_the_block_catches_undoes_only_its_own_operation(cluster, vault):
+def test_a_refusal_that_the_block_catches_undoes_only_its_own_operation(cluster, vault):
     async def script(ctx):
         async with ctx.transaction((vault.Box, "a"), (vault.Box, "b")):
             await ctx.call(vault.Box.add("b", "x"))
@@ -252,7 +252,7 @@ def test_l7_a_refusal_that_the_block_catches_undoes_only_its_own_operation(clust
     assert vault.contents(cluster) == {"b": ["x"]}
 
 
-def test_l8_breaking_one_lock_cancels_its_holder_and_undoes_all_of_it(spread, vault):
+def test_breaking_one_lock_cancels_its_holder_and_undoes_all_of_it(spread, vault):
     spread.send(vault.holder("a", "b", transaction=True))
     spread.send(vault.Box.add("b", "later"))
     held = [(lock.key, lock.id, lock.transaction, lock.mailbox) for lock in spread.locks()]
@@ -263,7 +263,7 @@ def test_l8_breaking_one_lock_cancels_its_holder_and_undoes_all_of_it(spread, va
     assert spread.break_lock(vault.Box, "a") == "free"
 
 
-def test_l8_a_block_that_swallows_the_break_still_commits_nothing(cluster, vault):
+def test_a_block_that_swallows_the_break_still_commits_nothing(cluster, vault):
     async def stubborn(ctx):
         async with ctx.transaction((vault.Box, "a")):
             await ctx.call(vault.Box.add("a", "x"))
@@ -313,7 +313,7 @@ def committing(start_cluster):
     return SimpleNamespace(cluster=cluster, code=code, holder=holder, assert_ends_whole=assert_ends_whole)
 
 
-def test_l8_a_transaction_that_is_decided_cannot_be_broken(committing):
+def test_a_transaction_that_is_decided_cannot_be_broken(committing):
     order = {"run": committing.holder.run, "step": committing.holder.step, "entity": "Far", "key": "a"}
     reply = committing.cluster.request("both", "w", messages.named(messages.BREAK, order))
     assert reply == b'{"result":"committing"}'
@@ -321,12 +321,12 @@ def test_l8_a_transaction_that_is_decided_cannot_be_broken(committing):
 
 
 @pytest.mark.parametrize("force", [False, True])
-def test_l7_a_transaction_that_is_decided_does_not_end_as_cancelled(committing, force):
+def test_a_transaction_that_is_decided_does_not_end_as_cancelled(committing, force):
     assert committing.cluster.cancel("both", "w", force=force)
     committing.assert_ends_whole("completed")
 
 
-def test_l7_force_ends_a_suspended_workflow_and_says_that_its_transaction_committed(committing):
+def test_force_ends_a_suspended_workflow_and_says_that_its_transaction_committed(committing):
     cluster, committing.code.is_changed = committing.cluster, True
     cluster.cancel("both", "w")
     assert cluster.status("both", "w").state == "suspended"

@@ -74,7 +74,7 @@ async def transfer_under_kills(app, regions):
 
 
 @pytest.mark.timeout(360 + TRANSFERS // 10)
-def test_l7_transfers_are_all_or_nothing_while_regions_are_killed(regions, app_name):
+def test_transfers_are_all_or_nothing_while_regions_are_killed(regions, app_name):
     outcomes, balances = asyncio.run(transfer_under_kills(ledger_bank.declare(app_name), regions))
     done = {id: booked for id, booked in outcomes.items() if booked}
     assert len(outcomes) == TRANSFERS
@@ -91,7 +91,7 @@ def test_l7_transfers_are_all_or_nothing_while_regions_are_killed(regions, app_n
     assert booked == {"opening": dict.fromkeys(ACCOUNTS, OPENING), **done}
 
 
-def test_l3_w1_an_open_transaction_survives_a_kill_and_the_commands_explain_it(regions, app_name):
+def test_an_open_transaction_survives_a_kill_and_the_commands_explain_it(regions, app_name):
     def command(*words):
         return invoke(*words[:2], app_name, *words[2:], brokers=regions.brokers)
 

@@ -16,7 +16,7 @@ def test_a_transfer_within_one_region_takes_one_commit_and_writes_no_request(sta
     assert (region.env.counters["commits"] - before, cluster.records("bank.Account")) == (1, [])
 
 
-def test_e1_a_call_never_passes_its_workflows_earlier_signal(spread, vault):
+def test_a_call_never_passes_its_workflows_earlier_signal(spread, vault):
     async def script(ctx):
         for number in range(0, 10, 2):
             ctx.send(vault.Box.add("a", str(number)))
@@ -35,7 +35,7 @@ def test_a_call_never_passes_a_signal_of_the_entity_that_was_called_before(sprea
         assert spread.call(vault.script(script, str(number))) == ["cause", "effect"]
 
 
-def test_l2_a_lock_never_passes_a_signal_that_kafka_had_before_its_workflow_started(start_cluster):
+def test_a_lock_never_passes_a_signal_that_kafka_had_before_its_workflow_started(start_cluster):
     cluster = start_cluster(app)
     (region,) = cluster.regions.values()
     reader, partition = region._hosting.feed.reader, ("bank.Account", cluster.core.shard_of("alice"))
@@ -56,7 +56,7 @@ def test_a_calls_message_id_is_the_same_by_either_way(start_cluster, vault):
 
 
 @pytest.mark.parametrize("method", ["take_directly", "take_effects"])
-def test_s14_a_store_that_fails_amid_a_shortcut_leaves_no_half_transfer(start_cluster, monkeypatch, method):
+def test_a_store_that_fails_amid_a_shortcut_leaves_no_half_transfer(start_cluster, monkeypatch, method):
     cluster = start_cluster(app)
     cluster.put("alice", Account(balance=100))
     original, failures = getattr(Shard, method), [StoreError("The disk is gone.")]

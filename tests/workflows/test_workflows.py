@@ -19,7 +19,7 @@ def engine_keys(cluster):
 
 
 @pytest.mark.parametrize("how", [{}, {"crash": True, "lose_disks": True}], ids=["handoff", "crash"])
-def test_w1_a_workflow_goes_on_from_its_last_step(cluster, vault, how):
+def test_a_workflow_goes_on_from_its_last_step(cluster, vault, how):
     ran, drawn = [], set()
 
     async def fetch(number: int) -> int:
@@ -44,7 +44,7 @@ def test_w1_a_workflow_goes_on_from_its_last_step(cluster, vault, how):
     assert first != second
 
 
-def test_w1_a_step_that_was_running_at_a_crash_runs_again(cluster, vault):
+def test_a_step_that_was_running_at_a_crash_runs_again(cluster, vault):
     tries = []
 
     @step(timeout=3600)
@@ -79,7 +79,7 @@ def test_a_step_is_retried_by_its_policy_and_a_refusal_never(cluster, vault):
     assert tries == [Refused, *[ConnectionError] * 3]
 
 
-def test_w2_a_repeated_start_attaches_and_retention_deletes_everything(start_cluster):
+def test_a_repeated_start_attaches_and_retention_deletes_everything(start_cluster):
     vault = Vault(retention=60)
     cluster = start_cluster(vault.app)
 
@@ -98,7 +98,7 @@ def test_w2_a_repeated_start_attaches_and_retention_deletes_everything(start_clu
     assert cluster.call(vault.run("script")) == 2
 
 
-def test_w3_events_keep_their_order_from_before_the_start(cluster, vault):
+def test_events_keep_their_order_from_before_the_start(cluster, vault):
     async def script(ctx):
         return [await ctx.wait_for(Number) for _ in range(3)]
 
@@ -110,7 +110,7 @@ def test_w3_events_keep_their_order_from_before_the_start(cluster, vault):
     assert cluster.result(vault.run, "script") == [1, 2, 3]
 
 
-def test_w3_an_event_that_is_never_consumed_becomes_a_dead_letter(cluster, vault):
+def test_an_event_that_is_never_consumed_becomes_a_dead_letter(cluster, vault):
     cluster.send(vault.holder("a"))
     cluster.notify(vault.run, "holder", Number, 1)
     cluster.notify(vault.run, "holder", Go)
@@ -122,7 +122,7 @@ def test_w3_an_event_that_is_never_consumed_becomes_a_dead_letter(cluster, vault
     assert engine_keys(cluster) == set()
 
 
-def test_w3_the_losers_of_a_race_consume_no_event(cluster, vault):
+def test_the_losers_of_a_race_consume_no_event(cluster, vault):
     async def script(ctx):
         first = await ctx.race(number=ctx.wait_for(Number), late=ctx.sleep(10))
         with pytest.raises(TimeoutError, match="number did not come"):
@@ -151,7 +151,7 @@ def test_an_event_of_the_wrong_type_is_refused_or_becomes_a_dead_letter(cluster,
     assert ["The event number" in letter.cause for letter in cluster.dead_letters()] == [True]
 
 
-def test_w4_cancelling_raises_once_reaches_children_and_lets_compensation_run(spread, vault):
+def test_cancelling_raises_once_reaches_children_and_lets_compensation_run(spread, vault):
     async def child(ctx):
         await ctx.sleep(MONTH)
 
@@ -175,7 +175,7 @@ def test_w4_cancelling_raises_once_reaches_children_and_lets_compensation_run(sp
     ]
 
 
-def test_w5_an_eviction_runs_finally_blocks_to_no_effect(cluster, vault):
+def test_an_eviction_runs_finally_blocks_to_no_effect(cluster, vault):
     unwound = []
 
     async def script(ctx):
@@ -193,7 +193,7 @@ def test_w5_an_eviction_runs_finally_blocks_to_no_effect(cluster, vault):
     assert cluster.emitted(vault.out) == ["end"]
 
 
-def test_w7_awaiting_what_is_not_durable_fails_at_once_and_names_the_line(cluster, vault):
+def test_awaiting_what_is_not_durable_fails_at_once_and_names_the_line(cluster, vault):
     async def sleep(ctx):
         await asyncio.sleep(1)
 
@@ -209,7 +209,7 @@ def test_w7_awaiting_what_is_not_durable_fails_at_once_and_names_the_line(cluste
         assert f"test_workflows.py, line {script.__code__.co_firstlineno + 1})" in raised.value.message
 
 
-def test_w7_a_set_from_a_step_iterates_in_an_order_that_no_hash_seed_changes(cluster, vault):
+def test_a_set_from_a_step_iterates_in_an_order_that_no_hash_seed_changes(cluster, vault):
     names = [f"name-{number:02}" for number in range(30)]
 
     def fetch() -> set[str]:
@@ -221,7 +221,7 @@ def test_w7_a_set_from_a_step_iterates_in_an_order_that_no_hash_seed_changes(clu
     assert cluster.call(vault.script(script)) == names
 
 
-def test_w8_a_late_step_is_not_replayed_and_writes_no_more_than_an_early_one(cluster, vault):
+def test_a_late_step_is_not_replayed_and_writes_no_more_than_an_early_one(cluster, vault):
     (region,) = cluster.regions.values()
     region.env.replay_always = False
 
@@ -269,7 +269,7 @@ def test_continue_as_new_empties_the_journal_and_keeps_events_and_callers(cluste
     assert cluster.call(vault.run("script")) == 6
 
 
-def test_e12_an_entity_starts_a_workflow_now_or_later(cluster, vault):
+def test_an_entity_starts_a_workflow_now_or_later(cluster, vault):
     async def script(ctx):
         await ctx.call(vault.Box.add("a", ctx.id))
 

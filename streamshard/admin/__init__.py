@@ -1,0 +1,1 @@
+"""Inspecting and administering an app from outside its regions: status, dead letters and reset."""

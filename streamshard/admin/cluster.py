@@ -1,0 +1,186 @@
+"""An app's cluster, seen from outside. It needs none of the app's code, and no region."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, contextmanager
+
+import msgspec
+
+from streamshard.admin.coordinator import CoordinatorLog, LogEntry
+from streamshard.admin.overview import ClusterStatus, ShardStatus, region_statuses, shard_statuses
+from streamshard.catalog.setup import open_by_name
+from streamshard.client.core import Core
+from streamshard.clock import Clock
+from streamshard.coordinator.encoding import encode
+from streamshard.coordinator.events import Event, ProxyRegistered, ProxyTerminated
+from streamshard.coordinator.state import ClusterState
+from streamshard.errors import StreamshardError, Unavailable
+from streamshard.kafka.protocol import Kafka
+from streamshard.wire import reports
+from streamshard.wire.notes import ShardNote
+from streamshard.wire.options import Options
+from streamshard.wire.records import Outgoing, Partition
+from streamshard.wire.reports import RegionReport
+
+log = logging.getLogger("streamshard.client")
+
+STATUS_TIMEOUT_S = 3.0
+
+_WRITE_TIMEOUT_S = 10.0
+_OFFSETS_TIMEOUT_S = 1.0
+_POLL_S = 0.05
+
+
+class Home(msgspec.Struct):
+    """Where a key lives, by the coordinator log. A region that crashed is named until it is replaced."""
+
+    key: str
+    role: str
+    shard: int
+    region: str | None = None
+    epoch: int | None = None
+    host: str | None = None
+    http: str | None = None
+
+
+class _Answer(msgspec.Struct):
+    result: RegionReport
+
+
+class ClusterView:
+    """Safe across threads. Every method may wait for Kafka, and none leaves anything open."""
+
+    def __init__(self, kafka: Kafka, clock: Clock, app_name: str) -> None:
+        self._kafka = kafka
+        self._clock = clock
+        self._catalog = open_by_name(kafka, clock, app_name)
+        self._core = Core(self._catalog, kafka.partition_for, None)
+        self._topics = self._catalog.topics
+        self._log = CoordinatorLog(kafka, clock, self._topics)
+
+    def state(self) -> ClusterState:
+        """The fold of the coordinator log."""
+        return self._log.state()
+
+    def events(
+        self, *, follow: bool = False, stop: threading.Event | None = None
+    ) -> Generator[LogEntry, None, None]:
+        """What the log still holds, oldest first. With `follow`, it goes on until `stop` is set."""
+        return self._log.entries(follow=follow, stop=stop)
+
+    def locate(self, type_name: str, key: str) -> Home:
+        """For an entity type and a key, or a workflow and an id."""
+        self._core.make_ready(type_name)
+        home = Home(key, self._catalog.placements[type_name].role, self._core.shard_of(key))
+        state = self.state()
+        if (allocation := state.homes.get((home.role, home.shard))) is not None:
+            region = state.regions[allocation.region]
+            home.region, home.epoch = region.region, allocation.epoch
+            home.host, home.http = region.host, region.http
+        return home
+
+    def status(self, *, keys: bool = False, timeout_s: float = STATUS_TIMEOUT_S) -> ClusterStatus:
+        """Asks every region, and returns when all have answered or at the timeout."""
+        self._catalog.refresh()
+        state, roles = self.state(), self._catalog.roles
+        members = {
+            member.instance_id: role
+            for role in roles
+            for member in self._kafka.admin.group_members(self._topics.group(role))
+            if member.instance_id
+        }
+        answers = self._ask({*state.regions, *members}, keys, timeout_s)
+        regions = region_statuses(state, members, answers)
+        shards = shard_statuses([(r, n) for r in roles for n in range(self._core.shards)], state, regions)
+        for role in roles:
+            if unreported := {s.shard: s for s in shards if s.role == role and s.lag is None}:
+                self._fill_from_offsets(role, unreported)
+        silent = [region.name for region in regions if region.report is None]
+        proxies = list(state.proxies.values())
+        return ClusterStatus(
+            self._topics.app, self._clock.now_ms(), regions, proxies, shards, silent, state.skipped
+        )
+
+    @contextmanager
+    def proxy(self, http: str | None = None) -> Iterator[str]:
+        """Lists this process as a proxy while the block runs, and yields its name."""
+        name, host = f"p-{secrets.token_hex(5)}", socket.gethostname()
+        # A proxy that was killed never terminates, but its successor at the same address can tell.
+        former = [p for p in self.state().proxies.values() if http and (p.host, p.http) == (host, http)]
+        now_ms = self._clock.now_ms()
+        self._append(
+            *(ProxyTerminated(now_ms, each.proxy) for each in former),
+            ProxyRegistered(now_ms, name, host, os.getpid(), http),
+        )
+        try:
+            yield name
+        finally:
+            try:
+                self._append(ProxyTerminated(self._clock.now_ms(), name))
+            except StreamshardError as error:
+                log.warning("The coordinator log still lists the proxy %s: %s", name, error)
+
+    def _append(self, *events: Event) -> None:
+        self._write([(self._topics.coordinator, encode(event), None, 0, None) for event in events])
+
+    def _write(self, records: list[Outgoing]) -> None:
+        with closing(self._kafka.producer()) as producer:
+            for record in records:
+                producer.write(record)
+            producer.flush(_WRITE_TIMEOUT_S)
+
+    def _ask(self, expected: Collection[str], keys: bool, timeout_s: float) -> dict[str, RegionReport]:
+        answers: dict[str, RegionReport] = {}
+        if not expected:
+            return answers
+        number, token = secrets.randbelow(self._core.shards), secrets.token_urlsafe(12).encode()
+        question = msgspec.json.encode({"op": reports.STATUS, "args": {"keys": keys}})
+        with closing(self._kafka.reader()) as reader:
+            reader.assign(self._kafka.admin.end_offsets([(self._topics.replies, number)]))
+            self._write([(self._topics.queries, question, None, 0, Options(reply=(number, token)).headers())])
+            deadline_s = self._clock.monotonic_s() + timeout_s
+            while not answers.keys() >= set(expected) and self._clock.monotonic_s() < deadline_s:
+                for fetched in reader.poll(_POLL_S, 2_000):
+                    for record in fetched.records:
+                        if record.key() == token and (report := _report_in(record.value())) is not None:
+                            answers[report.region] = report
+        return answers
+
+    def _fill_from_offsets(self, role: str, shards: dict[int, ShardStatus]) -> None:
+        admin, count = self._kafka.admin, self._core.shards
+        inputs = [partition for partition in self._inputs(role) if partition[1] % count in shards]
+        leases = [(self._topics.shards, number) for number in shards]
+        try:
+            offsets = admin.group_offsets(self._topics.group(role), [*leases, *inputs], _OFFSETS_TIMEOUT_S)
+        except Unavailable:
+            # A region that died in a commit hides these offsets until it is fenced.
+            return
+        firsts, ends = admin.first_offsets(inputs), admin.end_offsets(inputs)
+        lags = dict.fromkeys(shards, 0)
+        for partition in inputs:
+            next_offset = offsets[partition].next_offset if partition in offsets else 0
+            lags[partition[1] % count] += max(ends[partition] - max(next_offset, firsts[partition]), 0)
+        for lease in leases:
+            status = shards[lease[1]]
+            status.lag = lags[status.shard]
+            if lease in offsets and (note := ShardNote.decode(offsets[lease].note)) is not None:
+                status.entities, status.dead_letters = note.entities, note.dead_letters
+                status.epoch = max(status.epoch, note.epoch)
+
+    def _inputs(self, role: str) -> list[Partition]:
+        catalog = self._catalog
+        names = [self._topics.inbox(name) for name, each in catalog.placements.items() if each.role == role]
+        names += [topic for topic, each in catalog.source_placements.items() if each.role == role]
+        found = self._kafka.admin.describe(names)
+        return [(topic, number) for topic, info in found.items() for number in range(info.partitions)]
+
+
+def _report_in(value: bytes | None) -> RegionReport | None:
+    try:
+        return msgspec.json.decode(value or b"", type=_Answer).result
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None

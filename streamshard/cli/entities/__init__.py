@@ -1,0 +1,1 @@
+"""The commands that send to entities and read their state."""

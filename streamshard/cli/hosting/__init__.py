@@ -1,0 +1,1 @@
+"""The commands that run a server: `run`, `dev`, `proxy` and `broker`."""

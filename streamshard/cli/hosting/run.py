@@ -1,0 +1,121 @@
+"""`streamshard run`."""
+
+import sys
+from contextlib import closing
+
+import click
+import msgspec
+
+from streamshard.catalog import open_app
+from streamshard.cli.common.apps import load_app
+from streamshard.cli.common.failures import DEAD_LETTERS, FAILED, MISUSED
+from streamshard.cli.common.frame import Invocation, common, examples
+from streamshard.cli.common.output import note
+from streamshard.cli.hosting import worker
+from streamshard.cli.hosting.activity import show_activity
+from streamshard.cli.hosting.serving import HTTP_FLAGS
+from streamshard.errors import ConfigurationError
+from streamshard.http.hosting import Hosting, announce
+from streamshard.http.port import Port, open_port
+from streamshard.kafka import connect
+from streamshard.model.app import App
+from streamshard.region.process import slots
+from streamshard.region.process.supervisor import Outcome, Supervisor
+
+_EXIT_CODES = {
+    Outcome.DONE: 0,
+    Outcome.DEAD_LETTERS: DEAD_LETTERS,
+    Outcome.FAILED: FAILED,
+    Outcome.MISCONFIGURED: MISUSED,
+}
+_MOST_WORKERS = 256
+
+
+@click.command(
+    epilog=examples(
+        "streamshard run bank:app",
+        "streamshard run bank:app --workers 4 --state-dir /var/lib/bank",
+        "streamshard run bank:app --until-idle",
+        "streamshard run bank:app --http 127.0.0.1:8080",
+    )
+)
+@click.argument("app")
+@click.option(
+    "--workers",
+    type=click.IntRange(1, _MOST_WORKERS),
+    metavar="N",
+    help="Run this many regions, each in a process that is restarted if it dies.",
+)
+@click.option("--until-idle", is_flag=True, help="Exit once the whole cluster has nothing left to do.")
+@common(
+    settings={
+        "state_dir": "Where regions keep their identities and local stores.",
+        "standby": "Also keep warm copies of the shards that other regions host.",
+        "role": "Host the types of this role, in place of those that name none.",
+        "min_regions": "At start-up, host nothing until this many regions of the role are up.",
+        **HTTP_FLAGS,
+    }
+)
+def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool) -> None:
+    """Run regions, which host the app's shards. Start more, on any machine, to scale out.
+
+    SIGTERM or Ctrl-C hands the shards over and exits. A second one exits at once, which is also safe.
+    The exit code is 3 if messages became dead letters.
+    """
+    loaded = load_app(app)
+    _check_role(loaded, invocation.settings.role)
+    order = worker.Order(app, invocation.settings, until_idle)
+    port = invocation.opened.enter_context(open_port(order.settings)) if order.settings.http else None
+    if workers is None:
+        outcome = _run_here(invocation, loaded, order, port)
+    else:
+        outcome = _supervise(invocation, loaded, order, port, workers)
+    if outcome == Outcome.DEAD_LETTERS:
+        note(f"Some messages became dead letters. To see them: streamshard dead-letters list {app}")
+    raise click.exceptions.Exit(_EXIT_CODES[outcome])
+
+
+def _check_role(app: App, role: str) -> None:
+    if not app.roles:
+        raise ConfigurationError(f"{app.name} declares no entity type, workflow or source to run.")
+    if role not in app.roles:
+        ways = " or ".join(f"with --role {each}" if each else "without --role" for each in app.roles)
+        lacking = f"the role {role!r}" if role else "the default role"
+        raise ConfigurationError(f"Nothing in {app.name} has {lacking}. Run it {ways}.")
+
+
+def _claim(invocation: Invocation, app: App) -> slots.Slot:
+    settings = invocation.settings
+    return invocation.opened.enter_context(slots.claim(settings.state_dir, app.name, settings.role))
+
+
+def _run_here(invocation: Invocation, app: App, order: worker.Order, port: Port | None) -> Outcome:
+    from streamshard.region.process.serve import serve
+
+    beside = [show_activity] if sys.stderr.isatty() and order.settings.log_format == "text" else []
+    if port is not None:
+        beside.append(Hosting(app, order.settings, port).attach)
+    slot, address = _claim(invocation, app), port.address if port else None
+    written = serve(app, order.settings, slot, until_idle=order.until_idle, beside=beside, http=address)
+    return Outcome.DEAD_LETTERS if written else Outcome.DONE
+
+
+def _supervise(
+    invocation: Invocation, app: App, order: worker.Order, port: Port | None, count: int
+) -> Outcome:
+    settings = order.settings
+    held = [_claim(invocation, app) for _ in range(count)]
+    if port is not None:
+        order = msgspec.structs.replace(order, port=port.share(slot.name for slot in held))
+    shared_fds = order.port.descriptors if order.port else []
+    supervisor = Supervisor(
+        worker.COMMAND, held, order.for_slot, until_idle=order.until_idle, shared_fds=shared_fds
+    )
+    # A wrong address or a changed shard count is then reported once, and not by every worker.
+    with closing(connect(settings.brokers, settings.kafka)) as kafka:
+        open_app(kafka, invocation.clock, app, settings)
+    if count > app.shards:
+        note(f"{app.name} has {app.shards} shards, so {count - app.shards} of the workers will host none.")
+    if port is not None:
+        announce(port)
+    return supervisor.run()

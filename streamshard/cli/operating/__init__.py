@@ -1,0 +1,1 @@
+"""The commands that inspect and administer an app."""

@@ -1,0 +1,125 @@
+"""`streamshard status`."""
+
+from collections import Counter
+from typing import Any
+
+import click
+import msgspec
+
+from streamshard.admin.cluster import STATUS_TIMEOUT_S, ClusterView
+from streamshard.admin.overview import ClusterStatus, RegionStatus, ShardStatus
+from streamshard.cli.common.apps import app_or_name, name_of_app
+from streamshard.cli.common.frame import Invocation, Seconds, common, examples
+from streamshard.cli.common.messages import check_key
+from streamshard.cli.common.output import counted, note, print_json, print_table, printable
+
+
+@click.command(
+    epilog=examples(
+        "streamshard status bank:app",
+        "streamshard status bank --json --active-keys",
+        "streamshard status bank --where Account alice",
+    )
+)
+@click.argument("app")
+@click.option(
+    "--where", nargs=2, metavar="TYPE KEY", help="Print only that key's shard, and the shard's home."
+)
+@click.option("--active-keys", is_flag=True, help="Also list the keys of entities that are in memory.")
+@click.option("--timeout", type=Seconds(), default=STATUS_TIMEOUT_S, help="How long regions have to answer.")
+@common(prints=True)
+def status(
+    invocation: Invocation, app: str, where: tuple[str, str] | None, active_keys: bool, timeout: float
+) -> None:
+    """Show the regions, and each shard's home, state, lag and counts.
+
+    APP may be the app's bare name. A region that does not answer is named, and the rest is still shown.
+    With --json, the whole status is one object.
+    """
+    name = name_of_app(app_or_name(app))
+    if where:
+        check_key(where[1])
+    view = ClusterView(invocation.kafka, invocation.clock, name)
+    if where:
+        invocation.print_rows([msgspec.structs.asdict(view.locate(*where))])
+        return
+    found = view.status(keys=active_keys, timeout_s=timeout)
+    if invocation.as_json:
+        print_json(found)
+    else:
+        _print_tables(found)
+    if found.silent:
+        note(f"No answer within {timeout:g} s from: {', '.join(found.silent)}.")
+    if all(region.state == "gone" for region in found.regions):
+        note(f"No region of {name} is running. Lag and counts are as of each shard's last commit.")
+    if found.skipped_events:
+        skipped = counted(found.skipped_events, "record")
+        note(f"{skipped} of the coordinator log made no sense and had no effect. See `streamshard events`.")
+
+
+def _print_tables(found: ClusterStatus) -> None:
+    totals: Counter[str] = Counter()
+    for shard in found.shards:
+        totals.update(shard.counts)
+    click.echo(printable(_headline(found)))
+    _print([_region_row(region) for region in found.regions])
+    _print([{"proxy": p.proxy, "host": p.host, "pid": p.pid, "http": p.http} for p in found.proxies])
+    _print([_shard_row(shard) for shard in found.shards])
+    _print([{"type": name, "entities": n} for name, n in sorted(totals.items()) if not name.startswith("$")])
+    _print(
+        [
+            {"shard": shard.shard, "type": type_name, "active key": key}
+            for shard in found.shards
+            for type_name, keys in shard.keys.items()
+            for key in keys
+        ]
+    )
+
+
+def _headline(found: ClusterStatus) -> str:
+    answering = counted(len(found.regions) - len(found.silent), "region")
+    running = sum(shard.state == "running" for shard in found.shards)
+    lags = [shard.lag for shard in found.shards if shard.lag is not None]
+    lag = f"{'' if len(lags) == len(found.shards) else 'at least '}{sum(lags):,}"
+    return f"{found.app}: {answering}, {running} of {counted(len(found.shards), 'shard')} running, lag {lag}"
+
+
+def _region_row(region: RegionStatus) -> dict[str, Any]:
+    return {
+        "region": region.name,
+        "role": region.role or None,
+        "state": region.state,
+        "host": region.host,
+        "pid": region.pid,
+        "shards": len(region.shards),
+        "standby": "yes" if region.standby else None,
+        "http": region.http,
+        "problem": region.report.problem or None if region.report else None,
+    }
+
+
+def _shard_row(shard: ShardStatus) -> dict[str, Any]:
+    is_restoring = shard.state == "restoring" and shard.to_restore > 0
+    return {
+        "role": shard.role or None,
+        "shard": shard.shard,
+        "home": shard.home,
+        "state": f"restoring {100 * shard.restored // shard.to_restore}%" if is_restoring else shard.state,
+        "epoch": shard.epoch,
+        "lag": shard.lag,
+        "entities": shard.entities,
+        "active": shard.active,
+        "timers": shard.counts.get("$timers") or None,
+        "mail": shard.counts.get("$mail") or None,
+        "dead letters": shard.dead_letters or None,
+        "standbys": len(shard.standbys) or None,
+        "problem": shard.problem or None,
+    }
+
+
+def _print(rows: list[dict[str, Any]]) -> None:
+    """Leaves out a column that is empty in every row."""
+    if rows:
+        columns = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+        click.echo()
+        print_table(columns, ([row[name] for name in columns] for row in rows))
