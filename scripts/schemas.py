@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from streamshard.codec import ClassCodec, RecordCodec, Schema
+from streamshard.codec import ClassCodec, RecordCodec, Schema, VersionedCodec
 
 DIRECTORY = Path(__file__).resolve().parent.parent / "schemas"
 
@@ -14,17 +14,17 @@ _PACKAGES = ("catalog", "coordinator", "engine", "region", "wire")
 
 
 def expected_files() -> dict[str, str]:
-    """Each file's text, by its name."""
+    """Each file's text, by its name. A later format's schema stands beside the first, as `Name.v2.avsc`."""
     files: dict[str, str] = {}
-    for schema in _schemas():
-        name = f"{schema.about['name']}.avsc"
+    for version, schema in _schemas():
+        name = schema.about["name"] + (f".v{version}" if version > 1 else "") + ".avsc"
         text = json.dumps(schema.definition, indent=2) + "\n"
         if files.setdefault(name, text) != text:
             raise ValueError(f"Two different records would share the file {name}. Rename one.")
     return files
 
 
-def _schemas() -> Iterator[Schema]:
+def _schemas() -> Iterator[tuple[int, Schema]]:
     """Codecs are searched for rather than listed, so that a new one cannot be left out."""
     for name in _PACKAGES:
         package = importlib.import_module(f"streamshard.{name}")
@@ -33,7 +33,9 @@ def _schemas() -> Iterator[Schema]:
                 members = value.values() if isinstance(value, dict) else value
                 for each in members if isinstance(value, dict | list | tuple) else [value]:
                     if isinstance(each, ClassCodec | RecordCodec):
-                        yield each.schema
+                        yield 1, each.schema
+                    elif isinstance(each, VersionedCodec):
+                        yield from each.schemas.items()
 
 
 def main() -> None:

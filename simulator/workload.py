@@ -173,7 +173,7 @@ class Workload:
         """As from a holder's earlier run or section. It must change nothing, so nothing is expected of it."""
         for key, holder in self._teller.history.locks():
             stale = self._random.choice([replace(holder, run="gone"), replace(holder, section=9_999)])
-            self._tell("Account", key, RELEASE.encode(Release(stale, commit=True)))
+            self._tell("Account", key, RELEASE.encode(Release(stale, commit=True), 1))
 
     def _start(self, request: Request, call: Call[Any]) -> None:
         self._locker = request

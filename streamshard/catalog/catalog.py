@@ -14,6 +14,7 @@ from streamshard.codec import Schema
 from streamshard.errors import StreamshardError
 from streamshard.kafka.protocol import Kafka
 from streamshard.kafka.scan import scan_between
+from streamshard.wire import formats
 from streamshard.wire.topics import Topics
 
 log = logging.getLogger("streamshard.catalog")
@@ -45,6 +46,15 @@ class Catalog:
     @property
     def roles(self) -> list[str]:
         return sorted({p.role for p in (*self.placements.values(), *self.source_placements.values())})
+
+    @property
+    def format(self) -> int:
+        """The newest format that every live region reads."""
+        return self.manifest.format if self.manifest else formats.FIRST
+
+    @property
+    def incarnation(self) -> str:
+        return self.manifest.incarnation if self.manifest else ""
 
     def refresh(self) -> None:
         """Reads the topic to its end."""

@@ -13,11 +13,14 @@ from streamshard.codec import Schema
 from streamshard.model.app import AnyType, App
 
 FORMAT = 1
+"""Of the entries other than the manifest, whose format is that of the whole app."""
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     format: int
     shards: int
+    incarnation: str = ""
+    """Tells this app from an earlier one of its name. Empty if it was created in format 1."""
 
 
 class Placement(msgspec.Struct, frozen=True):

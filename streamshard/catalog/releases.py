@@ -42,8 +42,9 @@ def entries_of(app: App, role: str) -> list[Entry]:
 
 def engine_schemas() -> list[Schema]:
     """A later release reads today's records by these, once it has changed their form."""
-    codecs = (*stored.CODECS, *journal.CODECS, *messages.CODECS, *encoding.CODECS.values())
-    return [codec.schema for codec in codecs]
+    codecs = (*stored.CODECS, *journal.CODECS, *messages.CODECS)
+    events = [codec.schema for codec in encoding.CODECS.values()]
+    return [schema for codec in codecs for schema in codec.schemas.values()] + events
 
 
 def awaits_newer_code(

@@ -1,5 +1,7 @@
 """What a process does before it touches an app: checks it, and creates what is missing."""
 
+import hashlib
+
 from streamshard.catalog import topics
 from streamshard.catalog.catalog import Catalog
 from streamshard.catalog.entries import FORMAT, Manifest, Placement
@@ -8,6 +10,7 @@ from streamshard.errors import ConfigurationError
 from streamshard.kafka.protocol import Kafka, TopicSpec
 from streamshard.model.app import App
 from streamshard.settings import Settings
+from streamshard.wire import formats
 from streamshard.wire.topics import Topics
 
 
@@ -18,7 +21,8 @@ def open_app(kafka: Kafka, clock: Clock, app: App, settings: Settings) -> Catalo
     catalog = Catalog(kafka, clock, app.name)
     catalog.refresh()
     _refuse(disagreements(catalog, app) or topics.problems(kafka.admin, app, with_missing=False))
-    catalog.publish([Manifest(FORMAT, app.shards)])
+    if catalog.manifest is None:
+        catalog.publish([Manifest(formats.LATEST, app.shards, _incarnation(kafka, clock, catalog))])
     # Another process may have published first, in the meantime.
     _refuse(disagreements(catalog, app))
     specs = topics.own_specs(app, settings.replication) + topics.output_specs(app, settings.replication)
@@ -64,10 +68,19 @@ def disagreements(catalog: Catalog, app: App) -> list[str]:
     return said
 
 
+def _incarnation(kafka: Kafka, clock: Clock, catalog: Catalog) -> str:
+    """As random as the id that Kafka gave the new topic, so a simulated cluster repeats it."""
+    found = kafka.admin.describe([catalog.topics.schemas])
+    seed = " ".join([*(topic.id for topic in found.values()), str(clock.now_ms())])
+    return hashlib.sha256(seed.encode()).hexdigest()[:12]
+
+
 def _format_problems(manifest: Manifest, app_name: str) -> list[str]:
-    if manifest.format <= FORMAT:
+    if manifest.format <= formats.LATEST:
         return []
-    return [f"{app_name} is stored in format {manifest.format}; this release reads {FORMAT}. Upgrade it."]
+    return [
+        f"{app_name} is stored in format {manifest.format}; this release reads {formats.LATEST}. Upgrade it."
+    ]
 
 
 def _placements(app: App) -> list[Placement]:

@@ -8,6 +8,7 @@ from streamshard.codec.records import ClassCodec, RecordCodec, UnknownArgument, 
 from streamshard.codec.state.codec import StateCodec
 from streamshard.codec.types.faults import MAX_DEPTH
 from streamshard.codec.types.shapes import MISSING, Field, Json
+from streamshard.codec.versioned import VersionedCodec
 
 __all__ = [
     "MAX_DEPTH",
@@ -24,6 +25,7 @@ __all__ = [
     "UnknownArgument",
     "UnknownOperation",
     "ValueCodec",
+    "VersionedCodec",
     "decode_to_json",
     "dump_json",
     "parse_json",

@@ -88,6 +88,8 @@ class Environment:
     """Evicts every workflow after each step, so that tests find code that does not replay."""
     format: int = formats.LATEST
     """The newest format that every live region reads. It only ever rises."""
+    incarnation: str = ""
+    """Differs after a reset, and on new topics. Empty for an app that was created in format 1."""
     budget: BatchBudget = field(default_factory=BatchBudget)
     counters: Counter[str] = field(default_factory=Counter)
     """Events since the region started, committed or not, for metrics."""

@@ -196,7 +196,7 @@ class Shard:
         checkpoint.next_offsets = self.inbox.stored()
         checkpoint.counts = {name: count for name, count in site.counts.items() if count}
         checkpoint.probation = self.watch.stored
-        site.ledger.put(keys.CHECKPOINT, stored.CHECKPOINT.encode(checkpoint))
+        site.ledger.put(keys.CHECKPOINT, stored.CHECKPOINT.encode(checkpoint, site.env.format))
         self.is_dirty, self._was_busy = False, self.is_busy
         note = ShardNote(
             *(1, checkpoint.epoch, checkpoint.region, self._was_busy, self.next_due_ms),

@@ -65,7 +65,7 @@ class Site:
         self.checkpoint = self.ledger.read(keys.CHECKPOINT, stored.CHECKPOINT) or Checkpoint()
         self.counts: Counter[str] = Counter(self.checkpoint.counts)
         """Durable. While `$waiting` is above zero, the shard has work that waits for a retry."""
-        self.timers = Timers(self.ledger, self.counts)
+        self.timers = Timers(env, self.ledger, self.counts)
         self.outbox = Outbox(env, number, self.counts)
         self.now_ms = self.checkpoint.time_ms
         self.wall_ms = 0

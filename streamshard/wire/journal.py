@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from streamshard.codec import ClassCodec
+from streamshard.codec import VersionedCodec
 from streamshard.wire import keys
-from streamshard.wire.messages import Caller, EntityId, Failure, engine_codec
+from streamshard.wire.formats import engine_codec
+from streamshard.wire.messages import Caller, EntityId, Failure
 from streamshard.wire.stored import Lane, Send
 
 # Queues of a workflow. An event's queue has its name after the letter.
@@ -184,4 +185,4 @@ PAGE = engine_codec(Page)
 WAITER = engine_codec(Waiter)
 UNFINISHED = engine_codec(Unfinished)
 
-CODECS: list[ClassCodec[Any]] = [RUN, ENTRY, PAGE, WAITER, UNFINISHED]
+CODECS: list[VersionedCodec[Any]] = [RUN, ENTRY, PAGE, WAITER, UNFINISHED]

@@ -1,11 +1,10 @@
 """Messages that shards send to each other, and the built-in operations that anyone may send."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-from streamshard.codec import ClassCodec, dump_json
-
-T = TypeVar("T")
+from streamshard.codec import VersionedCodec, dump_json
+from streamshard.wire.formats import engine_codec
 
 AVRO = b"\xc3\x01"
 PREFIX_BYTES = 10
@@ -22,10 +21,6 @@ BREAK = "$break"
 def named(operation: str, arguments: Any = None) -> bytes:
     """A message in the JSON form."""
     return dump_json({"op": operation, "args": arguments} if arguments else {"op": operation})
-
-
-def engine_codec(cls: type[T]) -> ClassCodec[T]:
-    return ClassCodec(cls, {"kind": "engine", "name": cls.__name__})
 
 
 @dataclass(slots=True)
@@ -108,4 +103,4 @@ LOCK_GRANTED = engine_codec(LockGranted)
 RELEASE = engine_codec(Release)
 REPLY = engine_codec(Reply)
 
-CODECS: list[ClassCodec[Any]] = [LOCK_REQUEST, LOCK_GRANTED, RELEASE, REPLY]
+CODECS: list[VersionedCodec[Any]] = [LOCK_REQUEST, LOCK_GRANTED, RELEASE, REPLY]

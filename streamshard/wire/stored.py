@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from streamshard.codec import ClassCodec
-from streamshard.wire.messages import Caller, Failure, engine_codec
+from streamshard.codec import VersionedCodec
+from streamshard.wire.formats import engine_codec
+from streamshard.wire.messages import Caller, Failure
 
 
 @dataclass(slots=True)
@@ -166,4 +167,13 @@ GATE = engine_codec(Gate)
 SEEN = engine_codec(Seen)
 REMEMBERED = engine_codec(Remembered)
 
-CODECS: list[ClassCodec[Any]] = [CHECKPOINT, ORIGINS, ENVELOPE, TIMER, NAMED_TIMER, GATE, SEEN, REMEMBERED]
+CODECS: list[VersionedCodec[Any]] = [
+    CHECKPOINT,
+    ORIGINS,
+    ENVELOPE,
+    TIMER,
+    NAMED_TIMER,
+    GATE,
+    SEEN,
+    REMEMBERED,
+]

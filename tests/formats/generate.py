@@ -115,8 +115,8 @@ def gaps(saved, on_their_way):
         if f"schema/{fingerprint}".encode() not in published:
             yield f"The schema {fingerprint} is used, and was never published."
     for codec in messages.CODECS:
-        if not any(value.startswith(codec.schema.prefix) for value in on_their_way):
-            yield f"No {codec.schema.about['name']} is on its way."
+        if not any(value.startswith(codec.prefixes) for value in on_their_way):
+            yield f"No {codec.name} is on its way."
     if any(str(DIRECTORY.parents[2]).encode() in value for value in values):
         yield "A record holds a path of this machine."
 

@@ -19,6 +19,6 @@ def test_another_avro_library_reads_a_record_with_its_schema_file():
     schemas = {
         path.stem: fastavro.parse_schema(json.loads(path.read_bytes())) for path in DIRECTORY.iterdir()
     }
-    stored = CHECKPOINT.encode(Checkpoint(epoch=7, next_offsets={"bank.Account:3": 12}))
+    stored = CHECKPOINT.encode(Checkpoint(epoch=7, next_offsets={"bank.Account:3": 12}), 1)
     record = fastavro.schemaless_reader(io.BytesIO(stored[10:]), schemas["Checkpoint"])
     assert (record["epoch"], record["next_offsets"]) == (7, {"bank.Account:3": 12})

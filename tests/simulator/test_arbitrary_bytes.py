@@ -47,7 +47,7 @@ def mangle(random, data, kept):
 
 def noise(random):
     as_json = b'{"op":"put","args":{"text":"t","numbers":[1],"labels":{"a":"AA=="},"blanks":[null]}}'
-    engine = random.choice(messages.CODECS).schema.prefix + random.randbytes(20)
+    engine = random.choice(messages.CODECS).prefixes[-1] + random.randbytes(20)
     return random.choice(
         [
             random.randbytes(random.randint(0, 200)),

@@ -71,7 +71,7 @@ def test_a_release_from_anyone_but_the_holder_is_ignored(cluster, vault):
     run = cluster.status(vault.Box, "a").locked_by.run
     for id, other_run, step in (("other", run, 0), ("holder", run + "1", 0), ("holder", run, 7)):
         release = Release(Caller("run", id, other_run, step, step), True)
-        cluster.post("Box", "a", messages.RELEASE.encode(release))
+        cluster.post("Box", "a", messages.RELEASE.encode(release, 1))
     assert ([lock.id for lock in cluster.locks()], vault.contents(cluster)) == (["holder"], {})
 
 

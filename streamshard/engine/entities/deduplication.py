@@ -75,7 +75,9 @@ class Deduplicator:
         return self._site.ledger.read(self._key(cell.key, message_id), stored.SEEN)
 
     def _put(self, cell: Cell, message_id: str, seen: Seen) -> None:
-        self._site.ledger.put(self._key(cell.key, message_id), stored.SEEN.encode(seen))
+        self._site.ledger.put(
+            self._key(cell.key, message_id), stored.SEEN.encode(seen, self._site.env.format)
+        )
 
 
 def _address(envelope: Envelope) -> Envelope:

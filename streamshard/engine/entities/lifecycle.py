@@ -66,7 +66,7 @@ class Lifecycle:
     def remember(self, cell: Cell) -> None:
         if self._type.remember and not cell.is_remembered:
             cell.is_remembered = True
-            value = stored.REMEMBERED.encode(Remembered(self._site.now_ms))
+            value = stored.REMEMBERED.encode(Remembered(self._site.now_ms), self._site.env.format)
             self._site.ledger.add(keys.REMEMBERED + self._cells.owner(cell.key), value)
             self._cells.refresh(cell)
             if cell.life is Life.STOPPED:

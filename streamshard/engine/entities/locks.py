@@ -51,9 +51,15 @@ class Locks:
         request.index += 1
         if request.index < len(request.entities):
             following = request.entities[request.index]
-            self._outbox.tell(following.type_name, following.key, messages.LOCK_REQUEST.encode(request))
+            self._outbox.tell(
+                following.type_name,
+                following.key,
+                messages.LOCK_REQUEST.encode(request, self._cells.site.env.format),
+            )
         else:
-            granted = messages.LOCK_GRANTED.encode(LockGranted(request.holder, request.entities))
+            granted = messages.LOCK_GRANTED.encode(
+                LockGranted(request.holder, request.entities), self._cells.site.env.format
+            )
             self._outbox.tell(request.holder.workflow, request.holder.id, granted)
 
     def ignore(self, release: Release) -> None:

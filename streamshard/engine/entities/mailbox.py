@@ -34,7 +34,9 @@ class Mailboxes:
     def park(self, cell: Cell, envelope: Envelope, *, from_holder: bool) -> None:
         gate = self.gate(cell)
         lane = gate.holder_mail if from_holder else gate.mail
-        self._site.ledger.add(self._key(cell, lane, lane.next), stored.ENVELOPE.encode(envelope))
+        self._site.ledger.add(
+            self._key(cell, lane, lane.next), stored.ENVELOPE.encode(envelope, self._site.env.format)
+        )
         lane.next += 1
         self._site.counts["$mail"] += 1
 
@@ -77,7 +79,9 @@ class Mailboxes:
     def flush(self) -> None:
         for key, cell in self._changed.items():
             if cell.gate is not None:
-                self._site.ledger.put(keys.GATE + self._cells.owner(key), stored.GATE.encode(cell.gate))
+                self._site.ledger.put(
+                    keys.GATE + self._cells.owner(key), stored.GATE.encode(cell.gate, self._site.env.format)
+                )
         self._changed.clear()
 
     def _key(self, cell: Cell, lane: Lane, sequence: int) -> bytes:

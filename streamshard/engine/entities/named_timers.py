@@ -86,6 +86,6 @@ class NamedTimers:
             entry = Timer(TimerKind.NAMED, self._cells.type.name, cell.key, name)
             timer.sequence = site.set_timer(timer.due_ms, entry)
             write = site.ledger.add if old is None else site.ledger.put
-            write(key, stored.NAMED_TIMER.encode(timer), prefix)
+            write(key, stored.NAMED_TIMER.encode(timer, self._site.env.format), prefix)
         elif old is not None:
             site.ledger.delete(key)

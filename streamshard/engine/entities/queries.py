@@ -75,8 +75,8 @@ class Queries:
         value = envelope.value or b""
         if envelope.timer_name is not None and not value:
             return f"timer {envelope.timer_name}"
-        if value.startswith((messages.LOCK_REQUEST.schema.prefix, messages.RELEASE.schema.prefix)):
-            return "$lock" if value.startswith(messages.LOCK_REQUEST.schema.prefix) else "$release"
+        if value.startswith(messages.LOCK_REQUEST.prefixes + messages.RELEASE.prefixes):
+            return "$lock" if value.startswith(messages.LOCK_REQUEST.prefixes) else "$release"
         try:
             return self._cells.type.decoder.decode(value, self._cells.site.env.directory)[0].signature.name
         except UnknownOperation as error:

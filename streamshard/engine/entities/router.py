@@ -19,7 +19,7 @@ from streamshard.wire.messages import LockRequest, Release
 from streamshard.wire.options import parse_options
 from streamshard.wire.stored import Timer, TimerKind
 
-_LOCK_CODECS = {codec.schema.prefix: codec for codec in (messages.LOCK_REQUEST, messages.RELEASE)}
+_LOCK_CODECS = {p: codec for codec in (messages.LOCK_REQUEST, messages.RELEASE) for p in codec.prefixes}
 _UNUSABLE = (InvalidValue, InvalidData)
 _BUILT_IN = (*queries.NAMES, messages.START)
 

@@ -103,7 +103,11 @@ class Outbox:
             self.add((self._env.topics.replies, reply, token, partition, None))
 
     def answer_step(self, caller: Caller, step: int, result: bytes | None, failure: Failure | None) -> None:
-        self.tell(caller.workflow, caller.id, messages.REPLY.encode(Reply(caller.run, step, result, failure)))
+        self.tell(
+            caller.workflow,
+            caller.id,
+            messages.REPLY.encode(Reply(caller.run, step, result, failure), self._env.format),
+        )
 
     def dead_letter(self, key: bytes | None, envelope: Envelope, failure: Failure) -> None:
         env = self._env

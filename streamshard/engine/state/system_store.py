@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeAlias, TypeVar
 
-from streamshard.codec import ClassCodec, Schemas
+from streamshard.codec import Schemas, VersionedCodec
 from streamshard.engine.environment import BatchBudget, StoreView
 from streamshard.errors import DataLoss, InvalidData, NeedsNewerCode
 
@@ -58,17 +58,17 @@ class SystemStore(Table):
         self._groups: dict[bytes, list[bytes]] = {}
         self._flying_groups: dict[bytes, list[bytes]] = {}
 
-    def read(self, key: bytes, codec: ClassCodec[T]) -> T | None:
+    def read(self, key: bytes, codec: VersionedCodec[T]) -> T | None:
         data = self.get(key)
         return None if data is None else self.decode(key, data, codec)
 
-    def require(self, key: bytes, codec: ClassCodec[T]) -> T:
+    def require(self, key: bytes, codec: VersionedCodec[T]) -> T:
         value = self.read(key, codec)
         if value is None:
             raise DataLoss(f"{self.topic} lacks the record {key!r}, which another of its records refers to.")
         return value
 
-    def decode(self, key: bytes, data: bytes, codec: ClassCodec[T]) -> T:
+    def decode(self, key: bytes, data: bytes, codec: VersionedCodec[T]) -> T:
         try:
             return codec.decode(data, self._schemas)
         except (InvalidData, NeedsNewerCode) as error:

@@ -2,6 +2,7 @@
 
 import heapq
 
+from streamshard.engine.environment import Environment
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.wire import keys, stored
 from streamshard.wire.stored import Timer
@@ -13,7 +14,8 @@ _EVERYTHING = b"\xff"
 class Timers:
     """Keeps only the keys of the earliest timers in memory: all of those up to `_boundary`."""
 
-    def __init__(self, ledger: SystemStore, counts: dict[str, int]) -> None:
+    def __init__(self, env: Environment, ledger: SystemStore, counts: dict[str, int]) -> None:
+        self._env = env
         self._ledger = ledger
         self._counts = counts
         self._heap: list[bytes] = []
@@ -22,7 +24,7 @@ class Timers:
 
     def add(self, due_ms: int, sequence: int, timer: Timer) -> None:
         key = keys.timer(due_ms, sequence)
-        self._ledger.add(key, stored.TIMER.encode(timer), keys.TIMER)
+        self._ledger.add(key, stored.TIMER.encode(timer, self._env.format), keys.TIMER)
         self._counts["$timers"] += 1
         if key <= self._boundary:
             self._near.add(key)

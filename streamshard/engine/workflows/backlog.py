@@ -15,7 +15,7 @@ from streamshard.wire.messages import LockGranted, Reply
 from streamshard.wire.stored import Envelope
 
 _BURST = 50
-_GRANTED = messages.LOCK_GRANTED.schema.prefix
+_GRANTED = messages.LOCK_GRANTED.prefixes
 _RUNNING = State.RUNNING
 
 
@@ -32,7 +32,7 @@ class Backlog:
     def take_grant(self, flow: Flow, granted: LockGranted) -> None:
         runner = self._runner
         if (_is_behind(flow) and runner.is_awaited(flow, granted)) or not runner.grant(flow, granted):
-            self._park(flow, messages.LOCK_GRANTED.encode(granted))
+            self._park(flow, messages.LOCK_GRANTED.encode(granted, self._site.env.format))
 
     def take_alarm(self, flow: Flow, name: str, due_ms: int) -> None:
         if _is_behind(flow) or not self._runner.alarm(flow, name, due_ms):
@@ -40,11 +40,13 @@ class Backlog:
 
     def take_reply(self, flow: Flow, reply: Reply) -> None:
         if flow.run.state is _RUNNING and (_is_behind(flow) or not self._runner.reply(flow, reply)):
-            self._park(flow, messages.REPLY.encode(reply))
+            self._park(flow, messages.REPLY.encode(reply, self._site.env.format))
 
     def _park(self, flow: Flow, value: bytes | None, alarm: str | None = None, due_ms: int = 0) -> None:
         envelope = Envelope("", "", 0, -1, due_ms, value, [], alarm)
-        self._flows.push(flow, journal.MAIL, flow.run.mail, stored.ENVELOPE.encode(envelope))
+        self._flows.push(
+            flow, journal.MAIL, flow.run.mail, stored.ENVELOPE.encode(envelope, self._site.env.format)
+        )
 
     def proceed(self, flow: Flow) -> None:
         for _ in range(_BURST):

@@ -60,12 +60,16 @@ class Endings:
         if run.state is not State.RUNNING:
             self._answer(waiter, run.result, run.failure)
         elif waiter.caller is not None:
-            flows.push(flow, journal.CALLERS, run.callers, journal.WAITER.encode(waiter))
+            flows.push(
+                flow, journal.CALLERS, run.callers, journal.WAITER.encode(waiter, self._site.env.format)
+            )
         else:
             # A client that gave up never says so. The oldest is the likeliest to have.
             if len(run.clients) >= _MAX_CLIENTS:
                 self._answer_next(flow, journal.CLIENTS, run.clients, _TOO_MANY)
-            flows.push(flow, journal.CLIENTS, run.clients, journal.WAITER.encode(waiter))
+            flows.push(
+                flow, journal.CLIENTS, run.clients, journal.WAITER.encode(waiter, self._site.env.format)
+            )
 
     def stop(self, flow: Flow) -> None:
         """Lets go of all that a run holds, and unloads its code."""
@@ -122,7 +126,7 @@ class Endings:
 
     def undo(self, holder: Caller, entities: list[EntityId]) -> None:
         """Entities that the holder does not hold ignore it."""
-        release = messages.RELEASE.encode(Release(holder, False))
+        release = messages.RELEASE.encode(Release(holder, False), self._site.env.format)
         for entity in entities:
             self._outbox.tell(entity.type_name, entity.key, release)
 
@@ -182,7 +186,7 @@ class Endings:
         return True
 
     def _drop_mail(self, flow: Flow, envelope: Envelope) -> None:
-        if (value := envelope.value or b"").startswith(messages.LOCK_GRANTED.schema.prefix):
+        if (value := envelope.value or b"").startswith(messages.LOCK_GRANTED.prefixes):
             granted = messages.LOCK_GRANTED.decode(value)
             self.undo(granted.holder, granted.entities)
         self._flows.pop(flow, journal.MAIL, flow.run.mail)

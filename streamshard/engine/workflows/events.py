@@ -34,7 +34,9 @@ class Events:
         else:
             self._remember(flow, options)
             lane = run.events.setdefault(name, Lane())
-            self._flows.push(flow, _queue(name), lane, stored.ENVELOPE.encode(envelope))
+            self._flows.push(
+                flow, _queue(name), lane, stored.ENVELOPE.encode(envelope, self._site.env.format)
+            )
         outbox.succeed(envelope, options, None)
 
     def first_awaited(self, flow: Flow, waits: dict[int, Step]) -> tuple[Step, Envelope] | None:
@@ -92,7 +94,7 @@ class Events:
         if options.id is not None:
             site = self._site
             expires_ms = min(site.now_ms + site.env.app.deduplicate_ms, LATEST_MS)
-            seen = stored.SEEN.encode(Seen("", expires_ms, True))
+            seen = stored.SEEN.encode(Seen("", expires_ms, True), self._site.env.format)
             site.ledger.put(keys.SEEN + flow.owner + options.id.encode(), seen)
             site.set_timer(
                 expires_ms, Timer(TimerKind.FORGET, self._flows.workflow.name, flow.key, options.id)

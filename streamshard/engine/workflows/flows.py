@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-from streamshard.codec import ClassCodec
+from streamshard.codec import VersionedCodec
 from streamshard.engine.effects import Task
 from streamshard.engine.site import Site
 from streamshard.engine.state.activations import ActivationCache, Stamp
@@ -111,7 +111,7 @@ class Flows:
         lane.next += 1
         flow.is_dirty = True
 
-    def peek(self, flow: Flow, queue: bytes, lane: Lane, codec: ClassCodec[T]) -> T:
+    def peek(self, flow: Flow, queue: bytes, lane: Lane, codec: VersionedCodec[T]) -> T:
         key = journal.part_key(flow.owner, queue, lane.first)
         self.site.env.budget.add(len(self._ledger.get(key) or b""))
         return self._ledger.require(key, codec)
@@ -129,14 +129,14 @@ class Flows:
         if is_unfinished and not run.is_unfinished:
             ledger.add(
                 keys.UNFINISHED + flow.owner,
-                journal.UNFINISHED.encode(Unfinished(self.site.now_ms)),
+                journal.UNFINISHED.encode(Unfinished(self.site.now_ms), self.site.env.format),
                 self.markers,
             )
         elif run.is_unfinished and not is_unfinished:
             ledger.delete(keys.UNFINISHED + flow.owner)
         run.is_unfinished, flow.is_dirty = is_unfinished, False
         if run.state is not State.ABSENT or run.events or is_unfinished:
-            ledger.put(keys.RUN + flow.owner, journal.RUN.encode(run))
+            ledger.put(keys.RUN + flow.owner, journal.RUN.encode(run, self.site.env.format))
             flow.is_stored = True
         elif flow.is_stored:
             ledger.delete(keys.RUN + flow.owner)
@@ -161,7 +161,7 @@ class Flows:
         self.residents.close()
 
     def _encode(self, flow: Flow, entry: Entry) -> None:
-        data = journal.ENTRY.encode(entry)
+        data = journal.ENTRY.encode(entry, self.site.env.format)
         if len(data) > _ENTRY_BYTES and len(entry.made) > (entry.cause is Cause.MORE):
             made, entry.made = entry.made, []
             self._encode(flow, entry)
@@ -171,7 +171,9 @@ class Flows:
         run = flow.run
         run.tail.append(data)
         if sum(map(len, run.tail)) > _TAIL_BYTES:
-            self.push(flow, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail)))
+            self.push(
+                flow, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail), self.site.env.format)
+            )
             self._fit(flow, len(data))
             run.tail = []
 

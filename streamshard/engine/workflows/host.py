@@ -24,8 +24,8 @@ from streamshard.wire.options import Options, parse_options
 from streamshard.wire.records import Incoming, headers_of
 from streamshard.wire.stored import Envelope, Timer, TimerKind
 
-_REPLY = messages.REPLY.schema.prefix
-_GRANTED = messages.LOCK_GRANTED.schema.prefix
+_REPLY = messages.REPLY.prefixes
+_GRANTED = messages.LOCK_GRANTED.prefixes
 _RUNNING = State.RUNNING
 _FORCED = Failure("Cancelled", "The workflow was ended by force, and none of its code was run.")
 _FORCED_LATE = Failure("Cancelled", "The workflow was ended by force, after its transaction had committed.")
@@ -153,7 +153,7 @@ class WorkflowHost:
     def _receive(self, topic: str, record: Incoming) -> None:
         site = self._site
         # A workflow would wait for ever for an answer that became a dead letter, so it takes the verdict.
-        is_answer = site.verdict is not None and (record.value() or b"").startswith((_REPLY, _GRANTED))
+        is_answer = site.verdict is not None and (record.value() or b"").startswith(_REPLY + _GRANTED)
         verdict, site.verdict = (site.verdict, None) if is_answer else (None, site.verdict)
         if (admitted := intake.admit(site, topic, record)) is None:
             return

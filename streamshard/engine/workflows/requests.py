@@ -62,9 +62,9 @@ def parse(site: Site, workflow: Workflow[..., Any], id: str, value: bytes) -> Re
     """Raises `InvalidValue` or `InvalidData`, or `TryLater` if it takes the catalog to tell."""
     directory, prefix = site.env.directory, value[: messages.PREFIX_BYTES]
     if prefix != workflow.signature.arguments.schema.prefix and value.startswith(AVRO):
-        if prefix == messages.REPLY.schema.prefix:
+        if prefix in messages.REPLY.prefixes:
             return messages.REPLY.decode(value)
-        if prefix == messages.LOCK_GRANTED.schema.prefix:
+        if prefix in messages.LOCK_GRANTED.prefixes:
             return _granted(site, workflow, id, messages.LOCK_GRANTED.decode(value))
         if (writer := directory.get(prefix[2:])) is not None and writer.about.get("kind") == "event":
             return _notify(writer.about.get("name"))

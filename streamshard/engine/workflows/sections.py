@@ -167,7 +167,7 @@ class Block:
             made.due_ms = min(machine.time_ms + self._timeout_ms, LATEST_MS)
             made.sequence = site.next_sequence()
         request = LockRequest(self._holder(), self._entities, 0, self.is_transaction)
-        machine.tell(first.type_name, first.key, messages.LOCK_REQUEST.encode(request))
+        machine.tell(first.type_name, first.key, messages.LOCK_REQUEST.encode(request, site.env.format))
 
     def _release(self) -> None:
         machine = self._machine
@@ -177,8 +177,8 @@ class Block:
         machine.block = machine.section = None
 
     def _tell_all(self, commit: bool, confirm_step: int) -> None:
-        if self._machine.site is not None:
-            release = messages.RELEASE.encode(Release(self._holder(), commit, confirm_step))
+        if (site := self._machine.site) is not None:
+            release = messages.RELEASE.encode(Release(self._holder(), commit, confirm_step), site.env.format)
             for type_name, key in self._calls:
                 self._machine.tell(type_name, key, release)
 

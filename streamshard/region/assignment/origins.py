@@ -47,7 +47,7 @@ def resume(shard: Shard, store: Store, layout: Layout, snapshot: OffsetSnapshot)
         if partition not in offsets and ids.get(partition[0]) != known.get(partition[0]):
             del shard.inbox.next_offsets[partition]
     if ids != known:
-        ledger.put(keys.ORIGINS, stored.ORIGINS.encode(Origins(ids)))
+        ledger.put(keys.ORIGINS, stored.ORIGINS.encode(Origins(ids), shard.site.env.format))
     return offsets
 
 

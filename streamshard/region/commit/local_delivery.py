@@ -19,8 +19,8 @@ from streamshard.wire import messages
 from streamshard.wire.options import CALLER
 from streamshard.wire.records import Headers, Outgoing, Partition
 
-_LOCKING = (messages.LOCK_REQUEST.schema.prefix, messages.RELEASE.schema.prefix)
-_ANSWERS = (messages.REPLY.schema.prefix, messages.LOCK_GRANTED.schema.prefix)
+_LOCKING = messages.LOCK_REQUEST.prefixes + messages.RELEASE.prefixes
+_ANSWERS = messages.REPLY.prefixes + messages.LOCK_GRANTED.prefixes
 
 _LOOK_TIMEOUT_S = 0.5
 """Long, since a broker that is slow to answer is slower still at the commits that this saves."""

@@ -77,6 +77,8 @@ class Region:
         registry = world.registry or open_registry(settings)
         self.env = env = Environment(
             *(app, settings, directory, registry, kafka.partition_for, world.tracer, world.replay_always),
+            format=catalog.format,
+            incarnation=catalog.incarnation,
             new_schemas=new_schemas,
         )
         self._committer = committer = Committer(world, catalog, name, settings.transaction_timeout)
