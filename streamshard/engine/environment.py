@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -86,6 +87,8 @@ class Environment:
     tracer: Tracer | None = None
     replay_always: bool = False
     """Evicts every workflow after each step, so that tests find code that does not replay."""
+    user_context: Callable[[], Context] = Context
+    """Makes the context for one operation, workflow or step."""
     format: int = formats.LATEST
     """The newest format that every live region reads. It only ever rises."""
     incarnation: str = ""

@@ -13,6 +13,7 @@ from streamshard.model.entity_type import EntityOptions, EntityType
 from streamshard.model.names import as_names, check_name, check_topic_name
 from streamshard.model.resource import Resource
 from streamshard.model.source import Record, Source, SourceContext
+from streamshard.model.user_context import Variables, current_variables
 from streamshard.model.workflow import Workflow, WorkflowOptions
 
 E = TypeVar("E", bound=Entity)
@@ -59,6 +60,8 @@ class App:
         self.sources: dict[str, Source] = {}
         self.resources: list[Resource[Any]] = []
         self.middlewares: list[Middleware] = []
+        self.variables: Variables | None = None
+        """The context variables as they stood once the app was imported."""
         self._include = as_names(include)
 
     def __repr__(self) -> str:
@@ -81,6 +84,8 @@ class App:
                 importlib.import_module(module)
             except ModuleNotFoundError as error:
                 raise DeclarationError(f"{self.name} includes {module}, but: {error}.") from None
+        if self.variables is None:
+            self.variables = current_variables()
         for declared in self.types.values():
             declared.schemas()
 

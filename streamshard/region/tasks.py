@@ -21,12 +21,12 @@ _MOST_POSTED = 100_000
 
 
 class Tasks(Generic[Owner]):
-    def __init__(self, loop: EventLoop, context: contextvars.Context) -> None:
+    def __init__(self, loop: EventLoop, user_context: Callable[[], contextvars.Context]) -> None:
         self.count = 0
         """Those that are running or queued, apart from background tasks."""
         self.background = 0
         self._loop = loop
-        self._context = context
+        self._user_context = user_context
         self._posted: deque[tuple[Owner, Callable[[], None]]] = deque()
         # The rest belongs to the loop's thread.
         self._runs: dict[Task, _Run] = {}
@@ -78,7 +78,7 @@ class Tasks(Generic[Owner]):
                 self._running[task.name] += 1
                 if task.timeout_ms not in deadlines:
                     deadlines[task.timeout_ms] = _Deadline(loop, task.timeout_ms)
-                self._runs[task] = _Run(task, deadlines[task.timeout_ms], self._context.copy(), ended)
+                self._runs[task] = _Run(task, deadlines[task.timeout_ms], self._user_context(), ended)
 
     def _cancel(self, task: Task) -> None:
         if (run := self._runs.get(task)) is not None:

@@ -69,7 +69,7 @@ class Region:
         world, kafka, name = self.world, self.world.kafka, self.identity.name
         catalog = open_app(kafka, world.clock, app, settings)
         releases.admit(catalog, app, settings.role)
-        self._resources = Resources(world.loop, world.resources)
+        self._resources = Resources(world.loop, world.resources, app.variables or {})
         opened.callback(self._resources.close)
         self._resources.open(app.resources)
         new_schemas: list[Schema] = []
@@ -79,6 +79,7 @@ class Region:
             *(app, settings, directory, registry, kafka.partition_for, world.tracer, world.replay_always),
             format=catalog.format,
             incarnation=catalog.incarnation,
+            user_context=self._resources.user_context,
             new_schemas=new_schemas,
         )
         self._committer = committer = Committer(world, catalog, name, settings.transaction_timeout)
@@ -90,7 +91,7 @@ class Region:
         )
         self._hosting = hosting = Hosting(world, env, name, committer, coordinator_log)
         opened.callback(hosting.close)
-        self._tasks: Tasks[RunningShard] = Tasks(world.loop, self._resources.context)
+        self._tasks: Tasks[RunningShard] = Tasks(world.loop, env.user_context)
         self._batches = batches = Batches(
             world, env, directory, committer, hosting, self._tasks, coordinator_log
         )

@@ -1,7 +1,6 @@
 """Opens an app's resources in the order of their declaration, and closes them in reverse."""
 
 import asyncio
-import contextvars
 import logging
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +8,7 @@ from typing import Any
 
 from streamshard.errors import StreamshardError
 from streamshard.model.resource import OPEN_RESOURCES, Resource
+from streamshard.model.user_context import Variables, context_factory
 from streamshard.region.world import EventLoop
 
 log = logging.getLogger("streamshard.region")
@@ -18,11 +18,12 @@ _NOTHING = object()
 
 
 class Resources:
-    def __init__(self, loop: EventLoop, stand_ins: Mapping[Resource[Any], object]) -> None:
+    def __init__(
+        self, loop: EventLoop, stand_ins: Mapping[Resource[Any], object], variables: Variables
+    ) -> None:
         self.values = dict(stand_ins)
-        self.context = contextvars.Context()
-        """In which they are open."""
-        self.context.run(OPEN_RESOURCES.set, self.values)
+        self.user_context = context_factory({**variables, OPEN_RESOURCES: self.values})
+        """Makes a context for users' code, in which they are open."""
         self._loop = loop
         self._closers: list[tuple[str, Callable[[], object]]] = []
 
@@ -44,7 +45,7 @@ class Resources:
                 log.warning("The resource %s did not close.", name, exc_info=error)
 
     def _open(self, resource: Resource[Any]) -> object:
-        generator, context = resource.generator(), self.context.copy()
+        generator, context = resource.generator(), self.user_context()
 
         async def resume(timeout_s: float | None) -> object:
             async with asyncio.timeout(timeout_s):
