@@ -14,7 +14,7 @@ _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
     ("engine.shard._READY_LOW",): (1,),
     ("engine.time.timers._WINDOW",): (1, 2),
     ("engine.workflows.backlog._BURST",): (1, 2),
-    ("engine.workflows.flows._TAIL_BYTES",): (1, 200),
+    ("engine.workflows.instances._TAIL_BYTES",): (1, 200),
     ("region.commit.committer._MOST_RESENDS",): (0, 1),
     ("region.commit.batches._MOST_RECORDS",): (1, 3),
     ("region.process.region._POLL_RECORDS",): (1, 3),

@@ -90,6 +90,7 @@ def _as_of(shape: Shape, number: int, made: dict[Shape, Shape], *, keeps_places:
         older.parts = [_as_of(part, number, made, keeps_places=keeps_places) for part in shape.parts]
         return older
     first = {field.name: field.metadata.get(SINCE, 0) for field in dataclasses.fields(shape.cls)}
+    older.title = getattr(shape.cls, "__stored_name__", shape.title)
     older.fields = []
     for field, part in shape.named_parts():
         is_present = first[field.name] <= number

@@ -63,8 +63,10 @@ class Cause(Enum):
 
 
 @dataclass(slots=True)
-class Made:
+class StepCommand:
     """A step. Code matches its journal as long as it makes the same kinds, names and keys."""
+
+    __stored_name__ = "Made"
 
     step: int
     kind: Kind
@@ -89,7 +91,7 @@ class Entry:
     failure: Failure | None = None
     due_ms: int = 0
     sequence: int = 0
-    made: list[Made] = field(default_factory=list)
+    made: list[StepCommand] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -22,7 +22,7 @@ from streamshard.model.context import UserHeaders
 from streamshard.model.durations import Duration, due_ms, duration_ms, to_datetime
 from streamshard.model.event import Event
 from streamshard.model.workflow import START
-from streamshard.wire.journal import Kind, Made
+from streamshard.wire.journal import Kind, StepCommand
 from streamshard.wire.limits import (
     NAME_BYTES,
     OPERATION_OUTPUT_BYTES,
@@ -85,20 +85,20 @@ class WorkflowContext:
                 raise rules.broken(rules.UNDONE_ID)
         if call.key == machine.id and call.type_name == machine.workflow.name and call.operation == START:
             raise rules.broken(rules.OWN_CHILD)
-        made = machine.make(Kind.CALL, name, call.key, former_names)
+        command = machine.make(Kind.CALL, name, call.key, former_names)
         if (site := machine.site) is not None:
             section = -1 if block is None else block.step
-            caller = Caller(machine.workflow.name, machine.id, machine.run_id, made.step, section)
+            caller = Caller(machine.workflow.name, machine.id, machine.run_id, command.step, section)
             try:
                 if call.operation == START and call.type_name not in machine.app.entities:
                     is_ours = call.type_name in machine.app.workflows
-                    made.is_child = is_ours or site.env.directory.kind_of(call.type_name) == "workflow"
+                    command.is_child = is_ours or site.env.directory.kind_of(call.type_name) == "workflow"
                 options = Options(id=id, caller=caller, trace=machine.trace)
                 machine.records.append(self._counted(sending.message_for(site.env, call, options)))
             except (Exception, TryLater) as error:
-                machine.refuse(made, error)
-        step = Step(machine, made, None if call.signature is None else call.signature.result)
-        machine.pending[made.step] = step
+                machine.refuse(command, error)
+        step = Step(machine, command, None if call.signature is None else call.signature.result)
+        machine.pending[command.step] = step
         if block is not None:
             block.called(call.type_name, call.key, step)
         return step
@@ -116,16 +116,16 @@ class WorkflowContext:
         if machine.block is not None:
             machine.block.check_signal(call.type_name, call.key)
         options = Options(id=id, at_ms=due_ms(machine.time_ms, delay, at), trace=machine.trace)
-        made = machine.make(Kind.SEND, name, call.key, former_names)
-        self._output(made, sending.message_for, call, options)
+        command = machine.make(Kind.SEND, name, call.key, former_names)
+        self._output(command, sending.message_for, call, options)
 
     def emit(
         self, topic: str, value: Any, *, key: str | bytes | None = None, headers: UserHeaders | None = None
     ) -> None:
         self._machine.check()
         encode_text(topic, "The topic", NAME_BYTES)
-        made = self._machine.make(Kind.EMIT, topic, "")
-        self._output(made, sending.output_for, topic, value, self.id if key is None else key, headers)
+        command = self._machine.make(Kind.EMIT, topic, "")
+        self._output(command, sending.output_for, topic, value, self.id if key is None else key, headers)
 
     def sleep(self, duration: Duration) -> Step:
         self._machine.check()
@@ -169,7 +169,7 @@ class WorkflowContext:
         if name not in machine.patches:
             machine.patches[name] = machine.site is not None
             if machine.site is not None:
-                machine.made.append(Made(machine.count, Kind.PATCH, name, ""))
+                machine.commands.append(StepCommand(machine.count, Kind.PATCH, name, ""))
         return machine.patches[name]
 
     def continue_as_new(self, /, *args: Any, **kwargs: Any) -> NoReturn:
@@ -206,27 +206,27 @@ class WorkflowContext:
         method = entity.operations.get(call.operation)
         return name, [f"{call.type_name}.{was}" for was in (method.policy.was if method else ())]
 
-    def _timed(self, kind: Kind, name: str, wait_ms: int | None) -> Made:
+    def _timed(self, kind: Kind, name: str, wait_ms: int | None) -> StepCommand:
         machine = self._machine
-        made = machine.make(kind, name, "")
+        command = machine.make(kind, name, "")
         if wait_ms is not None and machine.site is not None:
-            made.due_ms = min(machine.time_ms + wait_ms, LATEST_MS)
-            made.sequence = machine.site.next_sequence()
-        return made
+            command.due_ms = min(machine.time_ms + wait_ms, LATEST_MS)
+            command.sequence = machine.site.next_sequence()
+        return command
 
-    def _output(self, made: Made, build: Callable[..., Outgoing], *arguments: Any) -> None:
+    def _output(self, command: StepCommand, build: Callable[..., Outgoing], *arguments: Any) -> None:
         machine, block = self._machine, self._machine.block
         if machine.site is not None:
             try:
                 record = self._counted(build(machine.site.env, *arguments))
             except (Exception, TryLater) as error:
-                machine.refuse(made, error)
+                machine.refuse(command, error)
             if block is not None and block.holds_sends:
-                made.held = sending.to_send(record)
+                command.held = sending.to_send(record)
             else:
                 machine.records.append(record)
-        if block is not None and made.held is not None:
-            block.held.append(made.held)
+        if block is not None and command.held is not None:
+            block.held.append(command.held)
 
     def _counted(self, record: Outgoing) -> Outgoing:
         size = self._machine.output_bytes + len(record[1] or b"") + RECORD_OVERHEAD_BYTES

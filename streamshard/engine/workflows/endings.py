@@ -4,7 +4,7 @@ import logging
 import traceback
 
 from streamshard.engine.workflows.events import Events
-from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.errors import Cancelled, OperationError
 from streamshard.wire import failures, journal, messages, stored
 from streamshard.wire.journal import Run, Section, State, Waiter
@@ -47,56 +47,58 @@ def failure_of(error: BaseException) -> Failure:
 
 
 class Endings:
-    def __init__(self, flows: Flows, events: Events) -> None:
-        self._flows = flows
+    def __init__(self, instances: Instances, events: Events) -> None:
+        self._instances = instances
         self._events = events
-        self._site = flows.site
-        self._outbox = flows.site.outbox
+        self._site = instances.site
+        self._outbox = instances.site.outbox
 
-    def attach(self, flow: Flow, waiter: Waiter | None) -> None:
-        run, flows = flow.run, self._flows
+    def attach(self, instance: WorkflowInstance, waiter: Waiter | None) -> None:
+        run, instances = instance.run, self._instances
         if waiter is None:
             return
         if run.state is not State.RUNNING:
             self._answer(waiter, run.result, run.failure)
         elif waiter.caller is not None:
-            flows.push(
-                flow, journal.CALLERS, run.callers, journal.WAITER.encode(waiter, self._site.env.format)
+            instances.push(
+                instance, journal.CALLERS, run.callers, journal.WAITER.encode(waiter, self._site.env.format)
             )
         else:
             # A client that gave up never says so. The oldest is the likeliest to have.
             if len(run.clients) >= _MAX_CLIENTS:
-                self._answer_next(flow, journal.CLIENTS, run.clients, _TOO_MANY)
-            flows.push(
-                flow, journal.CLIENTS, run.clients, journal.WAITER.encode(waiter, self._site.env.format)
+                self._answer_next(instance, journal.CLIENTS, run.clients, _TOO_MANY)
+            instances.push(
+                instance, journal.CLIENTS, run.clients, journal.WAITER.encode(waiter, self._site.env.format)
             )
 
-    def stop(self, flow: Flow) -> None:
+    def stop(self, instance: WorkflowInstance) -> None:
         """Lets go of all that a run holds, and unloads its code."""
-        site, run, machine = self._site, flow.run, flow.machine
+        site, run, machine = self._site, instance.run, instance.machine
         if run.section is not None and run.section.commit_step < 0:
-            self.release(flow, run.section)
+            self.release(instance, run.section)
         run.section, run.confirmations, run.tasks, run.interrupt, run.start = None, 0, 0, None, None
         run.is_convicted = False
         self.set_retrying(run, False)
         self.set_suspended(run, "")
-        for task in list(flow.tasks.values()):
+        for task in list(instance.tasks.values()):
             task.cancel()
-        flow.tasks.clear()
+        instance.tasks.clear()
         for step in machine.pending.values() if machine is not None else ():
             if step.sequence:
                 site.timers.cancel(step.due_ms, step.sequence)
-        self._flows.unload(flow)
-        flow.is_dirty = True
+        self._instances.unload(instance)
+        instance.is_dirty = True
 
-    def finish(self, flow: Flow, state: State, result: bytes | None, failure: Failure | None) -> None:
-        site, run, workflow = self._site, flow.run, self._flows.workflow
-        self.stop(flow)
+    def finish(
+        self, instance: WorkflowInstance, state: State, result: bytes | None, failure: Failure | None
+    ) -> None:
+        site, run, workflow = self._site, instance.run, self._instances.workflow
+        self.stop(instance)
         run.state, run.result, run.failure, run.changed_ms = state, result, failure, site.now_ms
         if state is State.COMPLETED:
-            self.drop_journal(flow)
+            self.drop_journal(instance)
         else:
-            self._flows.encode_fresh(flow)
+            self._instances.encode_fresh(instance)
         site.counts["$workflows"] -= 1
         counters, name = site.env.counters, f"workflows_{state.value}"
         count = counters[name] = counters[name] + 1
@@ -107,21 +109,25 @@ class Endings:
             and (count <= 10 or count.bit_count() == 1)
         ):
             log.warning(
-                "%s %r failed: %s: %s", workflow.name, flow.id, failure.type_name, failure.message[:300]
+                "%s %r failed: %s: %s", workflow.name, instance.id, failure.type_name, failure.message[:300]
             )
         if run.starter is not None:
             self._answer(run.starter, result, failure)
             run.starter = None
         if run.trace is not None and site.env.tracer is not None:
-            site.env.tracer.start(f"{workflow.name}.end", run.trace, {"workflow.id": flow.id}).end(failure)
-        self.expire_in(flow, workflow.retention_ms)
+            site.env.tracer.start(f"{workflow.name}.end", run.trace, {"workflow.id": instance.id}).end(
+                failure
+            )
+        self.expire_in(instance, workflow.retention_ms)
 
-    def drop_journal(self, flow: Flow) -> None:
-        run = flow.run
-        run.tail, run.pages.first, flow.fresh = [], run.pages.next, []
+    def drop_journal(self, instance: WorkflowInstance) -> None:
+        run = instance.run
+        run.tail, run.pages.first, instance.fresh = [], run.pages.next, []
 
-    def release(self, flow: Flow, section: Section) -> None:
-        holder = Caller(self._flows.workflow.name, flow.id, flow.run.id, section.step, section.step)
+    def release(self, instance: WorkflowInstance, section: Section) -> None:
+        holder = Caller(
+            self._instances.workflow.name, instance.id, instance.run.id, section.step, section.step
+        )
         self.undo(holder, section.entities)
 
     def undo(self, holder: Caller, entities: list[EntityId]) -> None:
@@ -140,60 +146,64 @@ class Endings:
             self._site.counts["$suspended"] += bool(why) - bool(run.suspended)
             run.suspended = why
 
-    def expire_in(self, flow: Flow, wait_ms: int) -> None:
-        run = flow.run
+    def expire_in(self, instance: WorkflowInstance, wait_ms: int) -> None:
+        run = instance.run
         run.expires_ms = min(self._site.now_ms + wait_ms, LATEST_MS)
-        timer = Timer(TimerKind.FORGET, self._flows.workflow.name, flow.key)
+        timer = Timer(TimerKind.FORGET, self._instances.workflow.name, instance.key)
         run.expiry_sequence = self._site.set_timer(run.expires_ms, timer)
-        flow.is_dirty = True
+        instance.is_dirty = True
 
-    def expire(self, flow: Flow, due_ms: int) -> None:
-        run = flow.run
+    def expire(self, instance: WorkflowInstance, due_ms: int) -> None:
+        run = instance.run
         if run.expires_ms != due_ms or run.state is State.RUNNING:
             return
         if run.clients or run.callers or run.mail or (run.events and run.state is not State.ABSENT):
-            self.expire_in(flow, 1_000)
+            self.expire_in(instance, 1_000)
             return
-        flow.run = Run(events=run.events, is_unfinished=run.is_unfinished)
-        flow.run.pages, flow.run.first_stored_page = (
+        instance.run = Run(events=run.events, is_unfinished=run.is_unfinished)
+        instance.run.pages, instance.run.first_stored_page = (
             Lane(run.pages.next, run.pages.next),
             run.first_stored_page,
         )
-        flow.is_dirty = True
+        instance.is_dirty = True
 
-    def tidy(self, flow: Flow) -> bool:
+    def tidy(self, instance: WorkflowInstance) -> bool:
         """Does one piece of what is left after a run. Returns whether there was any."""
-        run, flows = flow.run, self._flows
+        run, instances = instance.run, self._instances
         if run.callers:
-            self._answer_next(flow, journal.CALLERS, run.callers, run.failure)
+            self._answer_next(instance, journal.CALLERS, run.callers, run.failure)
         elif run.clients:
-            self._answer_next(flow, journal.CLIENTS, run.clients, run.failure)
+            self._answer_next(instance, journal.CLIENTS, run.clients, run.failure)
         elif run.mail:
-            self._drop_mail(flow, flows.peek(flow, journal.MAIL, run.mail, stored.ENVELOPE))
+            self._drop_mail(instance, instances.peek(instance, journal.MAIL, run.mail, stored.ENVELOPE))
         elif run.events and (run.state is not State.ABSENT or not run.expires_ms):
-            self._events.drop_one(flow)
+            self._events.drop_one(instance)
         else:
-            return self.delete_page(flow)
+            return self.delete_page(instance)
         return True
 
-    def delete_page(self, flow: Flow) -> bool:
-        run = flow.run
+    def delete_page(self, instance: WorkflowInstance) -> bool:
+        run = instance.run
         if run.first_stored_page == run.pages.first:
             return False
-        self._site.ledger.delete(journal.part_key(flow.owner, journal.PAGES, run.first_stored_page))
+        self._site.ledger.delete(journal.part_key(instance.owner, journal.PAGES, run.first_stored_page))
         run.first_stored_page += 1
-        flow.is_dirty = True
+        instance.is_dirty = True
         return True
 
-    def _drop_mail(self, flow: Flow, envelope: Envelope) -> None:
+    def _drop_mail(self, instance: WorkflowInstance, envelope: Envelope) -> None:
         if (value := envelope.value or b"").startswith(messages.LOCK_GRANTED.prefixes):
             granted = messages.LOCK_GRANTED.decode(value)
             self.undo(granted.holder, granted.entities)
-        self._flows.pop(flow, journal.MAIL, flow.run.mail)
+        self._instances.pop(instance, journal.MAIL, instance.run.mail)
 
-    def _answer_next(self, flow: Flow, queue: bytes, lane: Lane, failure: Failure | None) -> None:
-        self._answer(self._flows.peek(flow, queue, lane, journal.WAITER), flow.run.result, failure)
-        self._flows.pop(flow, queue, lane)
+    def _answer_next(
+        self, instance: WorkflowInstance, queue: bytes, lane: Lane, failure: Failure | None
+    ) -> None:
+        self._answer(
+            self._instances.peek(instance, queue, lane, journal.WAITER), instance.run.result, failure
+        )
+        self._instances.pop(instance, queue, lane)
 
     def _answer(self, waiter: Waiter, result: bytes | None, failure: Failure | None) -> None:
         reply = None if waiter.token is None else (waiter.partition, waiter.token)

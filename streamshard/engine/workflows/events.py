@@ -3,7 +3,7 @@
 from typing import Any
 
 from streamshard.codec import RecordCodec, parse_json
-from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.steps import Step
 from streamshard.wire import journal, keys, stored
 from streamshard.wire.journal import State
@@ -16,36 +16,38 @@ MAX_NAMES = 100
 
 
 class Events:
-    def __init__(self, flows: Flows) -> None:
-        self._flows = flows
-        self._site = flows.site
+    def __init__(self, instances: Instances) -> None:
+        self._instances = instances
+        self._site = instances.site
 
-    def accept(self, flow: Flow, name: str, envelope: Envelope, options: Options) -> None:
-        outbox, run = self._site.outbox, flow.run
-        if self._is_repeat(flow, options):
+    def accept(self, instance: WorkflowInstance, name: str, envelope: Envelope, options: Options) -> None:
+        outbox, run = self._site.outbox, instance.run
+        if self._is_repeat(instance, options):
             self._site.env.counters["duplicates"] += 1
         elif run.state not in (State.ABSENT, State.RUNNING):
-            outbox.fail(flow.key, envelope, options, self._unconsumed(flow, name))
+            outbox.fail(instance.key, envelope, options, self._unconsumed(instance, name))
             return
         elif name not in run.events and len(run.events) >= MAX_NAMES:
             why = f"Events of {MAX_NAMES} other names already wait for this workflow."
-            outbox.fail(flow.key, envelope, options, Failure("TooManyEvents", why))
+            outbox.fail(instance.key, envelope, options, Failure("TooManyEvents", why))
             return
         else:
-            self._remember(flow, options)
+            self._remember(instance, options)
             lane = run.events.setdefault(name, Lane())
-            self._flows.push(
-                flow, _queue(name), lane, stored.ENVELOPE.encode(envelope, self._site.env.format)
+            self._instances.push(
+                instance, _queue(name), lane, stored.ENVELOPE.encode(envelope, self._site.env.format)
             )
         outbox.succeed(envelope, options, None)
 
-    def first_awaited(self, flow: Flow, waits: dict[int, Step]) -> tuple[Step, Envelope] | None:
+    def first_awaited(
+        self, instance: WorkflowInstance, waits: dict[int, Step]
+    ) -> tuple[Step, Envelope] | None:
         """The earliest event that a step waits for, and the earliest such step."""
         heads: dict[str, tuple[Step, Envelope]] = {}
         for step in waits.values():
-            if (name := step.made.name) in flow.run.events and name not in heads:
-                heads[name] = step, self._head(flow, name)
-                if len(heads) == len(flow.run.events):
+            if (name := step.command.name) in instance.run.events and name not in heads:
+                heads[name] = step, self._head(instance, name)
+                if len(heads) == len(instance.run.events):
                     break
         return min(heads.values(), key=lambda head: head[1].offset, default=None)
 
@@ -61,48 +63,48 @@ class Events:
         env.new_schemas.append(codec.schema)
         return data
 
-    def pop(self, flow: Flow, name: str) -> None:
-        lane = flow.run.events[name]
-        self._flows.pop(flow, _queue(name), lane)
+    def pop(self, instance: WorkflowInstance, name: str) -> None:
+        lane = instance.run.events[name]
+        self._instances.pop(instance, _queue(name), lane)
         if not lane:
-            del flow.run.events[name]
+            del instance.run.events[name]
 
-    def reject(self, flow: Flow, name: str, envelope: Envelope, failure: Failure) -> None:
+    def reject(self, instance: WorkflowInstance, name: str, envelope: Envelope, failure: Failure) -> None:
         """Makes the first event of a name a dead letter."""
-        self._site.outbox.dead_letter(flow.key, envelope, failure)
-        self.pop(flow, name)
+        self._site.outbox.dead_letter(instance.key, envelope, failure)
+        self.pop(instance, name)
 
-    def drop_one(self, flow: Flow) -> None:
-        name = next(iter(flow.run.events))
-        self.reject(flow, name, self._head(flow, name), self._unconsumed(flow, name))
+    def drop_one(self, instance: WorkflowInstance) -> None:
+        name = next(iter(instance.run.events))
+        self.reject(instance, name, self._head(instance, name), self._unconsumed(instance, name))
 
     def forget(self, key: bytes, message_id: str, due_ms: int) -> None:
-        record = keys.SEEN + keys.owner(self._flows.workflow.name, key) + message_id.encode()
+        record = keys.SEEN + keys.owner(self._instances.workflow.name, key) + message_id.encode()
         if (seen := self._site.ledger.read(record, stored.SEEN)) is not None and seen.expires_ms <= due_ms:
             self._site.ledger.delete(record)
 
-    def _head(self, flow: Flow, name: str) -> Envelope:
-        return self._flows.peek(flow, _queue(name), flow.run.events[name], stored.ENVELOPE)
+    def _head(self, instance: WorkflowInstance, name: str) -> Envelope:
+        return self._instances.peek(instance, _queue(name), instance.run.events[name], stored.ENVELOPE)
 
-    def _is_repeat(self, flow: Flow, options: Options) -> bool:
+    def _is_repeat(self, instance: WorkflowInstance, options: Options) -> bool:
         if options.id is None or options.redrive:
             return False
-        seen = self._site.ledger.read(keys.SEEN + flow.owner + options.id.encode(), stored.SEEN)
+        seen = self._site.ledger.read(keys.SEEN + instance.owner + options.id.encode(), stored.SEEN)
         return seen is not None and seen.expires_ms > self._site.now_ms
 
-    def _remember(self, flow: Flow, options: Options) -> None:
+    def _remember(self, instance: WorkflowInstance, options: Options) -> None:
         if options.id is not None:
             site = self._site
             expires_ms = min(site.now_ms + site.env.app.deduplicate_ms, LATEST_MS)
             seen = stored.SEEN.encode(Seen("", expires_ms, True), self._site.env.format)
-            site.ledger.put(keys.SEEN + flow.owner + options.id.encode(), seen)
+            site.ledger.put(keys.SEEN + instance.owner + options.id.encode(), seen)
             site.set_timer(
-                expires_ms, Timer(TimerKind.FORGET, self._flows.workflow.name, flow.key, options.id)
+                expires_ms, Timer(TimerKind.FORGET, self._instances.workflow.name, instance.key, options.id)
             )
 
-    def _unconsumed(self, flow: Flow, name: str) -> Failure:
-        how = "was never started" if flow.run.state is State.ABSENT else "ended"
-        who = f"{self._flows.workflow.name} {flow.id[:200]!r}"
+    def _unconsumed(self, instance: WorkflowInstance, name: str) -> Failure:
+        how = "was never started" if instance.run.state is State.ABSENT else "ended"
+        who = f"{self._instances.workflow.name} {instance.id[:200]!r}"
         return Failure("UnconsumedEvent", f"{who} {how}, and did not consume the event {name}.")
 
 

@@ -12,7 +12,7 @@ from streamshard.engine.workflows import requests, status
 from streamshard.engine.workflows.backlog import Backlog
 from streamshard.engine.workflows.endings import Endings, waiter_for
 from streamshard.engine.workflows.events import Events
-from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.runner import TRY_LATER_MS, Runner
 from streamshard.errors import InvalidData, InvalidValue, NoSuchWorkflow, TryLater
 from streamshard.model.workflow import Workflow
@@ -35,11 +35,11 @@ class WorkflowHost:
     def __init__(self, site: Site, workflow: Workflow[..., Any]) -> None:
         self._site = site
         self._workflow = workflow
-        self._flows = flows = Flows(site, workflow)
-        self._events = Events(flows)
-        self._endings = Endings(flows, self._events)
-        self._runner = Runner(flows, self._endings)
-        self._backlog = Backlog(self, flows, self._events, self._endings, self._runner)
+        self._instances = instances = Instances(site, workflow)
+        self._events = Events(instances)
+        self._endings = Endings(instances, self._events)
+        self._runner = Runner(instances, self._endings)
+        self._backlog = Backlog(self, instances, self._events, self._endings, self._runner)
         # Their order of publication is what tells an event of newer code from a wrong one.
         site.env.new_schemas += [event.codec.schema for event in workflow.events.values()]
 
@@ -67,43 +67,43 @@ class WorkflowHost:
         if timer.kind is TimerKind.FORGET and timer.name:
             self._events.forget(timer.key, timer.name, due_ms)
             return
-        flow = self._flows.get(timer.key)
+        instance = self._instances.get(timer.key)
         if timer.envelope is not None:
-            self._deliver_scheduled(flow, timer, timer.envelope)
+            self._deliver_scheduled(instance, timer, timer.envelope)
         elif timer.kind is TimerKind.FORGET:
-            self._endings.expire(flow, due_ms)
-        elif flow.run.state is not _RUNNING:
+            self._endings.expire(instance, due_ms)
+        elif instance.run.state is not _RUNNING:
             return
         elif site.verdict is not None:
-            self._endings.finish(flow, State.FAILED, None, site.verdict)
+            self._endings.finish(instance, State.FAILED, None, site.verdict)
         elif not timer.name:
-            self._runner.try_again(flow)
+            self._runner.try_again(instance)
         else:
-            self._backlog.take_alarm(flow, timer.name, due_ms)
-        self._backlog.proceed(flow)
+            self._backlog.take_alarm(instance, timer.name, due_ms)
+        self._backlog.proceed(instance)
 
     def resume(self, key: bytes) -> None:
-        flow, verdict = self._flows.get(key), self._site.verdict
-        run = flow.run
+        instance, verdict = self._instances.get(key), self._site.verdict
+        run = instance.run
         if verdict is not None and run.state is _RUNNING:
             # The culprit is a step of `ctx.run`, which can fail alone, or else the workflow's own code.
             if run.tasks and not run.is_convicted:
                 run.is_convicted = True
-                self._backlog.come_back(flow)
+                self._backlog.come_back(instance)
                 return
-            self._endings.finish(flow, State.FAILED, None, verdict)
+            self._endings.finish(instance, State.FAILED, None, verdict)
         elif run.suspended:
-            self._runner.try_again(flow)
-        self._backlog.proceed(flow)
+            self._runner.try_again(instance)
+        self._backlog.proceed(instance)
 
     def next_id(self, key: bytes) -> str:
-        flow = self._flows.get(key)
-        run = flow.run
+        instance = self._instances.get(key)
+        run = instance.run
         place = f"{run.id}:{run.pages.next}:{len(run.tail)}:{run.mail.first}:{run.is_convicted:d}"
-        return f"{self._workflow.name}:{flow.id}:{place}"
+        return f"{self._workflow.name}:{instance.id}:{place}"
 
     def recover(self) -> Iterator[bool]:
-        for key, _ in self._site.ledger.each(self._flows.markers):
+        for key, _ in self._site.ledger.each(self._instances.markers):
             self._site.make_ready(self, keys.split_owner(key)[1])
             yield False
 
@@ -111,30 +111,30 @@ class WorkflowHost:
         """A workflow leaves only to make room, since coming back costs a replay."""
 
     def flush(self) -> None:
-        self._flows.flush()
+        self._instances.flush()
 
     def stop(self) -> None:
         """A workflow has no hooks, and its tasks end by themselves or are cancelled."""
 
     def close(self) -> None:
-        self._flows.close()
+        self._instances.close()
 
     def active_keys(self) -> list[str]:
-        return [flow.id for flow in self._flows.residents if flow.run.state is _RUNNING]
+        return [instance.id for instance in self._instances.residents if instance.run.state is _RUNNING]
 
     def put(self, key: str, state: bytes) -> None:
         raise InvalidValue(f"{self._workflow.name} is a workflow, so it has no state to put.")
 
     def _receive_answer(self, record: Incoming) -> bool:
         """The hot path: an answer that this region made, or a reply whose key is known from memory."""
-        value, key, flows, backlog = record.value(), record.key(), self._flows, self._backlog
+        value, key, instances, backlog = record.value(), record.key(), self._instances, self._backlog
         if not value or not key or self._site.verdict is not None:
             return False
         is_reply, is_direct = value.startswith(_REPLY), record.offset() < 0
         if not is_direct and (
             not is_reply
             or len(value) > RECORD_BYTES
-            or flows.residents.peek(key) is None
+            or instances.residents.peek(key) is None
             or headers_of(record) != []
         ):
             return False
@@ -142,12 +142,12 @@ class WorkflowHost:
             answer = messages.REPLY.decode(value) if is_reply else messages.LOCK_GRANTED.decode(value)
         except InvalidData:
             return False
-        flow = flows.get(key)
+        instance = instances.get(key)
         if isinstance(answer, Reply):
-            backlog.take_reply(flow, answer)
+            backlog.take_reply(instance, answer)
         else:
-            backlog.take_grant(flow, answer)
-        backlog.proceed(flow)
+            backlog.take_grant(instance, answer)
+        backlog.proceed(instance)
         return True
 
     def _receive(self, topic: str, record: Incoming) -> None:
@@ -158,64 +158,66 @@ class WorkflowHost:
         if (admitted := intake.admit(site, topic, record)) is None:
             return
         key, envelope, options = admitted
-        flow = self._flows.get(key)
-        if verdict is not None and flow.run.state is _RUNNING:
-            self._endings.finish(flow, State.FAILED, None, verdict)
-        self._accept(flow, envelope, options, is_due=False)
-        self._backlog.proceed(flow)
+        instance = self._instances.get(key)
+        if verdict is not None and instance.run.state is _RUNNING:
+            self._endings.finish(instance, State.FAILED, None, verdict)
+        self._accept(instance, envelope, options, is_due=False)
+        self._backlog.proceed(instance)
 
-    def _deliver_scheduled(self, flow: Flow, timer: Timer, envelope: Envelope) -> None:
+    def _deliver_scheduled(self, instance: WorkflowInstance, timer: Timer, envelope: Envelope) -> None:
         site, options = self._site, parse_options(envelope.headers)
         if site.verdict is not None:
-            site.outbox.dead_letter(flow.key, envelope, site.verdict)
+            site.outbox.dead_letter(instance.key, envelope, site.verdict)
             site.outbox.refuse(options, site.verdict)
             return
         try:
-            self._accept(flow, envelope, options, is_due=True)
+            self._accept(instance, envelope, options, is_due=True)
         except TryLater:
             site.set_timer(site.now_ms + TRY_LATER_MS, timer)
 
-    def _accept(self, flow: Flow, envelope: Envelope, options: Options, *, is_due: bool) -> None:
+    def _accept(
+        self, instance: WorkflowInstance, envelope: Envelope, options: Options, *, is_due: bool
+    ) -> None:
         site, outbox = self._site, self._site.outbox
         try:
-            request = requests.parse(site, self._workflow, flow.id, envelope.value or b"")
+            request = requests.parse(site, self._workflow, instance.id, envelope.value or b"")
             if isinstance(request, requests.Status) and options.reply is None:
                 raise InvalidValue(f"{messages.STATUS} needs the header streamshard.reply.")
         except (InvalidValue, InvalidData) as error:
             site.env.counters["failures"] += 1
-            outbox.fail(flow.key, envelope, options, failures.capture(error, with_traceback=False))
+            outbox.fail(instance.key, envelope, options, failures.capture(error, with_traceback=False))
             return
         if options.at_ms is not None and options.at_ms > site.wall_ms and not is_due:
             site.set_timer(
-                options.at_ms, Timer(TimerKind.DELIVER, self._workflow.name, flow.key, "", envelope)
+                options.at_ms, Timer(TimerKind.DELIVER, self._workflow.name, instance.key, "", envelope)
             )
             return
         match request:
             case requests.Start():
-                self._start(flow, request, envelope, options)
+                self._start(instance, request, envelope, options)
             case LockGranted():
-                self._backlog.take_grant(flow, request)
+                self._backlog.take_grant(instance, request)
             case Reply():
-                self._backlog.take_reply(flow, request)
+                self._backlog.take_reply(instance, request)
             case requests.Notify():
-                self._events.accept(flow, request.name, envelope, options)
-                if flow.run.state is State.ABSENT and flow.run.events and not flow.run.expires_ms:
-                    self._endings.expire_in(flow, self._workflow.retention_ms)
-            case requests.Result() if flow.run.state is State.ABSENT:
+                self._events.accept(instance, request.name, envelope, options)
+                if instance.run.state is State.ABSENT and instance.run.events and not instance.run.expires_ms:
+                    self._endings.expire_in(instance, self._workflow.retention_ms)
+            case requests.Result() if instance.run.state is State.ABSENT:
                 missing = NoSuchWorkflow(
-                    f"There is no {self._workflow.name} with the id {flow.id[:200]!r}. "
+                    f"There is no {self._workflow.name} with the id {instance.id[:200]!r}. "
                     "It was never started, or its retention has passed."
                 )
                 outbox.refuse(options, failures.capture(missing, with_traceback=False))
             case requests.Result():
-                self._endings.attach(flow, waiter_for(options, request.wants_avro))
+                self._endings.attach(instance, waiter_for(options, request.wants_avro))
             case requests.Status():
-                machine = self._runner.machine(flow) if flow.run.state is _RUNNING else None
-                self._tell(options, status.describe(self._flows, flow, machine))
+                machine = self._runner.machine(instance) if instance.run.state is _RUNNING else None
+                self._tell(options, status.describe(self._instances, instance, machine))
             case requests.Cancel():
-                self._tell(options, self._cancel(flow, request))
+                self._tell(options, self._cancel(instance, request))
             case requests.Break():
-                self._tell(options, self._break(flow, request))
+                self._tell(options, self._break(instance, request))
 
     def _tell(self, options: Options, answer: object) -> None:
         outbox = self._site.outbox
@@ -223,12 +225,14 @@ class WorkflowHost:
             outbox.answer_step(options.caller, options.caller.step, None, None)
         outbox.answer_client(options, outbox.json_reply(answer))
 
-    def _start(self, flow: Flow, start: requests.Start, envelope: Envelope, options: Options) -> None:
-        site, run, tracer = self._site, flow.run, self._site.env.tracer
+    def _start(
+        self, instance: WorkflowInstance, start: requests.Start, envelope: Envelope, options: Options
+    ) -> None:
+        site, run, tracer = self._site, instance.run, self._site.env.tracer
         waiter = waiter_for(options, (envelope.value or b"").startswith(AVRO))
         if run.state is not State.ABSENT:
             site.env.counters["duplicates"] += 1
-            self._endings.attach(flow, waiter)
+            self._endings.attach(instance, waiter)
             return
         if run.expires_ms:
             site.timers.cancel(run.expires_ms, run.expiry_sequence)
@@ -236,20 +240,20 @@ class WorkflowHost:
         run.state, run.id, run.start, run.expires_ms = _RUNNING, str(envelope.offset), envelope.value, 0
         run.starter, run.trace = waiter, options.trace
         run.started_ms = run.changed_ms = site.now_ms
-        flow.is_dirty = True
+        instance.is_dirty = True
         site.counts["$workflows"] += 1
         site.env.counters["workflows_started"] += 1
         if tracer is None or options.trace is None:
-            self._runner.start(flow, start.arguments)
+            self._runner.start(instance, start.arguments)
             return
-        span = tracer.start(self._workflow.signature.where, options.trace, {"workflow.id": flow.id})
+        span = tracer.start(self._workflow.signature.where, options.trace, {"workflow.id": instance.id})
         run.trace = span.headers
         with span.activate():
-            self._runner.start(flow, start.arguments)
+            self._runner.start(instance, start.arguments)
         span.end(None)
 
-    def _cancel(self, flow: Flow, request: requests.Cancel) -> bool:
-        run = flow.run
+    def _cancel(self, instance: WorkflowInstance, request: requests.Cancel) -> bool:
+        run = instance.run
         parent = run.starter and run.starter.caller
         if request.parent is not None and (
             not parent or request.parent != [parent.workflow, parent.id, parent.run]
@@ -260,19 +264,19 @@ class WorkflowHost:
         # A commit is decided. To end as cancelled now would suggest that the transaction was undone.
         is_committing = run.section is not None and run.section.commit_step >= 0
         if request.force and (run.suspended or not is_committing):
-            self._endings.finish(flow, State.CANCELLED, None, _FORCED_LATE if is_committing else _FORCED)
+            self._endings.finish(instance, State.CANCELLED, None, _FORCED_LATE if is_committing else _FORCED)
         elif not run.is_cancelled:
-            run.is_cancelled, run.interrupt, flow.is_dirty = True, run.interrupt or Cause.CANCEL, True
+            run.is_cancelled, run.interrupt, instance.is_dirty = True, run.interrupt or Cause.CANCEL, True
         return True
 
-    def _break(self, flow: Flow, request: requests.Break) -> str:
-        run, section, holder = flow.run, flow.run.section, request.holder
+    def _break(self, instance: WorkflowInstance, request: requests.Break) -> str:
+        run, section, holder = instance.run, instance.run.section, request.holder
         if section is None or section.step != holder.step or run.id != holder.run:
             # If that section committed, its own release is ahead of this one.
             self._endings.undo(holder, [request.entity])
             return "released"
         if section.commit_step >= 0:
             return "committing"
-        self._endings.release(flow, section)
-        run.section, run.is_cancelled, run.interrupt, flow.is_dirty = None, True, Cause.BREAK, True
+        self._endings.release(instance, section)
+        run.section, run.is_cancelled, run.interrupt, instance.is_dirty = None, True, Cause.BREAK, True
         return "broken"

@@ -23,7 +23,7 @@ from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerC
 from streamshard.model.app import App
 from streamshard.model.workflow import Workflow
 from streamshard.wire import failures, messages
-from streamshard.wire.journal import Cause, Entry, Kind, Made, Run, Section, joined
+from streamshard.wire.journal import Cause, Entry, Kind, Run, Section, StepCommand, joined
 from streamshard.wire.records import Outgoing
 
 _ENDINGS = (*USER_ERRORS, ContinueAsNew, Halt, TryLater)
@@ -57,7 +57,7 @@ class Machine:
 
         self.site: Site | None = None
         """Set while a new entry is made, and None in a replay."""
-        self.made: list[Made] = []
+        self.commands: list[StepCommand] = []
         self.records: list[Outgoing] = []
         self.output_bytes = 0
         self.timers: list[tuple[Step, int, int]] = []
@@ -65,14 +65,14 @@ class Machine:
         self.abandoned: list[int] = []
         """Steps of `ctx.run` whose tasks are no longer wanted."""
         self._home = site
-        self._script: Iterator[Made] = iter(())
+        self._script: Iterator[StepCommand] = iter(())
 
     def replay(self, entries: Iterable[Entry]) -> None:
         for entry in joined(entries):
-            for made in entry.made:
-                if made.kind is Kind.PATCH:
-                    self.patches[made.name] = True
-            self._script = (made for made in entry.made if made.kind is not Kind.PATCH)
+            for command in entry.made:
+                if command.kind is Kind.PATCH:
+                    self.patches[command.name] = True
+            self._script = (command for command in entry.made if command.kind is not Kind.PATCH)
             self._wake(entry, None)
             if self.fault is None and (missing := next(self._script, None)) is not None:
                 self._differ(f"the journal has {describe(missing)}, and the code does not")
@@ -88,7 +88,7 @@ class Machine:
 
     def advance(self, entry: Entry, arguments: tuple[Any, ...] | None = None) -> None:
         """Fills in the entry's steps. `arguments` are those of a start, if they are already decoded."""
-        self.site, self.made, self.output_bytes = self._home, entry.made, 0
+        self.site, self.commands, self.output_bytes = self._home, entry.made, 0
         self._wake(entry, arguments)
         self.site = None
 
@@ -113,13 +113,13 @@ class Machine:
             fiber.owes_cancel = False
             raise cancelled()
 
-    def make(self, kind: Kind, name: str, key: str, former_names: Collection[str] = ()) -> Made:
+    def make(self, kind: Kind, name: str, key: str, former_names: Collection[str] = ()) -> StepCommand:
         """Journals a step, or in a replay checks it against the journal."""
         if self.site is not None:
-            made = Made(self.count, kind, name, key)
-            self.made.append(made)
+            command = StepCommand(self.count, kind, name, key)
+            self.commands.append(command)
             self.count += 1
-            return made
+            return command
         old = next(self._script, None)
         if (
             old is None
@@ -128,7 +128,7 @@ class Machine:
             or (old.name != name and old.name not in former_names)
         ):
             recorded = "no step" if old is None else describe(old)
-            wanted = describe(Made(self.count, kind, name, key))
+            wanted = describe(StepCommand(self.count, kind, name, key))
             self._differ(f"the journal has {recorded}, and the code has {wanted} ({rules.calling_line()})")
             raise Halt
         self.count += 1
@@ -136,13 +136,13 @@ class Machine:
             raise InvalidValue(old.refusal)
         return old
 
-    def refuse(self, made: Made, error: BaseException) -> NoReturn:
+    def refuse(self, command: StepCommand, error: BaseException) -> NoReturn:
         """For a step that could not be made. That may depend on the world, so the journal must say it."""
         if isinstance(error, TryLater):
             self.fault = error
             raise Halt
-        made.refusal = failures.capture(error, with_traceback=False).message or type(error).__name__
-        raise InvalidValue(made.refusal) from None
+        command.refusal = failures.capture(error, with_traceback=False).message or type(error).__name__
+        raise InvalidValue(command.refusal) from None
 
     def tell(self, type_name: str, key: str, value: bytes) -> None:
         if self.site is not None:
@@ -152,17 +152,17 @@ class Machine:
             self.output_bytes += len(value) + RECORD_OVERHEAD_BYTES
 
     def open(self, step: Step) -> None:
-        number = step.made.step
+        number = step.command.step
         self.pending[number] = step
         if step.sequence:
             self.timers.append((step, step.due_ms, step.sequence))
-        if step.made.kind is Kind.WAIT:
+        if step.command.kind is Kind.WAIT:
             self.waits[number] = step
-        elif step.made.kind is Kind.RUN:
+        elif step.command.kind is Kind.RUN:
             self.runnable[number] = step
 
     def shut(self, step: Step) -> None:
-        number, kind = step.made.step, step.made.kind
+        number, kind = step.command.step, step.command.kind
         if self.pending.pop(number, None) is None:
             return
         if step.sequence:
@@ -176,18 +176,18 @@ class Machine:
         """Stops the work of a step whose last watcher was cancelled."""
         if step.watchers or step.is_done:
             return
-        if step.made.kind is Kind.RUN:
+        if step.command.kind is Kind.RUN:
             self.shut(step)
-            self.abandoned.append(step.made.step)
+            self.abandoned.append(step.command.step)
             step.settle(None, cancelled())
         else:
             self.cancel_child(step)
 
     def cancel_child(self, step: Step) -> None:
-        made = step.made
-        if made.is_child and self.site is not None:
+        command = step.command
+        if command.is_child and self.site is not None:
             parent = {"parent": [self.workflow.name, self.id, self.run_id]}
-            self.tell(made.name.partition(".")[0], made.key, messages.named(messages.CANCEL, parent))
+            self.tell(command.name.partition(".")[0], command.key, messages.named(messages.CANCEL, parent))
 
     def _differ(self, how: str) -> None:
         self.fault = Mismatch(f"The code does not match the journal at step {self.count}: {how}.")
@@ -219,11 +219,11 @@ class Machine:
             value = self._result(step, entry.value) if entry.failure is None else None
             self.shut(step)
             step.settle(value, None if entry.failure is None else failures.rebuild(entry.failure))
-        elif step.made.kind is Kind.RUN:
+        elif step.command.kind is Kind.RUN:
             self._retry(step, entry)
         else:
             self.shut(step)
-            step.settle(None, None if step.made.kind is Kind.SLEEP else timed_out(step.made))
+            step.settle(None, None if step.command.kind is Kind.SLEEP else timed_out(step.command))
 
     def _result(self, step: Step, data: bytes | None) -> Any:
         if data is None:

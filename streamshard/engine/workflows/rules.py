@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from streamshard.errors import BrokenRule
-from streamshard.wire.journal import Made
+from streamshard.wire.journal import StepCommand
 
 NOT_DURABLE = (
     "A workflow may await only the steps of its ctx, since nothing else survives a crash. "
@@ -39,8 +39,8 @@ class Mismatch(Exception):
     """The code does not do what its journal says that it did."""
 
 
-def describe(made: Made) -> str:
-    return " ".join(filter(None, (made.kind.value, made.name, made.key and repr(made.key[:200]))))
+def describe(command: StepCommand) -> str:
+    return " ".join(filter(None, (command.kind.value, command.name, command.key and repr(command.key[:200]))))
 
 
 def broken(rule: str, where: str | None = None) -> BrokenRule:

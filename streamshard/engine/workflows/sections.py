@@ -10,7 +10,7 @@ from streamshard.errors import Cancelled, InvalidValue, TryLater
 from streamshard.model.durations import Duration, duration_ms
 from streamshard.model.entity_type import type_of
 from streamshard.wire import messages
-from streamshard.wire.journal import Kind, Made, Section
+from streamshard.wire.journal import Kind, Section, StepCommand
 from streamshard.wire.limits import NAME_BYTES, encode_key, encode_text, too_large
 from streamshard.wire.messages import Caller, EntityId, LockRequest, Release
 from streamshard.wire.options import LATEST_MS
@@ -49,12 +49,12 @@ class Block:
         names = ", ".join([f"{type_name}/{key}" for type_name, key in self._calls])
         if len(names) > _REQUEST_BYTES // 8 and (size := len(names.encode())) > _REQUEST_BYTES:
             raise too_large("The list of entities to lock", size, _REQUEST_BYTES)
-        made = machine.make(Kind.LOCK, "transaction" if self.is_transaction else "", names)
-        self.step, self.held, self._owner, self._lost = made.step, [], machine.current, None
+        command = machine.make(Kind.LOCK, "transaction" if self.is_transaction else "", names)
+        self.step, self.held, self._owner, self._lost = command.step, [], machine.current, None
         self._calls, self._unheeded = dict.fromkeys(self._calls), []
-        self._request(made)
-        machine.block, machine.section = self, Section(made.step, self._entities, self.is_transaction)
-        machine.open(granted := Step(machine, made))
+        self._request(command)
+        machine.block, machine.section = self, Section(command.step, self._entities, self.is_transaction)
+        machine.open(granted := Step(machine, command))
         try:
             await granted
         except BaseException:
@@ -62,7 +62,7 @@ class Block:
                 machine.shut(granted)
                 self._release()
             raise
-        machine.section = Section(made.step, self._entities, self.is_transaction, True)
+        machine.section = Section(command.step, self._entities, self.is_transaction, True)
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -88,12 +88,12 @@ class Block:
         if self._lost is not None:
             self._release()
             raise self._lost
-        made = machine.make(Kind.COMMIT, "", "")
-        machine.section = Section(self.step, self._entities, True, True, made.step)
-        self._tell_all(True, made.step)
+        command = machine.make(Kind.COMMIT, "", "")
+        machine.section = Section(self.step, self._entities, True, True, command.step)
+        self._tell_all(True, command.step)
         if machine.site is not None:
             machine.records += map(sending.from_send, self.held)
-        machine.open(published := Step(machine, made))
+        machine.open(published := Step(machine, command))
         try:
             await published
         finally:
@@ -137,10 +137,10 @@ class Block:
         """The rule against awaiting, under the locks, a call that was made before them."""
         if fiber is not self._owner or not isinstance(awaited, Step) or awaited.section == self.step:
             return None
-        made = awaited.made
-        if made.kind is not Kind.CALL or (made.name.partition(".")[0], made.key) in self._calls:
+        command = awaited.command
+        if command.kind is not Kind.CALL or (command.name.partition(".")[0], command.key) in self._calls:
             return None
-        return rules.CHILD if made.is_child else rules.NOT_LOCKED.format(f"{made.name} {made.key!r}")
+        return rules.CHILD if command.is_child else rules.NOT_LOCKED.format(f"{command.name} {command.key!r}")
 
     def lose(self, error: Cancelled) -> None:
         """The locks are already released. Whatever the block catches, it can do nothing more."""
@@ -154,7 +154,7 @@ class Block:
         machine = self._machine
         return Caller(machine.workflow.name, machine.id, machine.run_id, self.step, self.step)
 
-    def _request(self, made: Made) -> None:
+    def _request(self, command: StepCommand) -> None:
         machine, first = self._machine, self._entities[0]
         if (site := machine.site) is None:
             return
@@ -162,10 +162,10 @@ class Block:
             for entity in self._entities:
                 site.outbox.check_type(entity.type_name, "entity")
         except (InvalidValue, TryLater) as error:
-            machine.refuse(made, error)
+            machine.refuse(command, error)
         if self._timeout_ms is not None:
-            made.due_ms = min(machine.time_ms + self._timeout_ms, LATEST_MS)
-            made.sequence = site.next_sequence()
+            command.due_ms = min(machine.time_ms + self._timeout_ms, LATEST_MS)
+            command.sequence = site.next_sequence()
         request = LockRequest(self._holder(), self._entities, 0, self.is_transaction)
         machine.tell(first.type_name, first.key, messages.LOCK_REQUEST.encode(request, site.env.format))
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from streamshard.codec import decode_to_json, dump_json
-from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.machine import Machine
 from streamshard.engine.workflows.steps import Step
 from streamshard.errors import InvalidData, NeedsNewerCode, TryLater
 from streamshard.wire import failures
-from streamshard.wire.journal import Cause, Entry, Kind, Made, Run
+from streamshard.wire.journal import Cause, Entry, Kind, Run, StepCommand
 
 _SHOWN = 100
 _PAGES = 10
@@ -37,35 +37,35 @@ def summary(run: Run) -> dict[str, Any]:
     }
 
 
-def describe(flows: Flows, flow: Flow, machine: Machine | None) -> dict[str, Any]:
-    run = flow.run
-    recent = list(flows.entries(flow, max(run.pages.first, run.pages.next - _PAGES)))
+def describe(instances: Instances, instance: WorkflowInstance, machine: Machine | None) -> dict[str, Any]:
+    run = instance.run
+    recent = list(instances.entries(instance, max(run.pages.first, run.pages.next - _PAGES)))
     pending = list(machine.pending.values())[:_SHOWN] if machine is not None else []
     return {
         **summary(run),
-        "result": _shown(flows, run.result),
-        "history": _history(flows, recent)[-_SHOWN:],
+        "result": _shown(instances, run.result),
+        "history": _history(instances, recent)[-_SHOWN:],
         "waiting_for": [_waiting(step) for step in pending],
     }
 
 
-def _step(made: Made) -> dict[str, Any]:
-    kind, name = made.kind.value, made.name
-    if made.kind is Kind.LOCK and name:
+def _step(command: StepCommand) -> dict[str, Any]:
+    kind, name = command.kind.value, command.name
+    if command.kind is Kind.LOCK and name:
         kind, name = name, ""
-    elif made.is_child:
+    elif command.is_child:
         kind = "child"
-    return {"step": made.step, "kind": kind, "name": name, "key": made.key[:1_100]}
+    return {"step": command.step, "kind": kind, "name": name, "key": command.key[:1_100]}
 
 
 def _waiting(step: Step) -> dict[str, Any]:
-    shown = {**_step(step.made), "due_ms": step.due_ms if step.sequence else None}
+    shown = {**_step(step.command), "due_ms": step.due_ms if step.sequence else None}
     if step.job is not None and (failure := step.job.last_failure) is not None:
         shown |= {"failures": step.job.failures, "error": f"{failure.type_name}: {failure.message[:500]}"}
     return shown
 
 
-def _history(flows: Flows, entries: list[Entry]) -> list[dict[str, Any]]:
+def _history(instances: Instances, entries: list[Entry]) -> list[dict[str, Any]]:
     steps: dict[int, dict[str, Any]] = {}
     for entry in entries:
         if entry.cause in (Cause.RESULT, Cause.ALARM) and (step := steps.get(entry.step)) is not None:
@@ -75,31 +75,31 @@ def _history(flows: Flows, entries: list[Entry]) -> list[dict[str, Any]]:
                     "error": f"{entry.failure.type_name}: {entry.failure.message[:500]}",
                 }
             elif entry.cause is Cause.RESULT or step["kind"] == "sleep":
-                step |= {"outcome": "done", "result": _shown(flows, entry.value)}
+                step |= {"outcome": "done", "result": _shown(instances, entry.value)}
             elif step["kind"] != "run":
                 step["outcome"] = "timed out"
             if step["outcome"] is not None:
                 step.setdefault("ended_ms", entry.time_ms)
-        for made in entry.made:
-            if made.kind is not Kind.PATCH:
-                outcome = "failed" if made.refusal else None if made.kind in _AWAITED else "done"
-                at_ms = entry.time_ms or steps.get(made.step - 1, {}).get("at_ms")
-                steps[made.step] = {
-                    **_step(made),
+        for command in entry.made:
+            if command.kind is not Kind.PATCH:
+                outcome = "failed" if command.refusal else None if command.kind in _AWAITED else "done"
+                at_ms = entry.time_ms or steps.get(command.step - 1, {}).get("at_ms")
+                steps[command.step] = {
+                    **_step(command),
                     "at_ms": at_ms,
                     "outcome": outcome,
-                    "error": made.refusal[:500] or None,
+                    "error": command.refusal[:500] or None,
                 }
     return list(steps.values())
 
 
-def _shown(flows: Flows, data: bytes | None) -> Any:
+def _shown(instances: Instances, data: bytes | None) -> Any:
     """A value in its JSON form, or a note if it is large or cannot be read."""
     if data is None:
         return None
     if len(data) > _VALUE_BYTES:
         return f"({len(data):,} bytes)"
-    env = flows.site.env
+    env = instances.site.env
     try:
         value = decode_to_json(data, env.directory).get("value")
     except (InvalidData, NeedsNewerCode, TryLater):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from streamshard.codec import RecordCodec
 from streamshard.errors import Cancelled
-from streamshard.wire.journal import Kind, Made
+from streamshard.wire.journal import Kind, StepCommand
 
 if TYPE_CHECKING:
     from streamshard.engine.workflows.machine import Machine
@@ -54,24 +54,24 @@ class Promise:
 
 
 class Step(Promise):
-    __slots__ = ("codec", "due_ms", "job", "made", "section", "sequence")
+    __slots__ = ("codec", "command", "due_ms", "job", "section", "sequence")
 
-    def __init__(self, machine: "Machine", made: Made, codec: RecordCodec | None = None) -> None:
-        self.machine, self.made, self.codec = machine, made, codec
+    def __init__(self, machine: "Machine", command: StepCommand, codec: RecordCodec | None = None) -> None:
+        self.machine, self.command, self.codec = machine, command, codec
         self.is_done = self.is_awaited = False
         self.value, self.error, self.watchers = None, None, []
-        self.due_ms, self.sequence = made.due_ms, made.sequence
+        self.due_ms, self.sequence = command.due_ms, command.sequence
         self.section = -1
         self.job: Any = None
 
     def watch(self, watcher: Watcher) -> None:
-        if not self.watchers and self.made.kind in PASSIVE:
+        if not self.watchers and self.command.kind in PASSIVE:
             self.machine.open(self)
         self.watchers.append(watcher)
 
     def unwatch(self, watcher: Watcher) -> None:
         super().unwatch(watcher)
-        if not self.watchers and not self.is_done and self.made.kind in PASSIVE:
+        if not self.watchers and not self.is_done and self.command.kind in PASSIVE:
             self.machine.shut(self)
 
 
@@ -100,7 +100,7 @@ class Fiber(Promise):
         self.was_cancelled, awaited = True, self.awaited
         if isinstance(awaited, Group):
             awaited.wind_down(None, error, stop_work=True, again=again)
-        elif isinstance(awaited, Step) and awaited.made.kind is not Kind.COMMIT:
+        elif isinstance(awaited, Step) and awaited.command.kind is not Kind.COMMIT:
             self.awaited = None
             awaited.unwatch(self)
             self.machine.abandon(awaited)
@@ -172,7 +172,7 @@ class Gather(Group):
         if member.error is not None:
             self._outcome = None, member.error
             for other in list(self._open):
-                if isinstance(other, Step) and other.made.kind in PASSIVE:
+                if isinstance(other, Step) and other.command.kind in PASSIVE:
                     self._drop(other)
 
 
@@ -192,7 +192,7 @@ def cancelled() -> Cancelled:
     return Cancelled("The workflow was cancelled.")
 
 
-def timed_out(made: Made) -> TimeoutError:
-    if made.kind is Kind.WAIT:
-        return TimeoutError(f"The event {made.name} did not come in time.")
-    return TimeoutError(f"The locks of {made.key[:200]} were not free in time.")
+def timed_out(command: StepCommand) -> TimeoutError:
+    if command.kind is Kind.WAIT:
+        return TimeoutError(f"The event {command.name} did not come in time.")
+    return TimeoutError(f"The locks of {command.key[:200]} were not free in time.")

@@ -10,7 +10,7 @@ from streamshard.codec import RecordCodec
 from streamshard.engine import probation
 from streamshard.engine.effects import Task
 from streamshard.engine.workflows.context import Job, copied
-from streamshard.engine.workflows.flows import Flow, Flows
+from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.runner import TRY_LATER_MS, Runner
 from streamshard.engine.workflows.steps import Step
 from streamshard.errors import InvalidValue, OperationError, TryLater
@@ -26,41 +26,41 @@ class Tasks:
 
     def __init__(
         self,
-        flows: Flows,
+        instances: Instances,
         runner: Runner,
-        deliver: Callable[[Flow, Reply], None],
-        proceed: Callable[[Flow], None],
+        deliver: Callable[[WorkflowInstance, Reply], None],
+        proceed: Callable[[WorkflowInstance], None],
     ) -> None:
-        self._flows = flows
-        self._site = flows.site
+        self._instances = instances
+        self._site = instances.site
         self._runner = runner
         self._deliver = deliver
         self._proceed = proceed
 
-    def start_missing(self, flow: Flow) -> None:
-        run = flow.run
-        if (machine := self._runner.machine(flow)) is None:
+    def start_missing(self, instance: WorkflowInstance) -> None:
+        run = instance.run
+        if (machine := self._runner.machine(instance)) is None:
             return
         missing: list[Step] = []
         for number in reversed(machine.runnable):
-            if len(missing) + len(flow.tasks) >= run.tasks:
+            if len(missing) + len(instance.tasks) >= run.tasks:
                 break
-            if number not in flow.tasks:
+            if number not in instance.tasks:
                 missing.append(machine.runnable[number])
         if run.is_convicted:
             run.is_convicted = False
             for step in missing:
-                self._deliver(flow, Reply(run.id, step.made.step, None, probation.VERDICT))
+                self._deliver(instance, Reply(run.id, step.command.step, None, probation.VERDICT))
             return
         for step in reversed(missing):
-            self._start(flow, step)
+            self._start(instance, step)
 
-    def _start(self, flow: Flow, step: Step) -> None:
-        site, number, trace, tracer = self._site, step.made.step, flow.run.trace, self._site.env.tracer
+    def _start(self, instance: WorkflowInstance, step: Step) -> None:
+        site, number, trace, tracer = self._site, step.command.step, instance.run.trace, self._site.env.tracer
         job: Job = step.job
         codec: Any = step.codec
-        name = f"{self._flows.workflow.name}.{job.policy.name}"
-        attributes: dict[str, str | int] = {"workflow.id": flow.id, "workflow.attempt": job.failures + 1}
+        name = f"{self._instances.workflow.name}.{job.policy.name}"
+        attributes: dict[str, str | int] = {"workflow.id": instance.id, "workflow.attempt": job.failures + 1}
 
         async def attempt() -> bytes | InvalidValue:
             span = tracer.start(name, trace, attributes) if tracer and trace else None
@@ -76,40 +76,43 @@ class Tasks:
             return _encoded(codec, result)
 
         def done(result: bytes | InvalidValue, error: BaseException | None) -> None:
-            if flow.tasks.get(number) is not task:
+            if instance.tasks.get(number) is not task:
                 return
-            del self._flows.get(flow.key).tasks[number]
+            del self._instances.get(instance.key).tasks[number]
             if task.cancelled and isinstance(error, asyncio.CancelledError):
                 return
             if error is not None:
-                self._failed(flow, number, job, error)
+                self._failed(instance, number, job, error)
             elif isinstance(result, InvalidValue):
                 self._deliver(
-                    flow, Reply(flow.run.id, number, None, failures.capture(result, with_traceback=False))
+                    instance,
+                    Reply(instance.run.id, number, None, failures.capture(result, with_traceback=False)),
                 )
             else:
                 site.env.new_schemas.append(codec.schema)
-                self._deliver(flow, Reply(flow.run.id, number, result, None))
-            self._proceed(flow)
+                self._deliver(instance, Reply(instance.run.id, number, result, None))
+            self._proceed(instance)
             # Nothing else tells the region that this shard has something to commit.
-            self._flows.write(flow)
+            self._instances.write(instance)
 
-        task = flow.tasks[number] = Task(name, attempt, done, job.policy.timeout_ms, job.policy.concurrency)
+        task = instance.tasks[number] = Task(
+            name, attempt, done, job.policy.timeout_ms, job.policy.concurrency
+        )
         site.start(task)
 
-    def _failed(self, flow: Flow, number: int, job: Job, error: BaseException) -> None:
+    def _failed(self, instance: WorkflowInstance, number: int, job: Job, error: BaseException) -> None:
         site = self._site
         wait_ms = (
             TRY_LATER_MS if isinstance(error, TryLater) else job.policy.retry.wait_ms(error, job.failures + 1)
         )
         if wait_ms is None:
             failure = failures.capture(error, with_traceback=not isinstance(error, OperationError))
-            self._deliver(flow, Reply(flow.run.id, number, None, failure))
+            self._deliver(instance, Reply(instance.run.id, number, None, failure))
             return
         site.env.counters["retries"] += 1
         failure, due_ms = failures.capture(error, with_traceback=False), min(site.now_ms + wait_ms, LATEST_MS)
         self._runner.feed(
-            flow, Entry(Cause.RETRY, number, site.now_ms, None, failure, due_ms, site.next_sequence())
+            instance, Entry(Cause.RETRY, number, site.now_ms, None, failure, due_ms, site.next_sequence())
         )
 
 

@@ -1,0 +1,192 @@
+"""Loads workflows into memory, and keeps their records: the run, its journal and its queues."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from streamshard.codec import VersionedCodec
+from streamshard.engine.effects import Task
+from streamshard.engine.site import Site
+from streamshard.engine.state.activations import ActivationCache, Stamp
+from streamshard.engine.workflows.machine import Machine
+from streamshard.model.workflow import Workflow
+from streamshard.wire import journal, keys
+from streamshard.wire.journal import Cause, Entry, Page, Run, State, Unfinished
+from streamshard.wire.stored import Lane
+
+T = TypeVar("T")
+
+_TAIL_BYTES = 1_000
+_FRESH = 8
+_ENTRY_BYTES = 1_200_000
+_INSTANCE_BYTES = 800
+"""A run and its coroutine in memory, in the unit of `ActivationCache`: bytes of encoded state."""
+
+
+class WorkflowInstance:
+    """One id of a workflow."""
+
+    __slots__ = (
+        "fresh",
+        "has_more",
+        "id",
+        "is_dirty",
+        "is_stored",
+        "key",
+        "machine",
+        "owner",
+        "run",
+        "size",
+        "tasks",
+        "used",
+    )
+
+    def __init__(self, key: bytes, owner: bytes, run: Run | None, used: Stamp) -> None:
+        self.key, self.id, self.owner, self.used = key, key.decode(), owner, used
+        self.size = _INSTANCE_BYTES
+        self.run = run or Run()
+        self.is_stored = run is not None
+        self.is_dirty = False
+        self.has_more = self.run.is_unfinished
+        """It has work that no message and no timer will bring back."""
+        self.fresh: list[Entry] = []
+        """The last few entries, not yet encoded. A run that completes in its batch is spared it."""
+        self.machine: Machine | None = None
+        self.tasks: dict[int, Task] = {}
+
+
+class Instances:
+    def __init__(self, site: Site, workflow: Workflow[..., Any]) -> None:
+        self.site = site
+        self.workflow = workflow
+        self.residents = ActivationCache(site.env.active, self._release)
+        self._ledger = site.ledger
+
+    def get(self, key: bytes) -> WorkflowInstance:
+        """For a key that is known to be valid."""
+        site = self.site
+        if (instance := self.residents.touched.get(key)) is not None:
+            return instance
+        if (instance := self.residents.touch(key, site.stamp)) is None:
+            owner = keys.owner(self.workflow.name, key)
+            instance = WorkflowInstance(
+                key, owner, self._ledger.read(keys.RUN + owner, journal.RUN), site.stamp
+            )
+            self.residents.add(instance)
+        site.env.budget.add(instance.size)
+        return instance
+
+    def replay(self, instance: WorkflowInstance) -> Machine:
+        """The run's machine. One that has a fault must be unloaded."""
+        env = self.site.env
+        instance.machine = machine = Machine(
+            env.app, self.workflow, env.directory, instance.id, instance.run, self.site
+        )
+        if instance.run.start is None:
+            env.counters["workflow_replays"] += 1
+            machine.replay(self.entries(instance, instance.run.pages.first))
+        return machine
+
+    def unload(self, instance: WorkflowInstance) -> None:
+        if instance.machine is not None:
+            instance.machine.close()
+            instance.machine = None
+
+    def entries(self, instance: WorkflowInstance, first_page: int) -> Iterator[Entry]:
+        ledger, run = self._ledger, instance.run
+        self.encode_fresh(instance)
+        for number in range(first_page, run.pages.next + 1):
+            key = journal.part_key(instance.owner, journal.PAGES, number)
+            for data in run.tail if number == run.pages.next else ledger.require(key, journal.PAGE).entries:
+                self._fit(instance, len(data))
+                yield ledger.decode(key, data, journal.ENTRY)
+
+    def append(self, instance: WorkflowInstance, entry: Entry) -> None:
+        instance.fresh.append(entry)
+        if len(instance.fresh) > _FRESH or len(entry.made) > _FRESH or len(entry.value or b"") > _TAIL_BYTES:
+            self.encode_fresh(instance)
+
+    def encode_fresh(self, instance: WorkflowInstance) -> None:
+        for entry in instance.fresh:
+            self._encode(instance, entry)
+        instance.fresh.clear()
+
+    def push(self, instance: WorkflowInstance, queue: bytes, lane: Lane, data: bytes) -> None:
+        self._ledger.add(journal.part_key(instance.owner, queue, lane.next), data)
+        lane.next += 1
+        instance.is_dirty = True
+
+    def peek(self, instance: WorkflowInstance, queue: bytes, lane: Lane, codec: VersionedCodec[T]) -> T:
+        key = journal.part_key(instance.owner, queue, lane.first)
+        self.site.env.budget.add(len(self._ledger.get(key) or b""))
+        return self._ledger.require(key, codec)
+
+    def pop(self, instance: WorkflowInstance, queue: bytes, lane: Lane) -> None:
+        self._ledger.delete(journal.part_key(instance.owner, queue, lane.first))
+        lane.first += 1
+        instance.is_dirty = True
+
+    def write(self, instance: WorkflowInstance) -> None:
+        run, ledger = instance.run, self._ledger
+        if instance.fresh:
+            self.encode_fresh(instance)
+        is_unfinished = instance.has_more or run.tasks > 0 or bool(run.suspended)
+        if is_unfinished and not run.is_unfinished:
+            ledger.add(
+                keys.UNFINISHED + instance.owner,
+                journal.UNFINISHED.encode(Unfinished(self.site.now_ms), self.site.env.format),
+                self.markers,
+            )
+        elif run.is_unfinished and not is_unfinished:
+            ledger.delete(keys.UNFINISHED + instance.owner)
+        run.is_unfinished, instance.is_dirty = is_unfinished, False
+        if run.state is not State.ABSENT or run.events or is_unfinished:
+            ledger.put(keys.RUN + instance.owner, journal.RUN.encode(run, self.site.env.format))
+            instance.is_stored = True
+        elif instance.is_stored:
+            ledger.delete(keys.RUN + instance.owner)
+            instance.is_stored = False
+
+    @property
+    def markers(self) -> bytes:
+        return keys.UNFINISHED + self.workflow.name.encode() + b"\0"
+
+    def flush(self) -> None:
+        residents = self.residents
+        for instance in residents.touched.values():
+            if instance.is_dirty:
+                self.write(instance)
+            if instance.run.state is not State.RUNNING:
+                residents.remove(instance)
+        residents.touched.clear()
+
+    def close(self) -> None:
+        for instance in self.residents:
+            self.unload(instance)
+        self.residents.close()
+
+    def _encode(self, instance: WorkflowInstance, entry: Entry) -> None:
+        data = journal.ENTRY.encode(entry, self.site.env.format)
+        if len(data) > _ENTRY_BYTES and len(entry.made) > (entry.cause is Cause.MORE):
+            commands, entry.made = entry.made, []
+            self._encode(instance, entry)
+            for each in commands:
+                self._encode(instance, Entry(Cause.MORE, 0, 0, made=[each]))
+            return
+        run = instance.run
+        run.tail.append(data)
+        if sum(map(len, run.tail)) > _TAIL_BYTES:
+            self.push(
+                instance, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail), self.site.env.format)
+            )
+            self._fit(instance, len(data))
+            run.tail = []
+
+    def _fit(self, instance: WorkflowInstance, entry_bytes: int) -> None:
+        # The code's variables cannot be measured. Its largest input stands for them.
+        if _INSTANCE_BYTES + entry_bytes > instance.size:
+            self.residents.resize(instance, _INSTANCE_BYTES + entry_bytes)
+
+    def _release(self, instance: WorkflowInstance) -> bool:
+        if not instance.tasks:
+            self.unload(instance)
+        return not instance.tasks
