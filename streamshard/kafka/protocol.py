@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from streamshard.errors import StreamshardError
+from streamshard.errors import ConfigurationError, StreamshardError
 from streamshard.wire.records import Fetched, Outgoing, Partition
 
 
@@ -40,6 +40,18 @@ class IdentityTaken(KafkaFailure):
     """Another process joined the group with this member's instance id."""
 
 
+class SettingRefused(ConfigurationError):
+    """The cluster does not let a topic have a setting, or that value of it."""
+
+
+class TooFewBrokers(ConfigurationError):
+    """A topic cannot have that many replicas."""
+
+
+NO_TOPIC_ID = "A" * 22
+"""What a broker without topic ids gives for every topic."""
+
+
 @dataclass(frozen=True)
 class TopicSpec:
     name: str
@@ -52,6 +64,8 @@ class TopicSpec:
 class TopicInfo(NamedTuple):
     id: str
     partitions: int
+    replicas: int = 1
+    """Of the partition that has the fewest."""
 
 
 class GroupOffset(NamedTuple):
@@ -70,6 +84,9 @@ class Admin(Protocol):
 
     def cluster_id(self) -> str: ...
 
+    def broker_count(self) -> int:
+        """Of those that are up."""
+
     def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         """Leaves out topics that do not exist, and never creates one."""
 
@@ -77,6 +94,15 @@ class Admin(Protocol):
 
     def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
         """Each topic's effective settings, defaults included."""
+
+    def overrides(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        """The settings that each topic has of its own, and not from the cluster's defaults."""
+
+    def topic_rights(self, topics: Collection[str]) -> dict[str, frozenset[str]]:
+        """This account's ACL operations, such as `Read`. Without the topics of which Kafka does not say."""
+
+    def group_rights(self, group: str) -> frozenset[str] | None:
+        """The same for a group. None if Kafka does not say."""
 
     def create(self, specs: Collection[TopicSpec]) -> None:
         """Returns once every topic can be used. One that exists is left as it is."""
@@ -92,6 +118,9 @@ class Admin(Protocol):
 
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         """High watermarks, which lie beyond any open transaction's records."""
+
+    def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
+        """The offset of the first record with that timestamp or a later one, or else the end."""
 
     def delete_before(self, first_offsets: Mapping[Partition, int]) -> None: ...
 

@@ -1,7 +1,7 @@
 import pytest
 
 from streamshard.errors import ConfigurationError
-from streamshard.kafka.protocol import KafkaFailure, TopicSpec, UnknownTopic
+from streamshard.kafka.protocol import KafkaFailure, SettingRefused, TooFewBrokers, TopicSpec, UnknownTopic
 from streamshard.testing.kafka.topics import DEFAULT_CONFIG
 
 
@@ -41,6 +41,7 @@ def test_configs_include_defaults_and_changes_add_up(world):
     expected = {**DEFAULT_CONFIG, "cleanup.policy": "compact", "retention.ms": "5000"}
     config = world.admin.configs([topic])[topic]
     assert {name: config[name] for name in expected} == expected
+    assert world.admin.overrides([topic]) == {topic: {"cleanup.policy": "compact", "retention.ms": "5000"}}
 
 
 @pytest.mark.parametrize(
@@ -48,14 +49,25 @@ def test_configs_include_defaults_and_changes_add_up(world):
     [{"no.such.setting": "1"}, {"cleanup.policy": "never"}, {"retention.ms": "x"}, {"segment.bytes": "1000"}],
 )
 def test_bad_setting_is_refused(world, config):
-    with pytest.raises(ConfigurationError):
+    with pytest.raises(SettingRefused):
         world.topic(1, config)
 
 
 def test_illegal_name_and_too_many_replicas_are_refused(world):
-    for spec in TopicSpec(world.name() + "/x", 1), TopicSpec(world.name(), 1, replication=3):
-        with pytest.raises(ConfigurationError):
-            world.admin.create([spec])
+    with pytest.raises(ConfigurationError):
+        world.admin.create([TopicSpec(world.name() + "/x", 1)])
+    with pytest.raises(TooFewBrokers):
+        world.admin.create([TopicSpec(world.name(), 1, replication=3)])
+    topic = world.topic()
+    assert world.admin.describe([topic])[topic].replicas == world.admin.broker_count() == 1
+
+
+def test_offset_at_a_time_is_that_of_the_first_record_since_or_else_the_end(world):
+    partition, empty = world.partition(), world.partition()
+    world.put(partition, b"0", b"1", b"2")
+    world.admin.delete_before({partition: 1})
+    assert world.admin.offsets_at([partition, empty], 0) == {partition: 1, empty: 0}
+    assert world.admin.offsets_at([partition, empty], 1 << 60) == {partition: 3, empty: 0}
 
 
 def test_partitions_can_be_added_and_never_removed(world):

@@ -10,6 +10,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
+    ConfigSource,
     OffsetSpec,
     ResourceType,
 )
@@ -29,7 +30,13 @@ _CHANGE_TIMEOUT_S = 60.0
 _LEADER_PATIENCE_S = 4.0
 """librdkafka waits out a request's whole timeout for a dead leader, even once another is elected."""
 
+_NO_SUCH_RECORD = -1
+
 _clock = SystemClock()
+
+
+def _rights(described: Any) -> frozenset[str]:
+    return frozenset(each.name.title().replace("_", "") for each in described.authorized_operations or ())
 
 
 class ConfluentAdmin:
@@ -41,25 +48,28 @@ class ConfluentAdmin:
         self._committed = CommittedOffsets(settings)
 
     def cluster_id(self) -> str:
-        answers = self._ask(
-            [""],
-            lambda _, left_s: {"": self._client.describe_cluster(request_timeout=left_s)},
-            lambda _: Attempt("describe the cluster"),
-        )
-        return str(answers[""].cluster_id)
+        return str(self._cluster().cluster_id)
+
+    def broker_count(self) -> int:
+        return len(self._cluster().nodes)
 
     def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
-        answers = self._ask(
-            topics,
-            lambda names, left_s: self._client.describe_topics(
-                TopicCollection(names), request_timeout=left_s
-            ),
-            lambda name: Attempt(f"describe topic {name}", "Describe", [name]),
-            harmless=NO_TOPIC,
-        )
         return {
-            name: TopicInfo(str(found.topic_id), len(found.partitions)) for name, found in answers.items()
+            name: TopicInfo(
+                str(found.topic_id),
+                len(found.partitions),
+                min((len(partition.replicas) for partition in found.partitions), default=0),
+            )
+            for name, found in self._topics(topics).items()
         }
+
+    def topic_rights(self, topics: Collection[str]) -> dict[str, frozenset[str]]:
+        found = self._topics(topics, with_rights=True)
+        return {name: rights for name, topic in found.items() if (rights := _rights(topic))}
+
+    def group_rights(self, group: str) -> frozenset[str] | None:
+        found = self._group(group, with_rights=True)
+        return (_rights(found) or None) if found else None
 
     def list_topics(self) -> set[str]:
         def request(_: list[str], left_s: float) -> dict[str, Future[Any]]:
@@ -74,15 +84,10 @@ class ConfluentAdmin:
         return {name for name in topics if name not in ("__consumer_offsets", "__transaction_state")}
 
     def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
-        answers = self._ask(
-            [ConfigResource(ResourceType.TOPIC, name) for name in topics],
-            lambda resources, left_s: self._client.describe_configs(resources, request_timeout=left_s),
-            lambda topic: Attempt(f"read the settings of {topic.name}", "DescribeConfigs", [topic.name]),
-        )
-        return {
-            topic.name: {name: entry.value for name, entry in entries.items() if entry.value is not None}
-            for topic, entries in answers.items()
-        }
+        return self._settings(topics, lambda _: True)
+
+    def overrides(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        return self._settings(topics, lambda source: source is ConfigSource.DYNAMIC_TOPIC_CONFIG)
 
     def create(self, specs: Collection[TopicSpec]) -> None:
         by_name = {spec.name: spec for spec in specs}
@@ -149,6 +154,13 @@ class ConfluentAdmin:
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
+    def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
+        # The ends come first, since a record that arrives between the two requests may be new.
+        ends = self.end_offsets(partitions)
+        spec = OffsetSpec.for_timestamp(max(time_ms, 0))
+        found = self._offsets(partitions, spec, least=_NO_SUCH_RECORD)
+        return {each: ends[each] if offset == _NO_SUCH_RECORD else offset for each, offset in found.items()}
+
     def delete_before(self, first_offsets: Mapping[Partition, int]) -> None:
         self._check_exist(first_offsets)
         self._ask(
@@ -163,11 +175,7 @@ class ConfluentAdmin:
         return self._committed.read(group, partitions, timeout_s) if partitions else {}
 
     def group_members(self, group: str) -> list[GroupMember]:
-        found = self._coordinators.ask(
-            lambda client, limit_s: client.describe_consumer_groups([group], request_timeout=limit_s),
-            Attempt(f"describe group {group}", "Describe", group=group),
-            harmless={KafkaError.GROUP_ID_NOT_FOUND},
-        )
+        found = self._group(group)
         return [
             GroupMember(
                 member.group_instance_id,
@@ -188,7 +196,52 @@ class ConfluentAdmin:
         self._coordinators.close()
         self._connection.close()
 
-    def _offsets(self, partitions: Collection[Partition], spec: OffsetSpec) -> dict[Partition, int]:
+    def _cluster(self) -> Any:
+        return self._ask(
+            [""],
+            lambda _, left_s: {"": self._client.describe_cluster(request_timeout=left_s)},
+            lambda _: Attempt("describe the cluster"),
+        )[""]
+
+    def _topics(self, topics: Collection[str], *, with_rights: bool = False) -> dict[str, Any]:
+        return self._ask(
+            topics,
+            lambda names, left_s: self._client.describe_topics(
+                TopicCollection(names), request_timeout=left_s, include_authorized_operations=with_rights
+            ),
+            lambda name: Attempt(f"describe topic {name}", "Describe", [name]),
+            harmless=NO_TOPIC,
+        )
+
+    def _group(self, group: str, *, with_rights: bool = False) -> Any:
+        return self._coordinators.ask(
+            lambda client, limit_s: client.describe_consumer_groups(
+                [group], request_timeout=limit_s, include_authorized_operations=with_rights
+            ),
+            Attempt(f"describe group {group}", "Describe", group=group),
+            harmless={KafkaError.GROUP_ID_NOT_FOUND},
+        )
+
+    def _settings(
+        self, topics: Collection[str], is_wanted: Callable[[ConfigSource], bool]
+    ) -> dict[str, dict[str, str]]:
+        answers = self._ask(
+            [ConfigResource(ResourceType.TOPIC, name) for name in topics],
+            lambda resources, left_s: self._client.describe_configs(resources, request_timeout=left_s),
+            lambda topic: Attempt(f"read the settings of {topic.name}", "DescribeConfigs", [topic.name]),
+        )
+        return {
+            topic.name: {
+                name: entry.value
+                for name, entry in entries.items()
+                if entry.value is not None and is_wanted(ConfigSource(entry.source))
+            }
+            for topic, entries in answers.items()
+        }
+
+    def _offsets(
+        self, partitions: Collection[Partition], spec: OffsetSpec, least: int = 0
+    ) -> dict[Partition, int]:
         """If the request to one leader fails, librdkafka gives its partitions no error and the offset -1001.
 
         Taken for a changelog's end, that would finish a restore before it began.
@@ -199,8 +252,8 @@ class ConfluentAdmin:
             if (left_s := deadline_s - _clock.monotonic_s()) <= 0:
                 raise self._monitor.timed_out(f"read the offsets of {listed({t for t, _ in missing})}")
             answers = self._ask_leaders(missing, spec, patience_s, left_s)
-            offsets |= {partition: offset for partition, offset in answers.items() if offset >= 0}
-            if min(answers.values()) < 0:
+            offsets |= {partition: offset for partition, offset in answers.items() if offset >= least}
+            if min(answers.values()) < least:
                 patience_s *= 2
                 _clock.sleep(0.05)
         return offsets

@@ -8,7 +8,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from streamshard.errors import ConfigurationError, StreamshardError
 from streamshard.kafka.confluent.monitor import Monitor
-from streamshard.kafka.protocol import KafkaFailure, UnknownTopic
+from streamshard.kafka.protocol import KafkaFailure, SettingRefused, TooFewBrokers, UnknownTopic
 
 NO_TOPIC = frozenset(
     {
@@ -52,17 +52,15 @@ PASSING = frozenset(
 )
 """What an outage or an election causes. It may be gone at the next try."""
 
-_INVALID = frozenset(
-    {
-        KafkaError.INVALID_CONFIG,
-        KafkaError.INVALID_REPLICATION_FACTOR,
-        KafkaError.INVALID_SESSION_TIMEOUT,
-        KafkaError.INVALID_TRANSACTION_TIMEOUT,
-        KafkaError.INCONSISTENT_GROUP_PROTOCOL,
-        KafkaError.POLICY_VIOLATION,
-        KafkaError.TOPIC_EXCEPTION,
-    }
-)
+_INVALID: dict[int, type[StreamshardError]] = {
+    KafkaError.INVALID_CONFIG: SettingRefused,
+    KafkaError.POLICY_VIOLATION: SettingRefused,
+    KafkaError.INVALID_REPLICATION_FACTOR: TooFewBrokers,
+    KafkaError.INVALID_SESSION_TIMEOUT: ConfigurationError,
+    KafkaError.INVALID_TRANSACTION_TIMEOUT: ConfigurationError,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL: ConfigurationError,
+    KafkaError.TOPIC_EXCEPTION: ConfigurationError,
+}
 
 
 class Attempt(NamedTuple):
@@ -104,8 +102,7 @@ def failure(error: KafkaError, attempt: Attempt, monitor: Monitor) -> Streamshar
         return UnknownTopic(
             f"Could not {attempt.doing}: no such topic or partition ({listed(attempt.topics)})."
         )
-    kind = ConfigurationError if code in _INVALID else KafkaFailure
-    return kind(f"Could not {attempt.doing}: {error.str()}")
+    return _INVALID.get(code, KafkaFailure)(f"Could not {attempt.doing}: {error.str()}")
 
 
 def listed(topics: Collection[str]) -> str:

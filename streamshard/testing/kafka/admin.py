@@ -3,7 +3,14 @@
 from collections.abc import Collection, Mapping
 
 from streamshard.errors import ConfigurationError, Unavailable
-from streamshard.kafka.protocol import GroupMember, GroupOffset, KafkaFailure, TopicInfo, TopicSpec
+from streamshard.kafka.protocol import (
+    NO_TOPIC_ID,
+    GroupMember,
+    GroupOffset,
+    KafkaFailure,
+    TopicInfo,
+    TopicSpec,
+)
 from streamshard.testing.kafka.groups import Seat
 from streamshard.testing.kafka.process import Client, hooked
 from streamshard.wire.records import Partition
@@ -14,11 +21,28 @@ class MemoryAdmin(Client):
     def cluster_id(self) -> str:
         return self._broker.cluster_id
 
+    @hooked("admin.broker_count")
+    def broker_count(self) -> int:
+        return self._broker.provider.brokers
+
     @hooked("admin.describe")
     def describe(self, topics: Collection[str]) -> dict[str, TopicInfo]:
         with self._broker:
             found = (self._broker.topics.get(name) for name in sorted(topics))
-            return {topic.name: TopicInfo(topic.id, len(topic.logs)) for topic in found if topic}
+            has_ids = self._broker.provider.has_topic_ids
+            return {
+                topic.name: TopicInfo(topic.id if has_ids else NO_TOPIC_ID, len(topic.logs), topic.replicas)
+                for topic in found
+                if topic
+            }
+
+    @hooked("admin.topic_rights")
+    def topic_rights(self, topics: Collection[str]) -> dict[str, frozenset[str]]:
+        return {}
+
+    @hooked("admin.group_rights")
+    def group_rights(self, group: str) -> frozenset[str] | None:
+        return None
 
     @hooked("admin.list_topics")
     def list_topics(self) -> set[str]:
@@ -29,6 +53,11 @@ class MemoryAdmin(Client):
     def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
         with self._broker:
             return {name: dict(self._broker.topic(name).config) for name in sorted(topics)}
+
+    @hooked("admin.overrides")
+    def overrides(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        with self._broker:
+            return {name: dict(self._broker.topic(name).overrides) for name in sorted(topics)}
 
     @hooked("admin.create")
     def create(self, specs: Collection[TopicSpec]) -> None:
@@ -69,6 +98,17 @@ class MemoryAdmin(Client):
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         with self._broker:
             return {partition: self._broker.log(partition).end_offset for partition in sorted(partitions)}
+
+    @hooked("admin.offsets_at")
+    def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
+        with self._broker:
+            logs = {partition: self._broker.log(partition) for partition in sorted(partitions)}
+            return {
+                partition: next(
+                    (r.offset() for r in log.records if r.timestamp()[1] >= time_ms), log.end_offset
+                )
+                for partition, log in logs.items()
+            }
 
     @hooked("admin.delete_before")
     def delete_before(self, first_offsets: Mapping[Partition, int]) -> None:

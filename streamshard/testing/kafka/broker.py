@@ -9,7 +9,7 @@ from streamshard.kafka.protocol import TopicSpec
 from streamshard.testing.kafka.groups import Group
 from streamshard.testing.kafka.log import Log
 from streamshard.testing.kafka.session import Session
-from streamshard.testing.kafka.topics import Topic, unknown_topic
+from streamshard.testing.kafka.topics import Provider, Topic, unknown_topic
 from streamshard.testing.kafka.transactions import Transactions
 from streamshard.wire.records import Partition
 
@@ -20,6 +20,7 @@ class Broker:
     def __init__(self, clock: Clock, cluster_id: str) -> None:
         self.clock = clock
         self.cluster_id = cluster_id
+        self.provider = Provider()
         self.topics: dict[str, Topic] = {}
         self.groups: dict[str, Group] = {}
         self.sessions: list[Session] = []
@@ -92,7 +93,7 @@ class Broker:
 
     def create_topic(self, spec: TopicSpec) -> None:
         self._topic_count += 1
-        self.topics[spec.name] = Topic(f"{self.cluster_id}-{self._topic_count}", spec)
+        self.topics[spec.name] = Topic(f"{self.cluster_id}-{self._topic_count}", spec, self.provider)
         self.topic_changed(spec.name)
 
     def topic_changed(self, name: str) -> None:

@@ -25,6 +25,8 @@ class MemoryCluster:
         self.clock = clock or SystemClock()
         self._broker = Broker(self.clock, cluster_id)
         self._broker.heartbeat_lag_ms = round(heartbeat_lag_s * 1000)
+        self.provider = self._broker.provider
+        """Change its fields to act as another Kafka does."""
         self.on_call: CallHook | None = None
         """Called before and after each client call, such as `transactor.commit`, with no lock held.
 

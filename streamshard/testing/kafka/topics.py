@@ -1,10 +1,11 @@
 """Topics: their settings, and which records they accept."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from streamshard.errors import ConfigurationError, InvalidValue
-from streamshard.kafka.protocol import KafkaFailure, TopicSpec, UnknownTopic
+from streamshard.kafka.protocol import KafkaFailure, SettingRefused, TooFewBrokers, TopicSpec, UnknownTopic
 from streamshard.testing.kafka.log import Log
 from streamshard.testing.kafka.murmur import positive_hash
 from streamshard.wire.records import BY_KEY
@@ -45,31 +46,46 @@ def unknown_topic(name: str) -> UnknownTopic:
     return UnknownTopic(f"Topic {name} does not exist.")
 
 
+@dataclass
+class Provider:
+    """The ways in which one Kafka differs from another. Replicas are only counted."""
+
+    brokers: int = 1
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    allows: Callable[[str, str], bool] = lambda name, value: True
+    """Whether a topic may be given this setting."""
+    has_topic_ids: bool = True
+
+
 class Topic:
-    def __init__(self, topic_id: str, spec: TopicSpec) -> None:
+    def __init__(self, topic_id: str, spec: TopicSpec, provider: Provider) -> None:
         if not _LEGAL_NAME.fullmatch(spec.name):
             raise ConfigurationError(
                 f"{spec.name!r} cannot name a topic. Use up to 249 letters, digits, '.', '_' and '-'."
             )
         if spec.partitions < 1:
             raise ConfigurationError(f"Topic {spec.name} needs a partition, and was given {spec.partitions}.")
-        if spec.replication not in (None, 1):
-            raise ConfigurationError(
-                f"Topic {spec.name} cannot have {spec.replication} replicas: the cluster has one broker."
+        self.replicas = spec.replication or 1
+        if self.replicas > provider.brokers:
+            raise TooFewBrokers(
+                f"Topic {spec.name} cannot have {self.replicas} replicas: there are not that many brokers."
             )
         self.id = topic_id
         self.name = spec.name
         self.logs: list[Log] = []
-        self.config = dict(DEFAULT_CONFIG)
+        self.config = {**DEFAULT_CONFIG, **provider.defaults}
+        self.overrides: dict[str, str] = {}
+        self._provider = provider
         self._keyless_count = 0
         self.configure(spec.config)
         self.grow(spec.partitions)
 
     def configure(self, config: Mapping[str, str]) -> None:
         for name, value in config.items():
-            if not _is_valid(name, value):
-                raise ConfigurationError(f"Topic {self.name} cannot take the setting {name}={value}.")
+            if not (_is_valid(name, value) and self._provider.allows(name, value)):
+                raise SettingRefused(f"Topic {self.name} cannot take the setting {name}={value}.")
         self.config.update(config)
+        self.overrides.update(config)
         self.compacts = "compact" in self.config["cleanup.policy"]
         self.deletes = "delete" in self.config["cleanup.policy"]
         self.timestamp_kind = 1 if self.config["message.timestamp.type"] == "CreateTime" else 2
@@ -102,8 +118,9 @@ class Topic:
     def compact(self, now_ms: int) -> None:
         if self.compacts:
             lag_ms = int(self.config["min.compaction.lag.ms"])
+            tombstone_ms = int(self.config["delete.retention.ms"])
             for log in self.logs:
-                log.compact(now_ms, lag_ms, int(self.config["delete.retention.ms"]))
+                log.compact(now_ms, lag_ms, tombstone_ms if tombstone_ms >= 0 else int(_FOREVER))
 
     def expire(self, now_ms: int) -> None:
         if self.deletes:
