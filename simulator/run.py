@@ -3,7 +3,7 @@
 import traceback
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from simulator import bounds, checkers
@@ -21,7 +21,7 @@ from streamshard.client.core import Core
 from streamshard.kafka.protocol import TopicSpec
 from streamshard.settings import Settings
 from streamshard.testing.kafka import Commit, Connection, MemoryCluster, Phase
-from streamshard.wire import keys
+from streamshard.wire import formats, keys
 from streamshard.wire.records import Partition
 
 _PATIENCE_S = 120
@@ -63,7 +63,7 @@ class _Simulation:
         self._committed: set[tuple[int, bytes, bytes | None]] = set()
         self._is_over = False
         settings, preemption = _settings(random), random.choice([0, 0.02, 0.1])
-        stage = Stage(
+        self._stage = stage = Stage(
             random, scheduler, cluster, self._trace, settings, preemption, self._traps.reach, self._on_write
         )
         self._machines = [Machine(stage, name) for name in "ABC"[: random.choice([1, 2, 2, 2, 3])]]
@@ -117,6 +117,8 @@ class _Simulation:
         acts = ["work"] * random.randint(4, 10) + ["fault"] * random.randint(2, 7) * bool(self._faults)
         if "crash" in self._faults and random.random() < 0.1:
             acts.append("poison")
+        if self._stage.settings.max_format < formats.LATEST and random.random() < 0.8:
+            acts.append("upgrade")
         random.shuffle(acts)
         pause_s = random.choice([0.05, 0.4, 1.5])
         patience = random.choice([0, 0.3, 1])
@@ -125,6 +127,8 @@ class _Simulation:
         for act in acts:
             if act == "fault":
                 self._nemesis.strike(random.choice(self._faults))
+            elif act == "upgrade":
+                self._upgrade()
             else:
                 self._send(["poison"] if act == "poison" else [None] * random.randint(1, 8))
             scheduler.sleep(pause_s * random.random())
@@ -143,9 +147,25 @@ class _Simulation:
             self._teller.repeat(3)
         self._trace.note("sends " + ", ".join(f"{r.id} to {r.key}" for r in map(self._workload.send, kinds)))
 
+    def _upgrade(self) -> None:
+        """Restarts every region without `max_format`, so that the format rises among the later acts."""
+        self._trace.note("an upgrade begins", reached="an upgrade")
+        self._stage.settings = replace(self._stage.settings, max_format=formats.LATEST)
+        for machine in self._machines:
+            if machine.process is not None:
+                machine.process.stop()
+            self._scheduler.sleep(self._random.random() / 2)
+
+    def _has_its_format(self) -> bool:
+        regions = [machine.process and machine.process.region for machine in self._machines]
+        return all(region and region.env.format == self._stage.settings.max_format for region in regions)
+
     def _come_to_rest(self) -> None:
         history = self._history
         self._scheduler.wait(lambda: not self._nemesis.in_progress, 5 * _PATIENCE_S)
+        self._wait_until(self._has_its_format)
+        if not self._has_its_format():
+            self._violations.append("all_work_finishes: a region's format is not the one that all agree to")
         self._wait_until(lambda: checkers.is_at_rest(history) and self._is_hosted() and self._has_landed())
         if not history.has_wrongful_conviction:
             history.stores = {shard: dict(store) for shard, store in self._owners_stores().items()}
@@ -278,4 +298,5 @@ def _settings(random: Random) -> Settings:
         max_tasks=random.choice([2, 10_000]),
         remember_batch=random.choice([None, 1]),
         remember_interval=0.2,
+        max_format=random.choice([formats.FIRST, *[formats.LATEST] * 3]),
     )

@@ -31,6 +31,9 @@ class Settings:
     skip_missing_input: bool = False
     """Go on when input was deleted before it was processed."""
 
+    max_format: int = field(default=2, metadata={"max": 2})
+    """1 keeps an app in that stored format, so that the release before this one can still run it."""
+
     role: str = ""
     min_regions: int = 1
     standby: bool = False

@@ -20,7 +20,7 @@ from streamshard.coordinator.events import Event, ProxyRegistered, ProxyTerminat
 from streamshard.coordinator.state import ClusterState
 from streamshard.errors import StreamshardError, Unavailable
 from streamshard.kafka.protocol import Kafka
-from streamshard.wire import reports
+from streamshard.wire import formats, reports
 from streamshard.wire.notes import ShardNote
 from streamshard.wire.options import Options
 from streamshard.wire.records import Outgoing, Partition
@@ -45,10 +45,6 @@ class Home(msgspec.Struct):
     epoch: int | None = None
     host: str | None = None
     http: str | None = None
-
-
-class _Answer(msgspec.Struct):
-    result: RegionReport
 
 
 class ClusterView:
@@ -101,9 +97,13 @@ class ClusterView:
                 self._fill_from_offsets(role, unreported)
         silent = [region.name for region in regions if region.report is None]
         proxies = list(state.proxies.values())
-        return ClusterStatus(
+        found = ClusterStatus(
             self._topics.app, self._clock.now_ms(), regions, proxies, shards, silent, state.skipped
         )
+        found.format = self._catalog.format
+        if found.format < formats.LATEST:
+            found.format_obstacle = reports.format_obstacle(roles, members, answers)
+        return found
 
     @contextmanager
     def proxy(self, http: str | None = None) -> Iterator[str]:
@@ -146,7 +146,10 @@ class ClusterView:
             while not answers.keys() >= set(expected) and self._clock.monotonic_s() < deadline_s:
                 for fetched in reader.poll(_POLL_S, 2_000):
                     for record in fetched.records:
-                        if record.key() == token and (report := _report_in(record.value())) is not None:
+                        if (
+                            record.key() == token
+                            and (report := reports.report_in(record.value())) is not None
+                        ):
                             answers[report.region] = report
         return answers
 
@@ -177,10 +180,3 @@ class ClusterView:
         names += [topic for topic, each in catalog.source_placements.items() if each.role == role]
         found = self._kafka.admin.describe(names)
         return [(topic, number) for topic, info in found.items() for number in range(info.partitions)]
-
-
-def _report_in(value: bytes | None) -> RegionReport | None:
-    try:
-        return msgspec.json.decode(value or b"", type=_Answer).result
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return None

@@ -7,6 +7,7 @@ import msgspec
 
 from streamshard.coordinator.events import ProxyRegistered, Shard
 from streamshard.coordinator.state import ClusterState
+from streamshard.wire import formats
 from streamshard.wire.reports import RegionReport, ShardReport, ShardState
 
 RegionState = Literal["ready", "starting", "silent", "gone"]
@@ -55,6 +56,10 @@ class ClusterStatus(msgspec.Struct):
     silent: list[str]
     """The regions that did not answer. If there is any, the rest is a partial answer."""
     skipped_events: int
+    format: int = formats.LATEST
+    """The stored format."""
+    format_obstacle: str = ""
+    """Why that is not the latest yet."""
 
 
 def region_statuses(

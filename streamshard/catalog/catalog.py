@@ -8,7 +8,7 @@ from contextlib import closing
 import msgspec
 
 from streamshard.catalog import entries
-from streamshard.catalog.entries import Entry, Lineup, Manifest, Placement, Release
+from streamshard.catalog.entries import BARRIER, Entry, Lineup, Manifest, Placement, Release, Upgrade
 from streamshard.clock import Clock
 from streamshard.codec import Schema
 from streamshard.errors import StreamshardError
@@ -37,6 +37,7 @@ class Catalog:
         """By fingerprint, in the order of publication."""
         self.releases: list[Release] = []
         self.lineups: list[Lineup] = []
+        self.upgrades: list[Upgrade] = []
         self._kafka = kafka
         self._clock = clock
         self._lock = threading.RLock()
@@ -50,7 +51,8 @@ class Catalog:
     @property
     def format(self) -> int:
         """The newest format that every live region reads."""
-        return self.manifest.format if self.manifest else formats.FIRST
+        first = self.manifest.format if self.manifest else formats.FIRST
+        return max([first, *(each.format for each in self.upgrades if each.step == "done")])
 
     @property
     def incarnation(self) -> str:
@@ -110,11 +112,14 @@ class Catalog:
             return
         # Readers on other threads iterate without the lock, so collections are replaced, not changed.
         if isinstance(entry, Schema):
-            self.schemas = {**self.schemas, entry.fingerprint: entry}
+            if BARRIER not in entry.about:
+                self.schemas = {**self.schemas, entry.fingerprint: entry}
         elif isinstance(entry, Release):
             self.releases = [*self.releases, entry]
         elif isinstance(entry, Lineup):
             self.lineups = [*self.lineups, entry]
+        elif isinstance(entry, Upgrade):
+            self.upgrades = [*self.upgrades, entry]
         elif isinstance(entry, Manifest):
             self.manifest = self.manifest or entry
         elif entry.kind == "source":

@@ -14,6 +14,8 @@ from streamshard.model.app import AnyType, App
 
 FORMAT = 1
 """Of the entries other than the manifest, whose format is that of the whole app."""
+BARRIER = "barrier"
+"""Marks a schema that is there only to stop earlier code."""
 
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,10 +62,20 @@ class Lineup(msgspec.Struct, frozen=True):
         return cls(FORMAT, role, tuple(sorted(name for name, each in app.types.items() if each.role == role)))
 
 
-Entry: TypeAlias = Manifest | Placement | Release | Lineup | Schema
+class Upgrade(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A step of the app's move to this format. Only the step `sealed` names shards."""
 
-_KINDS: dict[bytes, type[Manifest | Placement | Release | Lineup]] = {
+    format: int
+    step: str
+    role: str = ""
+    shards: tuple[int, ...] = ()
+
+
+Entry: TypeAlias = Manifest | Upgrade | Placement | Release | Lineup | Schema
+
+_KINDS: dict[bytes, type[Manifest | Upgrade | Placement | Release | Lineup]] = {
     b"manifest": Manifest,
+    b"upgrade": Upgrade,
     b"placement": Placement,
     b"release": Release,
     b"lineup": Lineup,

@@ -22,7 +22,8 @@ def open_app(kafka: Kafka, clock: Clock, app: App, settings: Settings) -> Catalo
     catalog.refresh()
     _refuse(disagreements(catalog, app) or topics.problems(kafka.admin, app, with_missing=False))
     if catalog.manifest is None:
-        catalog.publish([Manifest(formats.LATEST, app.shards, _incarnation(kafka, clock, catalog))])
+        incarnation = _incarnation(kafka, clock, catalog) if settings.max_format > formats.FIRST else ""
+        catalog.publish([Manifest(settings.max_format, app.shards, incarnation)])
     # Another process may have published first, in the meantime.
     _refuse(disagreements(catalog, app))
     specs = topics.own_specs(app, settings.replication) + topics.output_specs(app, settings.replication)
@@ -41,14 +42,14 @@ def open_by_name(kafka: Kafka, clock: Clock, app_name: str) -> Catalog:
         raise ConfigurationError(
             f"This cluster has no app named {app_name}. Run it once, or use `streamshard topics create`."
         )
-    _refuse(_format_problems(catalog.manifest, app_name))
+    _refuse(_format_problems(catalog))
     return catalog
 
 
 def disagreements(catalog: Catalog, app: App) -> list[str]:
     if catalog.manifest is None:
         return []
-    said = _format_problems(catalog.manifest, app.name)
+    said = _format_problems(catalog)
     if (shards := catalog.manifest.shards) != app.shards:
         said.append(
             f"{app.name} was created with {shards} shards, but this code declares {app.shards}. Keys would "
@@ -75,12 +76,12 @@ def _incarnation(kafka: Kafka, clock: Clock, catalog: Catalog) -> str:
     return hashlib.sha256(seed.encode()).hexdigest()[:12]
 
 
-def _format_problems(manifest: Manifest, app_name: str) -> list[str]:
-    if manifest.format <= formats.LATEST:
+def _format_problems(catalog: Catalog) -> list[str]:
+    """A move to a later format counts from its first step."""
+    name, newest = catalog.topics.app, max([catalog.format, *(each.format for each in catalog.upgrades)])
+    if newest <= formats.LATEST:
         return []
-    return [
-        f"{app_name} is stored in format {manifest.format}; this release reads {formats.LATEST}. Upgrade it."
-    ]
+    return [f"{name} is stored in format {newest}; this release reads {formats.LATEST}. Upgrade it."]
 
 
 def _placements(app: App) -> list[Placement]:

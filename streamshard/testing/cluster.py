@@ -33,6 +33,7 @@ from streamshard.testing.kafka import MemoryCluster
 from streamshard.testing.loop import PATIENCE_S, VirtualLoop
 from streamshard.testing.records import Emitted, Tape, as_bytes
 from streamshard.testing.store import MemoryStores
+from streamshard.wire import formats
 from streamshard.wire.dead_letters import DeadLetter
 from streamshard.wire.options import Options
 from streamshard.wire.records import BY_KEY
@@ -225,6 +226,15 @@ class Cluster(Client):
             raise InvalidValue(f"No region named {name!r} is running. These are: {', '.join(self.regions)}.")
         self._stop([name], crash)
         self._wait_until_ready()
+
+    def upgrade(self) -> None:
+        """Lifts `max_format` by a rolling restart. Returns once every region writes the latest format."""
+        self.settings = replace(self.settings, max_format=formats.LATEST)
+        for name, process in list(self._driver.processes.items()):
+            self.stop_region(name)
+            self.add_region(name, role=process.role)
+        regions = self.regions.values()
+        self._driver.until(lambda: all(r.env.format == formats.LATEST for r in regions), "the format to rise")
 
     def check(self) -> None:
         """Fails if there is a dead letter that the test has not read. Closing does this."""

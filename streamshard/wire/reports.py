@@ -5,9 +5,12 @@ Anyone can ask: a record on the queries topic with the header `streamshard.reply
 topic, under that token, with `{"result": <RegionReport>}`.
 """
 
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import msgspec
+
+from streamshard.wire import formats
 
 STATUS = "status"
 KEYS_SHOWN = 1_000
@@ -55,3 +58,29 @@ class RegionReport(msgspec.Struct):
     """Commits by duration: one count for each of `COMMIT_BUCKETS_S`, and one for the slower ones."""
     commit_total_s: float
     problem: str = ""
+    max_format: int = 1
+    """The newest stored format that it agrees to."""
+
+
+class _Answer(msgspec.Struct):
+    result: RegionReport
+
+
+def report_in(value: bytes | None) -> RegionReport | None:
+    try:
+        return msgspec.json.decode(value or b"", type=_Answer).result
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+
+
+def format_obstacle(
+    roles: Iterable[str], members: Mapping[str, str], answers: Mapping[str, RegionReport]
+) -> str:
+    """Why the app cannot move to the latest format now. `members` gives each group member's role."""
+    if earlier := sorted(name for name, report in answers.items() if report.max_format < formats.LATEST):
+        return f"These regions run an earlier release, or set max_format: {', '.join(earlier)}."
+    if silent := sorted(members.keys() - answers.keys()):
+        return f"These regions have not said which release they run: {', '.join(silent)}."
+    if idle := sorted(set(roles) - set(members.values())):
+        return f"These roles have no region: {', '.join(role or 'the default' for role in idle)}."
+    return ""

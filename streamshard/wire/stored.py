@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from streamshard.codec import VersionedCodec
-from streamshard.wire.formats import engine_codec
+from streamshard.wire.formats import engine_codec, since
 from streamshard.wire.messages import Caller, Failure
 
 
@@ -42,6 +42,8 @@ class Origins:
     """The id of each topic that a shard's offsets and state belong to."""
 
     topic_ids: dict[str, str]
+    format: int = since(2, 1)
+    """No code that lacks this format may start the shard."""
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from streamshard.cli.common.apps import app_or_name, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key
 from streamshard.cli.common.output import counted, note, print_json, print_table, printable
+from streamshard.wire import formats
 
 
 @click.command(
@@ -52,6 +53,10 @@ def status(
         note(f"No answer within {timeout:g} s from: {', '.join(found.silent)}.")
     if all(region.state == "gone" for region in found.regions):
         note(f"No region of {name} is running. Lag and counts are as of each shard's last commit.")
+    if found.format < formats.LATEST:
+        note(
+            f"{name} is stored in format {found.format}. {found.format_obstacle or 'That is about to rise.'}"
+        )
     if found.skipped_events:
         skipped = counted(found.skipped_events, "record")
         note(f"{skipped} of the coordinator log made no sense and had no effect. See `streamshard events`.")

@@ -7,7 +7,7 @@ from streamshard.errors import DataLoss
 from streamshard.region.layout import Layout
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot
 from streamshard.store.protocol import Store
-from streamshard.wire import keys, stored
+from streamshard.wire import formats, keys, stored
 from streamshard.wire.records import Partition
 from streamshard.wire.stored import Origins
 
@@ -47,8 +47,24 @@ def resume(shard: Shard, store: Store, layout: Layout, snapshot: OffsetSnapshot)
         if partition not in offsets and ids.get(partition[0]) != known.get(partition[0]):
             del shard.inbox.next_offsets[partition]
     if ids != known:
-        ledger.put(keys.ORIGINS, stored.ORIGINS.encode(Origins(ids), shard.site.env.format))
+        _put(shard, Origins(ids, max(shard.site.env.format, origins.format if origins else formats.FIRST)))
     return offsets
+
+
+def seal(shard: Shard) -> None:
+    """Once this has committed, code that lacks the latest format stops as it starts the shard."""
+    origins = shard.site.ledger.require(keys.ORIGINS, stored.ORIGINS)
+    if origins.format < formats.LATEST:
+        _put(shard, Origins(origins.topic_ids, formats.LATEST))
+
+
+def is_sealed(store: Store) -> bool:
+    data = store.get(keys.ORIGINS)
+    return data is not None and stored.ORIGINS.decode(data).format >= formats.LATEST
+
+
+def _put(shard: Shard, origins: Origins) -> None:
+    shard.site.ledger.put(keys.ORIGINS, stored.ORIGINS.encode(origins, origins.format))
 
 
 def _next_offset(

@@ -22,6 +22,7 @@ from streamshard.region.assignment.shards import RunningShard
 from streamshard.region.commit.batches import Batches
 from streamshard.region.commit.committer import Committer
 from streamshard.region.directory import KafkaDirectory
+from streamshard.region.format_switch import FormatSwitch
 from streamshard.region.process import reporting
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
@@ -97,6 +98,7 @@ class Region:
         )
         self._scheduler = Scheduler(env, hosting, batches, self._tasks)
         self._handoff = Handoff(world, env, hosting, batches, self._scheduler, coordinator_log)
+        self._format_switch = FormatSwitch(world, env, catalog, hosting, self._producer, name)
         self._duplicate_guard = DuplicateMemberGuard(world, coordinator_log)
         # A standby joins only once it has caught up, and answers questions in the meantime.
         hosting.feed.reader = kafka.reader() if settings.standby else self._join()
@@ -122,6 +124,7 @@ class Region:
     def is_quiet(self) -> bool:
         """Nothing is ready, running or uncommitted here."""
         is_clear = self._committer.is_idle and not self._scheduler.has_work and not self._batches.has_effects
+        is_clear = is_clear and not self._format_switch.is_under_way
         return is_clear and self.is_ready and not any(shard.is_busy for shard in self.shards.values())
 
     @property
@@ -147,6 +150,9 @@ class Region:
                 return True
             has_happened = self._poll(self._wait(wait_s))
             has_happened |= self._tend_shards()
+            if not self._format_switch.advance():
+                self.world.clock.sleep(_CHORES_S)
+                return has_happened
             has_happened |= self._work()
             return self._do_chores() or has_happened
         finally:
@@ -171,6 +177,7 @@ class Region:
             counters={**env.counters, "restored_records": hosting.restorer.restored},
             commit_counts=batches.commit_counts[:],
             commit_total_s=batches.commit_total_s,
+            max_format=env.settings.max_format,
             problem=self._committer.problem or hosting.feed.problem,
         )
 
