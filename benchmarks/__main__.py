@@ -13,31 +13,35 @@ from pathlib import Path
 import click
 import msgspec
 
-from benchmarks.harness import runner
+from benchmarks.harness import checkout, runner
 from benchmarks.harness.lab import Lab
+from benchmarks.harness.plan import Plan, plan
 from benchmarks.harness.plot import plot
-from benchmarks.harness.report import report
+from benchmarks.harness.report import markdown, report
 from benchmarks.harness.results import Session
-from benchmarks.harness.workload import Workload
 from benchmarks.peers import install
 from benchmarks.workloads import registered
-
-Plan = list[tuple[Workload, dict[str, int]]]
 
 OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[WORKLOAD]...")
+@click.argument("names", nargs=-1, metavar="[WORKLOAD[:CONTENDER,...]]...")
 @click.option("--only", metavar="CONTENDER,...", help="Run these contenders alone.")
 @click.option(
     "--repeats",
     default="3",
     show_default=True,
     metavar="N[,WHO=N...]",
-    help="Runs of each. WHO is CONTENDER or WORKLOAD:CONTENDER, as in 3,quix=1,million-keys:bare=0.",
+    help="Runs of each. WHO is WORKLOAD, CONTENDER or WORKLOAD:CONTENDER, as in 3,quix=1,deposits:bare=0.",
 )
 @click.option("--scale", default=1.0, type=click.FloatRange(0, min_open=True), help="Share of the full size.")
+@click.option(
+    "--baseline",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Another checkout, with its own .venv. CONTENDER@baseline runs on it.",
+)
+@click.option("--markdown", "markdown_file", type=OUTPUT, help="Write the results here, as tables.")
 @click.option("--json", "json_file", type=OUTPUT, help="Save every sample here, after each run.")
 @click.option("--plot", "plot_file", type=OUTPUT, help="Draw the results here, as SVG.")
 @click.option(
@@ -53,6 +57,8 @@ def main(
     only: str | None,
     repeats: str,
     scale: float,
+    baseline: Path | None,
+    markdown_file: Path | None,
     json_file: Path | None,
     plot_file: Path | None,
     saved: tuple[Path, ...],
@@ -62,60 +68,27 @@ def main(
 
     Exits with 1 if a contender failed or gave a wrong output. A missed target is only reported.
     """
-    for file in (json_file, plot_file):
+    for file in (markdown_file, json_file, plot_file):
         if file and not file.parent.is_dir():
             raise click.UsageError(f"Cannot write {file}: create its directory first.")
-    plan = _plan(names, only, repeats)
+    if baseline and not (checkout.interpreter_of(baseline).exists() and (baseline / "streamshard").is_dir()):
+        raise click.UsageError(f"{baseline} is no checkout with a .venv. Run `make setup` in one.")
+    runs = plan(registered(), names, only, repeats, has_baseline=baseline is not None)
     if listing:
-        for workload, contenders in plan:
+        for workload, contenders in runs:
             click.echo(f"{workload.name}: {workload.title} [{', '.join(contenders)}]")
         return
-    session = _merge(saved) if saved else _measure(plan, scale, json_file)
+    session = _merge(saved) if saved else _measure(runs, scale, baseline, json_file)
     click.echo(report(session))
     _save(session, json_file)
+    if markdown_file:
+        markdown_file.write_text(markdown(session))
     if plot_file:
         plot_file.write_text(plot(session))
     raise SystemExit(int(session.has_failure))
 
 
-def _plan(names: tuple[str, ...], only: str | None, repeats: str) -> Plan:
-    workloads = registered()
-    contenders = {name for workload in workloads.values() for name in workload.contenders}
-    pairs = {f"{workload.name}:{name}" for workload in workloads.values() for name in workload.contenders}
-    chosen = set(only.split(",")) if only else contenders
-    counts = _counts(repeats)
-    _require_known("workload", set(names), set(workloads))
-    _require_known("contender", chosen, contenders)
-    _require_known("contender", set(counts) - {""} - pairs, contenders)
-    plan = []
-    for workload in (workloads[name] for name in dict.fromkeys(names or workloads)):
-        runs = {
-            name: counts.get(f"{workload.name}:{name}", counts.get(name, counts[""]))
-            for name in workload.contenders
-        }
-        if runs := {name: count for name, count in runs.items() if count and name in chosen}:
-            plan.append((workload, runs))
-    if not plan:
-        raise click.UsageError("Nothing is left to run. --list shows each workload's contenders.")
-    return plan
-
-
-def _counts(repeats: str) -> dict[str, int]:
-    counts = {"": 3}
-    for part in repeats.split(","):
-        who, _, count = part.rpartition("=")
-        if not count.isdecimal():
-            raise click.UsageError(f"--repeats has {part!r} where N or CONTENDER=N should be.")
-        counts[who] = int(count)
-    return counts
-
-
-def _require_known(kind: str, given: set[str], known: set[str]) -> None:
-    if unknown := given - known:
-        raise click.UsageError(f"No {kind} is called {min(unknown)!r}. There are {', '.join(sorted(known))}.")
-
-
-def _measure(plan: Plan, scale: float, json_file: Path | None) -> Session:
+def _measure(runs: Plan, scale: float, baseline: Path | None, json_file: Path | None) -> Session:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding stops the broker and contenders.
     session = Session(
         machine=f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
@@ -124,10 +97,11 @@ def _measure(plan: Plan, scale: float, json_file: Path | None) -> Session:
     )
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="streamshard-bench-"))
-        lab = Lab(stack, Path(directory), scale)
-        for workload, repeats in plan:
+        other = checkout.baseline(baseline, Path(directory, "baseline")) if baseline else checkout.HERE
+        labs = {count: Lab(stack, Path(tempfile.mkdtemp(dir=directory)), scale, count) for count in (1, 3)}
+        for workload, repeats in runs:
             session.results.append(runner.empty_result(workload, repeats, scale))
-            for _ in runner.run(lab, workload, repeats, session.results[-1]):
+            for _ in runner.run(labs[workload.brokers], workload, repeats, session.results[-1], other):
                 _save(session, json_file)
     return session
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from confluent_kafka import KafkaError, Producer
 
-from benchmarks.harness.checks import LedgerCheck
+from benchmarks.harness.checks import Entry, LedgerCheck
 from benchmarks.harness.lab import client_config
 from benchmarks.harness.workload import RunFailed
 from benchmarks.peers.streams import PRODUCER_TUNING
+
+Row = tuple[str, bytes, list[tuple[str, Any]] | None]
+"""A record's key, value and headers."""
 
 _LOAD_LINGER_MS = 100
 """For both formats, since a backlog in small batches is slower to read."""
@@ -23,6 +27,7 @@ class Backlog:
 
     keys: int
     rounds: int
+    entry: type[Entry] = Entry
 
     @property
     def total(self) -> int:
@@ -35,7 +40,7 @@ class Backlog:
         return [1 + number % 9 for number in range(self.rounds)]
 
     def check(self) -> LedgerCheck:
-        return LedgerCheck(dict.fromkeys(self.accounts(), self.rounds), self.amounts())
+        return LedgerCheck(dict.fromkeys(self.accounts(), self.rounds), self.amounts(), self.entry)
 
     def each_round(self) -> Iterator[tuple[list[str], int]]:
         shuffle, accounts = random.Random(0).shuffle, self.accounts()
@@ -73,6 +78,11 @@ class JsonSender:
         produce, topic = self._producer.produce, self._topic
         for key in keys:
             produce(topic, value, key)
+
+    def send_rows(self, rows: Iterable[Row]) -> None:
+        produce, topic = self._producer.produce, self._topic
+        for key, value, headers in rows:
+            produce(topic, value, key, headers=headers)
 
     def flush(self) -> None:
         if self._producer.flush(120) or self._errors:

@@ -15,10 +15,11 @@ from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from benchmarks.harness.process import ROOT, Process
+from benchmarks.harness import checkout
+from benchmarks.harness.process import Process
 from benchmarks.harness.warmup import TRANSACTIONS, warm_up
 from benchmarks.harness.workload import RunFailed
-from streamshard.devbroker import Broker
+from streamshard.devbroker import Broker, BrokerCluster
 
 T = TypeVar("T")
 
@@ -36,10 +37,11 @@ def client_config(brokers: str) -> dict[str, Any]:
 
 
 class Lab:
-    def __init__(self, stack: ExitStack, directory: Path, scale: float) -> None:
+    def __init__(self, stack: ExitStack, directory: Path, scale: float, replicas: int = 1) -> None:
         # An installed package has its bytecode. Without it, a region takes twice as long to start.
-        compileall.compile_dir(ROOT / "streamshard", quiet=2)
+        compileall.compile_dir(checkout.ROOT / "streamshard", quiet=2)
         self.scale = scale
+        self.replicas = replicas
         self._stack = stack
         self._directory = directory
         self._numbers = itertools.count(1)
@@ -47,9 +49,12 @@ class Lab:
 
     @cached_property
     def brokers(self) -> str:
-        """The address of the session's one broker, which starts on first use."""
+        """The address of the broker, or of the three, which start on first use."""
         is_long = self.scale >= 1  # A short run would end before the optimising compiler has paid off.
-        self.brokers = self._stack.enter_context(Broker(optimise=is_long)).address
+        is_long &= self.replicas == 1  # Three of those compilers would leave no core for the contender.
+        kafka = Broker(optimise=is_long) if self.replicas == 1 else BrokerCluster()
+        self._stack.enter_context(kafka)
+        self.brokers = kafka.address
         self.create_topic("warm-up")
         warm_up(client_config(self.brokers), "warm-up", PARTITIONS, TRANSACTIONS if is_long else 300)
         self.delete_topics(["warm-up"])
@@ -72,6 +77,7 @@ class Lab:
 
     def once(self, key: object, make: Callable[[], T]) -> T:
         """Makes something, such as a backlog, for all the runs that ask with this key."""
+        key = (key, checkout.current())  # A baseline cannot open what newer code has stored.
         if key not in self._made:
             self._made[key] = make()
         return cast(T, self._made[key])
@@ -86,7 +92,9 @@ class Lab:
         return Process(command, self.path(stem).with_suffix(".log"), env, grace_s)
 
     def create_topic(self, name: str, config: Mapping[str, str] | None = None) -> None:
-        _results(self.admin.create_topics([NewTopic(name, PARTITIONS, 1, config=dict(config or {}))]))
+        _results(
+            self.admin.create_topics([NewTopic(name, PARTITIONS, self.replicas, config=dict(config or {}))])
+        )
         self.await_topic(name)
 
     def await_topic(self, name: str) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
+import pickle
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,15 +16,14 @@ from typing import Self, TypeVar, cast
 
 import psutil  # type: ignore[import-untyped]
 
+from benchmarks.harness import checkout
 from benchmarks.harness.workload import RunFailed
 
 T = TypeVar("T")
 
-ROOT = Path(__file__).resolve().parents[2]
-
 
 class Process:
-    """Runs a command in the project's root, in a process group of its own, until the block ends."""
+    """Runs a command in the measured checkout, in a process group of its own, until the block ends."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Process:
         with log.open("ab") as output:
             self._child = subprocess.Popen(
                 command,
-                cwd=ROOT,
+                cwd=checkout.current().root,
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -134,19 +134,13 @@ def in_child(
     function: Callable[..., T], *args: object, env: Mapping[str, str] | None = None, timeout_s: float = 300
 ) -> T:
     """Calls a module-level function in a fresh interpreter, so that no client inherits another's heap."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        try:
-            return cast(T, pool.apply_async(_call, (function, args, dict(env or {}))).get(timeout_s))
-        except multiprocessing.TimeoutError:
-            raise RunFailed(f"The client gave no result within {timeout_s:g} s.") from None
-
-
-def _call(function: Callable[..., T], args: tuple[object, ...], env: dict[str, str]) -> T:
-    os.environ.update(env)
-    try:
-        return function(*args)
-    except RunFailed:
-        raise
-    except Exception as error:
-        # An exception that the parent cannot unpickle would hang the pool.
-        raise RunFailed(f"The client failed: {error!r}") from error
+    with tempfile.TemporaryDirectory(prefix="streamshard-bench-") as directory:
+        file = Path(directory, "call")
+        file.write_bytes(pickle.dumps((function, args)))
+        command: tuple[str | Path, ...] = (checkout.current().python, "-m", "benchmarks.harness.child", file)
+        with Process(command, Path(directory, "client.log"), env, grace_s=0) as child:
+            child.finish(timeout_s)
+        outcome = pickle.loads(file.read_bytes())
+    if isinstance(outcome, RunFailed):
+        raise outcome
+    return cast(T, outcome)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.harness import checkout
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.process import Process
 
@@ -44,7 +44,15 @@ class Deployment:
         return self.command("run", options=("--state-dir", str(directory), *options))
 
     def command(self, *words: str, options: tuple[str, ...] = ()) -> Process:
-        command = [sys.executable, "-m", "streamshard", *words, self.app, "--brokers", self.lab.brokers]
+        command = [
+            str(checkout.current().python),
+            "-m",
+            "streamshard",
+            *words,
+            self.app,
+            "--brokers",
+            self.lab.brokers,
+        ]
         return self.lab.start("streamshard", [*command, *options], self.env)
 
     def forget(self, *, keep: tuple[str, ...] = ()) -> None:

@@ -16,6 +16,11 @@ def report(session: Session) -> str:
     return "\n\n".join([f"{session.machine}\n{versions}", *map(_section, session.results)])
 
 
+def markdown(session: Session) -> str:
+    """A table for each workload, with each target beside its contender."""
+    return "\n".join(map(_markdown_section, session.results))
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
@@ -26,6 +31,17 @@ def heading(result: Result) -> str:
     return f"{result.title} ({result.unit}, {better} is better{scale})"
 
 
+def _markdown_section(result: Result) -> str:
+    rows = [["Contender", "Median", "Runs", "Peak MB", "Also", "Targets"], ["---"] * 6]
+    for name, outcome in result.outcomes.items():
+        _, median, span, _, runs, memory, _, details = _row(name, outcome, None)
+        verdicts = [_verdict(result, target) for target in result.targets if target.contender == name]
+        targets = "; ".join(verdicts).replace("MISSED", "**missed**")
+        rows.append([f"`{name}`", median, f"{runs}: {span}" if span else runs, memory, details, targets])
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"### {heading(result)}\n\n{table}" + (f"\n{result.note}\n" if result.note else "")
+
+
 def _section(result: Result) -> str:
     first = next(iter(result.outcomes.values()), Outcome()).median()
     rows = [["contender", "median", "least to most", "spread", "runs", "peak MB", "first/this", ""]]
@@ -34,7 +50,7 @@ def _section(result: Result) -> str:
     for name, outcome in result.outcomes.items():
         notes = {sample.note for sample in outcome.samples} | {outcome.failed, outcome.not_run}
         lines += [f"{name}: {note.splitlines()[0]}" for note in sorted(notes) if note]
-    lines += [_verdict(result, target) for target in result.targets]
+    lines += [f"target: {target.contender} {_verdict(result, target)}" for target in result.targets]
     lines += [result.note] if result.note else []
     return "\n  ".join([f"{result.name}: {heading(result)}", *lines])
 
@@ -74,7 +90,6 @@ def _table(rows: list[list[str]]) -> list[str]:
 
 def _verdict(result: Result, target: Target) -> str:
     memory = target.metric == "memory_mb"
-    subject = f"{target.contender}'s memory" if memory else target.contender
     if len(target.against) > 1:
         unit = f"times the better of {' and '.join(target.against)}"
     elif target.against:
@@ -83,5 +98,5 @@ def _verdict(result: Result, target: Target) -> str:
         unit = "MB" if memory else result.unit
     figure = result.measure(target)
     found = "" if figure is None else f" ({number(figure)})"
-    wanted = f"{subject} {_RELATIONS[target.relation]} {target.bound:g} {unit}"
-    return f"target: {wanted}: {_VERDICTS[result.is_met(target)]}{found}"
+    wanted = f"{'memory ' if memory else ''}{_RELATIONS[target.relation]} {target.bound:g} {unit}"
+    return f"{wanted}: {_VERDICTS[result.is_met(target)]}{found}"

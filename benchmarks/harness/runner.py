@@ -7,10 +7,11 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 
+from benchmarks.harness.checkout import HERE, Checkout
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import number
 from benchmarks.harness.results import Outcome, Result
-from benchmarks.harness.workload import RunFailed, Sample, Unavailable, Workload
+from benchmarks.harness.workload import BASELINE, RunFailed, Sample, Unavailable, Workload
 
 
 def empty_result(workload: Workload, repeats: Mapping[str, int], scale: float) -> Result:
@@ -26,14 +27,18 @@ def empty_result(workload: Workload, repeats: Mapping[str, int], scale: float) -
     )
 
 
-def run(lab: Lab, workload: Workload, repeats: Mapping[str, int], result: Result) -> Iterator[None]:
+def run(
+    lab: Lab, workload: Workload, repeats: Mapping[str, int], result: Result, baseline: Checkout
+) -> Iterator[None]:
     """Fills in `result`, and yields after each run. Rounds spread the machine's drift over everyone."""
     for done in range(max(repeats.values())):
         for name, wanted in repeats.items():
             outcome = result.outcomes[name]
             if done < wanted and not outcome.failed and not outcome.not_run:
                 start_s = time.monotonic()
-                words = _attempt(lab, workload.contenders[name], outcome, workload.unit)
+                contender = workload.contenders[name.removesuffix(BASELINE)]
+                with (baseline if name.endswith(BASELINE) else HERE).measured():
+                    words = _attempt(lab, contender, outcome, workload.unit)
                 took_s = time.monotonic() - start_s
                 print(
                     f"{workload.name} {name} {done + 1}/{wanted} ({took_s:.0f} s): {words}", file=sys.stderr

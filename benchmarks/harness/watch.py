@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.process import Process
@@ -59,6 +60,7 @@ def rate(trace: Trace, count_below: Callable[[Sequence[int]], int]) -> Sample:
         for before, seen, after in zip([(0.0, 0), *points], points, points[1:], strict=False)
         if before[1] < seen[1] and after[1] < total
     ]
+    commits = [next(same) for _, same in groupby(commits, key=lambda commit: commit[1])]
     if not commits or commits[-1][1] - commits[0][1] < total / 2:
         note = "too short to time from commit to commit, so timed from its first write"
         return Sample(total / (last_s - trace.first_write_s), note=note)

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from benchmarks.harness.lab import Lab
 
 
+BASELINE = "@baseline"
+"""After a contender's name: the same run, with the streamshard of `--baseline`."""
+
+
 class Unavailable(Exception):
     """A contender cannot be installed on this machine, so it is reported as not run."""
 
@@ -48,3 +52,4 @@ class Workload:
     targets: Sequence[Target] = ()
     lower_is_better: bool = False
     note: str = ""
+    brokers: Literal[1, 3] = 1

@@ -90,6 +90,10 @@ public class Deposits implements Processor<String, byte[], String, byte[]> {
                 .addProcessor("deposit", Deposits::new, "deposits")
                 .addStateStore(store.withCachingEnabled(), "deposit")
                 .addSink("ledger", job.get("ledger").asText(), "deposit");
+        run(topology, job);
+    }
+
+    static void run(Topology topology, JsonNode job) {
         KafkaStreams streams = new KafkaStreams(topology, settings(job));
         streams.setStateListener((state, previous) -> {
             if (state == KafkaStreams.State.ERROR) {

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.harness.process import ROOT
 from benchmarks.harness.workload import Unavailable
 
 VERSIONS = {
@@ -21,7 +20,7 @@ VERSIONS = {
     "granian": "2.8.10",
     "uvloop": "0.24.0",
 }
-CACHE = ROOT / ".cache" / "bench"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "streamshard" / "bench"
 SOURCES = Path(__file__).parent
 
 
@@ -38,9 +37,9 @@ def python() -> Path:
 
 def kafka_streams_classpath() -> str:
     endpoint = f"org.apache.kafka:kafka-streams:{VERSIONS['kafka-streams']}+org.slf4j:slf4j-simple:1.7.36"
-    source = SOURCES / "Deposits.java"
+    sources = sorted(SOURCES.glob("*.java"))
 
-    def build(directory: Path) -> None:
+    def fetch(directory: Path) -> None:
         try:
             import jgo
 
@@ -49,10 +48,13 @@ def kafka_streams_classpath() -> str:
             raise Unavailable(f"jgo could not fetch {endpoint}: {error!r}") from error
         for jar in jars:
             shutil.copy(jar, directory)
-        _run("javac", "-cp", directory / "*", "-d", directory, source)
 
-    directory = _installed("kafka-streams", endpoint + source.read_text(), build)
-    return os.pathsep.join([str(directory), str(directory / "*")])
+    def build(directory: Path) -> None:
+        _run("javac", "-cp", library, "-d", directory, *sources)
+
+    library = _installed("kafka-streams", endpoint, fetch) / "*"
+    classes = _installed("classes", endpoint + "".join(each.read_text() for each in sources), build)
+    return os.pathsep.join([str(classes), str(library)])
 
 
 def restate_server() -> Path:
@@ -72,7 +74,7 @@ def _installed(name: str, recipe: str, build: Callable[[Path], None]) -> Path:
     directory = CACHE / name
     stamp = directory / f"installed-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}"
     if not stamp.exists():
-        print(f"Installing {directory.relative_to(ROOT)}", file=sys.stderr)
+        print(f"Installing {directory}", file=sys.stderr)
         shutil.rmtree(directory, ignore_errors=True)
         directory.mkdir(parents=True)
         build(directory)

@@ -16,8 +16,8 @@ def deposit(message: dict[str, Any], key: bytes, timestamp: int, headers: Any, s
     return {"account": key.decode(), "balance": balance, "count": count}
 
 
-def main(job: dict[str, Any]) -> None:
-    app = Application(
+def application(job: dict[str, Any]) -> Any:
+    return Application(
         broker_address=job["brokers"],
         consumer_group=job["name"],
         auto_offset_reset="earliest",
@@ -30,6 +30,10 @@ def main(job: dict[str, Any]) -> None:
         state_dir=job["state_dir"],
         loglevel="WARNING",
     )
+
+
+def main(job: dict[str, Any]) -> None:
+    app = application(job)
     deposits = app.dataframe(app.topic(job["source"]))
     deposits.apply(deposit, stateful=True, metadata=True).to_topic(app.topic(job["ledger"]))
     app.run()

@@ -38,19 +38,20 @@ class Job:
     source: str
     ledger: str
     commit_interval_ms: int
+    program: str = "deposits"
 
 
 Starter = Callable[[Lab, Job], Process]
 
 
 def quix(lab: Lab, job: Job) -> Process:
-    return _start(lab, job, "quix", install.python(), install.SOURCES / "quix_deposits.py")
+    return _start(lab, job, "quix", install.python(), install.SOURCES / f"quix_{job.program}.py")
 
 
 def kafka_streams(lab: Lab, job: Job) -> Process:
     options = ["-XX:+UseParallelGC", "-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
     classpath = install.kafka_streams_classpath()
-    return _start(lab, job, "kafka-streams", "java", *options, "-cp", classpath, "Deposits")
+    return _start(lab, job, "kafka-streams", "java", *options, "-cp", classpath, job.program.title())
 
 
 def bare(lab: Lab, job: Job) -> Process:
@@ -70,8 +71,8 @@ def _start(lab: Lab, job: Job, stem: str, *command: str | Path) -> Process:
 
 def forget(lab: Lab, job: Job) -> None:
     """Deletes the output and the changelog, so that the broker does not compact them during another run."""
-    changelogs = lab.topics(f"{job.name}-") + lab.topics(f"changelog__{job.name}--")
-    lab.delete_topics({job.ledger, *changelogs})
+    prefixes = (f"{job.name}-", f"changelog__{job.name}--", f"repartition__{job.name}--")
+    lab.delete_topics({job.ledger, *(topic for prefix in prefixes for topic in lab.topics(prefix))})
 
 
 PEERS: dict[str, Starter] = {"kafka-streams": kafka_streams, "quix": quix, "bare": bare}

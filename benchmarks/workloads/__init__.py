@@ -6,6 +6,7 @@ from benchmarks.harness.workload import Workload
 
 MODULES = [
     "deposits",
+    "features",
     "latency",
     "calls",
     "transfers",

@@ -19,13 +19,17 @@ from benchmarks.peers import streams
 Sizer = Callable[[Lab], Backlog]
 
 
-def drain(lab: Lab, process: Process, topic: str, backlog: Backlog) -> Sample:
+def drain(
+    lab: Lab, process: Process, topic: str, backlog: Backlog, audit: Callable[[], None] | None = None
+) -> Sample:
     """Times a process that has just started on the backlog, stops it, and checks its output."""
     with process:
         trace = watch(lab, process, topic, backlog.total)
         with Ledger(lab, topic, backlog.check()) as ledger:
             ledger.read_until()
             memory_mb = process.peak_memory_mb()
+            if audit:
+                audit()
             process.stop()
             ledger.finish()
     return replace(rate(trace, ledger.count_below), memory_mb=memory_mb)
@@ -44,9 +48,14 @@ def run_streamshard(size: Sizer, lab: Lab, *, avro: bool = False) -> Sample:
 
 def run_peer(size: Sizer, start: streams.Starter, lab: Lab) -> Sample:
     backlog = size(lab)
+    return drain_peer(lab, start, lab.once(backlog, partial(_load_topic, lab, backlog)), backlog)
+
+
+def drain_peer(
+    lab: Lab, start: streams.Starter, source: str, backlog: Backlog, program: str = "deposits"
+) -> Sample:
     name = lab.name("peer")
-    source = lab.once(backlog, partial(_load_topic, lab, backlog))
-    job = streams.Job(name, source, f"{name}-ledger", commit_interval_ms=1000)
+    job = streams.Job(name, source, f"{name}-ledger", commit_interval_ms=1000, program=program)
     lab.create_topic(job.ledger)
     sample = drain(lab, start(lab, job), job.ledger, backlog)
     streams.forget(lab, job)
@@ -71,8 +80,8 @@ def _load_topic(lab: Lab, backlog: Backlog) -> str:
     return topic
 
 
-def _thousand_keys(lab: Lab) -> Backlog:
-    return Backlog(keys=1000, rounds=lab.scaled(3000))
+def _thousand_keys(lab: Lab, rounds: int = 3000) -> Backlog:
+    return Backlog(keys=1000, rounds=lab.scaled(rounds))
 
 
 def _million_keys(lab: Lab) -> Backlog:
@@ -92,13 +101,15 @@ WORKLOADS = [
             "streamshard": partial(run_streamshard, _thousand_keys),
             "streamshard-avro": partial(run_streamshard, _thousand_keys, avro=True),
             **_peers(_thousand_keys),
+            "quix": partial(run_peer, partial(_thousand_keys, rounds=300), streams.quix),
         },
         [
             Target("streamshard", ">=", 4, against=("quix",)),
-            Target("streamshard", ">=", 0.8, against=("kafka-streams",)),
-            Target("streamshard", "<", 400, metric="memory_mb"),
+            Target("streamshard", ">=", 1.1, against=("kafka-streams",)),
+            Target("streamshard", "<", 300, metric="memory_mb"),
             Target("streamshard-avro", ">=", 1, against=("streamshard",)),
         ],
+        note="Quix, whose rate is steady from the start, gets a tenth of the deposits.",
     ),
     Workload(
         "million-keys",
@@ -107,8 +118,8 @@ WORKLOADS = [
         {"streamshard": partial(run_streamshard, _million_keys), **_peers(_million_keys)},
         [
             Target("streamshard", ">=", 2.5, against=("quix",)),
-            Target("streamshard", ">=", 1.1, against=("kafka-streams",)),
-            Target("streamshard", "<", 1, against=("kafka-streams",), metric="memory_mb"),
+            Target("streamshard", ">=", 1.2, against=("kafka-streams",)),
+            Target("streamshard", "<", 300, metric="memory_mb"),
         ],
     ),
 ]

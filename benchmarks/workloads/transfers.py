@@ -80,7 +80,7 @@ WORKLOADS = [
         f"Transfers among 10,000 accounts, {IN_FLIGHT} in flight",
         "transfers/s",
         {"streamshard": run_streamshard, "restate": run_restate},
-        [Target("streamshard", ">=", 4, against=("restate",))],
+        [Target("streamshard", ">=", 6, against=("restate",))],
         note=f"Restate runs a saga with no locks, and streamshard a transaction. {CAVEAT}",
     )
 ]

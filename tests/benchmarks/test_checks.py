@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from benchmarks.harness.checks import LedgerCheck, WrongOutput, check_replies, check_transfers
+from benchmarks.harness.checks import AnyOrderCheck, LedgerCheck, WrongOutput, check_replies, check_transfers
 
 
 def entry(account, balance, count, key=None):
@@ -56,6 +56,18 @@ def test_any_repeated_record_is_caught(record):
 def test_wrong_ledger_is_caught(records, cause):
     with pytest.raises(WrongOutput, match=cause):
         check_ledger(records)
+
+
+@pytest.mark.parametrize("balances", [[3, 6, 8], [2, 4, 6], [3, 3, 6], [4, 5, 6]], ids=str)
+def test_deposits_pass_in_any_order_but_each_only_once(balances):
+    def check(balances):
+        ledger = AnyOrderCheck(["a"], rounds=3)
+        ledger.add(entry("a", balance, count) for count, balance in enumerate(balances, 1))
+        ledger.finish()
+
+    check([3, 4, 6])
+    with pytest.raises(WrongOutput, match="wrong balance"):
+        check(balances)
 
 
 @pytest.mark.parametrize(
