@@ -23,7 +23,9 @@ class Settings:
 
     create_topics: bool = True
     replication: int | None = field(default=None, metadata={"max": 32_767})
-    """For the topics that we create. None takes the cluster's default."""
+    """For the topics that we create. None takes three, or as many as the cluster has brokers for."""
+    keep_input: float = field(default=7 * 86_400, metadata={"min": 0})
+    """How old a processed message, or a dead letter that was dealt with, must be for regions to delete it."""
 
     state_dir: str = ".streamshard"
     keep_files: float = field(default=3_600, metadata={"min": 0})

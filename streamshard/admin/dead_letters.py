@@ -94,7 +94,7 @@ class DeadLetters:
         redriven = {
             (fetched.partition, offset)
             for fetched in scan_between(self._kafka, self._clock, first_offsets, end_offsets)
-            for offset in map(_marked_offset, fetched.records)
+            for offset in map(marked_offset, fetched.records)
             if offset is not None
         }
         for partition in partitions:
@@ -167,7 +167,7 @@ def _headers(dead: DeadLetter) -> Headers:
     return [*headers, (options.REDRIVE, b"1")]
 
 
-def _marked_offset(record: Incoming) -> int | None:
+def marked_offset(record: Incoming) -> int | None:
     # A letter keeps its sender's headers, whatever they are, but always has more of ours.
     if [name for name, _ in headers_of(record) or ()] != [MARKER]:
         return None

@@ -4,7 +4,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from streamshard.catalog import Catalog
-from streamshard.catalog.topics import COMPACTED, own_specs
+from streamshard.catalog.creation import create_topics
+from streamshard.catalog.topics import COMPACTED, first_specs, own_specs
 from streamshard.clock import Clock
 from streamshard.errors import StreamshardError
 from streamshard.kafka import Kafka, TopicSpec
@@ -53,8 +54,8 @@ def reset(kafka: Kafka, footprint: Footprint, replication: int | None = None) ->
     refuse_if_running(kafka, footprint)
     topics = footprint.topics
     if footprint.topic_ids:
-        if not kafka.admin.describe([topics.resets]):
-            kafka.admin.create([TopicSpec(topics.resets, 1, COMPACTED, replication)])
+        existing = [each for each in first_specs(topics.app, replication) if each.name in footprint.topic_ids]
+        create_topics(kafka.admin, [*existing, TopicSpec(topics.resets, 1, COMPACTED, replication)])
         with closing(kafka.producer()) as producer:
             for topic_id in footprint.topic_ids.values():
                 producer.write((topics.resets, _RECORD, topic_id.encode(), 0, None))

@@ -8,7 +8,7 @@ from contextlib import closing
 import msgspec
 
 from streamshard.catalog import entries
-from streamshard.catalog.entries import BARRIER, Entry, Lineup, Manifest, Placement, Release, Upgrade
+from streamshard.catalog.entries import BARRIER, Entry, Lineup, Manifest, Mark, Placement, Release, Upgrade
 from streamshard.clock import Clock
 from streamshard.codec import Schema
 from streamshard.errors import StreamshardError
@@ -122,6 +122,8 @@ class Catalog:
             self.upgrades = [*self.upgrades, entry]
         elif isinstance(entry, Manifest):
             self.manifest = self.manifest or entry
+        elif isinstance(entry, Mark):
+            pass  # Its offset is all that there is to it.
         elif entry.kind == "source":
             self.source_placements = {entry.name: entry, **self.source_placements}
         else:

@@ -62,6 +62,13 @@ class Lineup(msgspec.Struct, frozen=True):
         return cls(FORMAT, role, tuple(sorted(name for name, each in app.types.items() if each.role == role)))
 
 
+class Mark(msgspec.Struct, frozen=True):
+    """Something that holds for the app from this place in the topic on."""
+
+    format: int
+    name: str
+
+
 class Upgrade(msgspec.Struct, frozen=True, omit_defaults=True):
     """A step of the app's move to this format. Only the step `sealed` names shards."""
 
@@ -71,11 +78,12 @@ class Upgrade(msgspec.Struct, frozen=True, omit_defaults=True):
     shards: tuple[int, ...] = ()
 
 
-Entry: TypeAlias = Manifest | Upgrade | Placement | Release | Lineup | Schema
+Entry: TypeAlias = Manifest | Mark | Upgrade | Placement | Release | Lineup | Schema
 
-_KINDS: dict[bytes, type[Manifest | Upgrade | Placement | Release | Lineup]] = {
+_KINDS: dict[bytes, type[Manifest | Mark | Upgrade | Placement | Release | Lineup]] = {
     b"manifest": Manifest,
     b"upgrade": Upgrade,
+    b"mark": Mark,
     b"placement": Placement,
     b"release": Release,
     b"lineup": Lineup,

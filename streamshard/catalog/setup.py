@@ -2,8 +2,9 @@
 
 import hashlib
 
-from streamshard.catalog import topics
+from streamshard.catalog import safety, topics
 from streamshard.catalog.catalog import Catalog
+from streamshard.catalog.creation import create_topics
 from streamshard.catalog.entries import FORMAT, Manifest, Placement
 from streamshard.clock import Clock
 from streamshard.errors import ConfigurationError
@@ -17,7 +18,7 @@ from streamshard.wire.topics import Topics
 def open_app(kafka: Kafka, clock: Clock, app: App, settings: Settings) -> Catalog:
     """Raises `ConfigurationError`, before it changes anything, if the app disagrees with what is there."""
     app.prepare()
-    _ensure(kafka, settings, [topics.schemas_spec(app.name, settings.replication)])
+    _ensure(kafka, settings, topics.first_specs(app.name, settings.replication))
     catalog = Catalog(kafka, clock, app.name)
     catalog.refresh()
     _refuse(disagreements(catalog, app) or topics.problems(kafka.admin, app, with_missing=False))
@@ -27,6 +28,7 @@ def open_app(kafka: Kafka, clock: Clock, app: App, settings: Settings) -> Catalo
     # Another process may have published first, in the meantime.
     _refuse(disagreements(catalog, app))
     specs = topics.own_specs(app, settings.replication) + topics.output_specs(app, settings.replication)
+    safety.mark_new_topics(kafka.admin, catalog, app)
     _ensure(kafka, settings, specs)
     catalog.publish(_placements(app))
     _refuse(disagreements(catalog, app))
@@ -104,7 +106,7 @@ def _ensure(kafka: Kafka, settings: Settings, specs: list[TopicSpec]) -> None:
             "Create them with `streamshard topics create`."
         )
     if missing:
-        kafka.admin.create(missing)
+        create_topics(kafka.admin, specs)
 
 
 def _refuse(reasons: list[str]) -> None:

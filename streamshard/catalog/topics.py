@@ -1,11 +1,18 @@
-"""The topics that an app needs, and what is wrong with those that it has."""
+"""The topics that an app needs, and what about those that it has would stop it from starting."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
-from streamshard.kafka.protocol import Admin, TopicSpec
+from streamshard.errors import ConfigurationError
+from streamshard.kafka.protocol import NO_TOPIC_ID, Admin, KafkaFailure, TopicSpec
 from streamshard.model.app import App
 from streamshard.wire.limits import ENGINE_TOPIC_BYTES, RECORD_BYTES
 from streamshard.wire.topics import Topics
+
+REPLICAS = 3
+FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}
+TUNINGS = ("segment.bytes", "segment.ms", "message.timestamp.type", "retention.ms")
+"""Settings on which no guarantee rests, the least missed first. A retention of -1 is not among them."""
 
 _HOUR_MS = 3_600_000
 
@@ -14,10 +21,35 @@ COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(32 << 20), "segme
 _DELETED = {"cleanup.policy": "delete"}
 _SHORT = {**_DELETED, "retention.ms": str(_HOUR_MS), "segment.ms": str(_HOUR_MS)}
 _LARGE = {"max.message.bytes": str(ENGINE_TOPIC_BYTES)}
+_TRIMMED = {**_DELETED, **FOREVER}
+_LETTERS_EXPIRY = {"retention.ms": str(90 * 24 * _HOUR_MS)}
 
 
-def schemas_spec(app_name: str, replication: int | None) -> TopicSpec:
-    return TopicSpec(Topics(app_name).schemas, 1, COMPACTED, replication)
+@dataclass(frozen=True)
+class TrimmedSpec(TopicSpec):
+    """A topic whose records never expire, since regions delete those that are done with."""
+
+    expiry: Mapping[str, str] = field(default_factory=dict)
+    """Its retention where they may not. Empty takes the cluster's."""
+
+    def expiring(self) -> TopicSpec:
+        config = {name: value for name, value in self.config.items() if name not in FOREVER}
+        return TopicSpec(self.name, self.partitions, {**config, **self.expiry}, self.replication)
+
+
+class QueriesSpec(TopicSpec):
+    """The one topic that holds nothing that lasts, and whose shape does not depend on the app."""
+
+
+def first_specs(app_name: str, replication: int | None) -> list[TopicSpec]:
+    """Those that can be created before anything is known of the app."""
+    topics = Topics(app_name)
+    # The broker's own timestamps let `topics check` compare clocks.
+    queries = {**_SHORT, "message.timestamp.type": "LogAppendTime"}
+    return [
+        TopicSpec(topics.schemas, 1, COMPACTED, replication),
+        QueriesSpec(topics.queries, 1, queries, replication),
+    ]
 
 
 def own_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
@@ -25,19 +57,49 @@ def own_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
     layout: list[tuple[str, int, Mapping[str, str]]] = [
         (topics.shards, shards, _DELETED),
         (topics.coordinator, 1, {**_DELETED, "retention.ms": "-1"}),
-        (topics.queries, 1, _SHORT),
         (topics.replies, shards, {**_SHORT, **_LARGE}),
-        (topics.dead_letters, shards, {**_DELETED, **_LARGE, "retention.ms": str(90 * 24 * _HOUR_MS)}),
-        *([(topics.redriven, shards, {**_DELETED, **_LARGE})] if app.sources else []),
         *((topics.engine(role), shards, {**COMPACTED, **_LARGE}) for role in app.roles),
-        *((topics.inbox(name), shards, _DELETED) for name in app.types),
         *((topics.changelog(name), shards, COMPACTED) for name in app.entities),
     ]
-    return [schemas_spec(app.name, replication), *(TopicSpec(*row, replication) for row in layout)]
+    trimmed = [
+        *(TrimmedSpec(topics.inbox(name), shards, _TRIMMED, replication) for name in app.types),
+        *([TrimmedSpec(topics.redriven, shards, {**_TRIMMED, **_LARGE}, replication)] if app.sources else []),
+        TrimmedSpec(topics.dead_letters, shards, {**_TRIMMED, **_LARGE}, replication, _LETTERS_EXPIRY),
+    ]
+    return [*first_specs(app.name, replication), *trimmed, *(TopicSpec(*row, replication) for row in layout)]
 
 
 def output_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
     return [TopicSpec(topic, app.shards, {}, replication) for topic in app.topics]
+
+
+def with_replicas(spec: TopicSpec, replicas: int) -> TopicSpec:
+    """With that many, unless it has a count already, and with the settings that make them count."""
+    replicas = spec.replication or replicas
+    config = {**spec.config, "unclean.leader.election.enable": "false"}
+    if replicas >= REPLICAS:
+        config["min.insync.replicas"] = str(replicas // 2 + 1)
+    return replace(spec, config=config, replication=replicas)
+
+
+def is_as_safe(name: str, value: str | None, wanted: str) -> bool:
+    """A setting that the cluster does not report is one that it does not have."""
+    if value is None or value.lower() == wanted:
+        return True
+    if name == "min.insync.replicas":
+        return int(value) >= 2
+    if name == "max.message.bytes":
+        return int(value) >= int(wanted)
+    return name in FOREVER and int(value) < 0
+
+
+def delete_refusal(admin: Admin, topic: str) -> str | None:
+    """Why this account cannot delete the topic's records, found by deleting none."""
+    try:
+        admin.delete_before({(topic, 0): 0})
+    except (ConfigurationError, KafkaFailure) as error:
+        return str(error)
+    return None
 
 
 def problems(admin: Admin, app: App, *, with_missing: bool = True) -> list[str]:
@@ -47,6 +109,11 @@ def problems(admin: Admin, app: App, *, with_missing: bool = True) -> list[str]:
     found = admin.describe([*needed, *(app.sources if with_missing else ())])
     configs = admin.configs([spec.name for spec in own if spec.name in found])
     said = []
+    if any(topic.id == NO_TOPIC_ID for topic in found.values()):
+        said.append(
+            "These brokers give topics no ids, so a topic that was deleted and made again would pass for the "
+            "old one, and state would be wrong with no error. Upgrade them: topic ids came with Apache Kafka 2.8."
+        )
     if with_missing:
         said += [
             f"Topic {name} does not exist. Create it with `streamshard topics create`."

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import click
 
-from streamshard.catalog import Catalog, open_app
+from streamshard.catalog import Catalog, open_app, safety
 from streamshard.catalog.setup import disagreements
-from streamshard.catalog.topics import output_specs, own_specs, problems
+from streamshard.catalog.topics import REPLICAS, output_specs, own_specs, problems, with_replicas
 from streamshard.cli.common.apps import load_app
 from streamshard.cli.common.failures import FAILED
 from streamshard.cli.common.frame import Invocation, common, examples
@@ -26,24 +26,39 @@ def topics() -> None:
 )
 @click.argument("app")
 @click.option("--dry-run", is_flag=True, help="Only print the topics and their settings. It needs no broker.")
-@common(prints=True, settings={"replication": "Replicas of each partition. The default is the cluster's."})
-def create(invocation: Invocation, app: str, dry_run: bool) -> None:
+@click.option("--trim", is_flag=True, help="Have regions trim the topics that an operator had kept whole.")
+@common(prints=True, settings={"replication": "Replicas of each partition. The default is up to three."})
+def create(invocation: Invocation, app: str, dry_run: bool, trim: bool) -> None:
     """Create the topics that an app lacks, for clusters where regions may not.
 
-    Topics that exist are left as they are.
+    Topics that exist get the safe settings that they lack, unless an operator has chosen others.
     """
     loaded, settings = load_app(app), replace(invocation.settings, create_topics=True)
     specs = own_specs(loaded, settings.replication) + output_specs(loaded, settings.replication)
+    specs = [with_replicas(spec, REPLICAS) for spec in specs]
     statuses = {spec.name: "needed" for spec in specs}
     if not dry_run:
-        before = invocation.kafka.admin.describe(statuses)
-        open_app(invocation.kafka, invocation.clock, loaded, settings)
+        admin = invocation.kafka.admin
+        before = admin.describe(statuses)
+        catalog = open_app(invocation.kafka, invocation.clock, loaded, settings)
+        safety.make_safe(admin, catalog, loaded, settings, trim_all=trim)
         statuses = {name: "exists" if name in before else "created" for name in statuses}
+        found = admin.describe(statuses)
+        overrides = admin.overrides([spec.name for spec in own_specs(loaded)])
+        specs = [
+            replace(s, replication=found[s.name].replicas, config=overrides.get(s.name, {})) for s in specs
+        ]
     rows = (
-        {"topic": s.name, "partitions": s.partitions, "status": statuses[s.name], "config": dict(s.config)}
-        for s in specs
+        {
+            "topic": spec.name,
+            "partitions": spec.partitions,
+            "replicas": spec.replication,
+            "status": statuses[spec.name],
+            "config": dict(spec.config),
+        }
+        for spec in specs
     )
-    invocation.print_rows(rows, ["topic", "partitions", "config" if dry_run else "status"])
+    invocation.print_rows(rows, ["topic", "partitions", "replicas", "config" if dry_run else "status"])
 
 
 @topics.command(epilog=examples("streamshard topics check bank:app --config production.toml"))
@@ -60,6 +75,7 @@ def check(invocation: Invocation, app: str) -> None:
     if kafka.admin.describe([catalog.topics.schemas]):
         catalog.refresh()
     found = disagreements(catalog, loaded) or problems(kafka.admin, loaded)
+    found += safety.weaknesses(kafka.admin, catalog, loaded, invocation.settings)
     for problem in found:
         if invocation.as_json:
             print_json({"problem": problem})

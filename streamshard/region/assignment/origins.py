@@ -4,6 +4,7 @@ import logging
 
 from streamshard.engine.shard import Shard
 from streamshard.errors import DataLoss
+from streamshard.kafka.protocol import NO_TOPIC_ID
 from streamshard.region.layout import Layout
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot
 from streamshard.store.protocol import Store
@@ -26,7 +27,9 @@ def resume(shard: Shard, store: Store, layout: Layout, snapshot: OffsetSnapshot)
             f"Shard {number} has state, but {ledger.topic} has no checkpoint for it, so its input would be "
             "applied twice. That topic was recreated. Restore it, or reset the app."
         )
-    known = dict(origins.topic_ids) if origins else {}
+    recorded = origins.topic_ids if origins else {}
+    # Brokers give a topic its first id when they are upgraded.
+    known = recorded | {t: found.id for t, found in snapshot.topics.items() if recorded.get(t) == NO_TOPIC_ID}
     for topic in layout.prefixes:
         if known.get(topic, snapshot.topics[topic].id) != snapshot.topics[topic].id:
             raise DataLoss(
@@ -46,7 +49,7 @@ def resume(shard: Shard, store: Store, layout: Layout, snapshot: OffsetSnapshot)
         # A recreated source may regain a partition later, and the old offset would skip its first records.
         if partition not in offsets and ids.get(partition[0]) != known.get(partition[0]):
             del shard.inbox.next_offsets[partition]
-    if ids != known:
+    if ids != recorded:
         _put(shard, Origins(ids, max(shard.site.env.format, origins.format if origins else formats.FIRST)))
     return offsets
 

@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import Future
 from contextlib import ExitStack
 
-from streamshard.catalog import open_app, releases
+from streamshard.catalog import open_app, releases, safety
 from streamshard.codec import Schema
 from streamshard.engine.environment import Environment
 from streamshard.engine.shard import Shard
@@ -26,6 +26,7 @@ from streamshard.region.format_switch import FormatSwitch
 from streamshard.region.process import reporting
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
+from streamshard.region.retention.trimmer import Trimmer
 from streamshard.region.tasks import Tasks
 from streamshard.region.world import Identity, Job, World
 from streamshard.settings import Settings
@@ -70,6 +71,7 @@ class Region:
         world, kafka, name = self.world, self.world.kafka, self.identity.name
         catalog = open_app(kafka, world.clock, app, settings)
         releases.admit(catalog, app, settings.role)
+        safety.make_safe(kafka.admin, catalog, app, settings)
         self._resources = Resources(world.loop, world.resources, app.variables or {})
         opened.callback(self._resources.close)
         self._resources.open(app.resources)
@@ -99,6 +101,7 @@ class Region:
         self._scheduler = Scheduler(env, hosting, batches, self._tasks)
         self._handoff = Handoff(world, env, hosting, batches, self._scheduler, coordinator_log)
         self._format_switch = FormatSwitch(world, env, catalog, hosting, self._producer, name)
+        self._trimmer = Trimmer(world, catalog, hosting.layout, settings.keep_input)
         self._duplicate_guard = DuplicateMemberGuard(world, coordinator_log)
         # A standby joins only once it has caught up, and answers questions in the meantime.
         hosting.feed.reader = kafka.reader() if settings.standby else self._join()
@@ -125,6 +128,7 @@ class Region:
         """Nothing is ready, running or uncommitted here."""
         is_clear = self._committer.is_idle and not self._scheduler.has_work and not self._batches.has_effects
         is_clear = is_clear and not self._format_switch.is_under_way
+        is_clear = is_clear and not self._trimmer.is_busy
         return is_clear and self.is_ready and not any(shard.is_busy for shard in self.shards.values())
 
     @property
@@ -283,6 +287,7 @@ class Region:
                 self._scheduler.guard(run, run.shard.sweep)
         self.is_working = False
         hosting.tend_stores(self.is_ready)
+        self._trimmer.tend(hosting.runs, is_ready=self.is_ready)
         if self._member is not None and (orphans := self._orphans.find(self._handoff.changes)):
             log.warning("No region was given the shards %s, so this one joins its group again.", orphans)
             self._handoff.leave()

@@ -1,6 +1,6 @@
 """What Kafka says of some shards' topics, at one moment."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from streamshard.clock import Clock
@@ -12,6 +12,7 @@ from streamshard.region.world import Job
 from streamshard.wire.records import Partition
 
 _DEFAULT_TOMBSTONE_MS = 86_400_000
+_NEVER_MS = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,14 @@ def snapshot_offsets(
         at_ms=at_ms,
         cluster_id=admin.cluster_id(),
         topics=found,
-        tombstone_ms={
-            t: int(c.get("delete.retention.ms", _DEFAULT_TOMBSTONE_MS)) for t, c in configs.items()
-        },
+        tombstone_ms={topic: _tombstone_ms(config) for topic, config in configs.items()},
         first_offsets=first_offsets,
         end_offsets=end_offsets,
         reset_ids=frozenset(reset_ids),
     )
+
+
+def _tombstone_ms(config: Mapping[str, str]) -> int:
+    """Redpanda says -1 where it never drops one."""
+    kept_ms = int(config.get("delete.retention.ms") or _DEFAULT_TOMBSTONE_MS)
+    return _NEVER_MS if kept_ms < 0 else kept_ms

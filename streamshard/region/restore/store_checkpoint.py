@@ -5,6 +5,7 @@ from typing import Self
 import msgspec
 
 from streamshard.errors import DataLoss, StoreError
+from streamshard.kafka.protocol import NO_TOPIC_ID
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot
 
 KEY = b"\x00lineage"
@@ -49,7 +50,9 @@ class StoreCheckpoint(msgspec.Struct):
         return msgspec.json.encode(self)
 
     def was_reset(self, snapshot: OffsetSnapshot) -> bool:
-        return any(position.topic_id in snapshot.reset_ids for position in self.positions.values())
+        """A store from before the brokers had topic ids cannot tell, and so counts as reset."""
+        ids = {position.topic_id for position in self.positions.values()}
+        return NO_TOPIC_ID in ids or not ids.isdisjoint(snapshot.reset_ids)
 
     def check(self, snapshot: OffsetSnapshot, shard: int, *, is_reading: bool) -> None:
         """Raises `DataLoss` if the store holds what Kafka has lost. A reader may outrun the snapshot."""

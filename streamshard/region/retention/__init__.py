@@ -1,0 +1,1 @@
+"""Deleting the input and the dead letters that are done with."""
