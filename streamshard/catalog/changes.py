@@ -8,12 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from streamshard.catalog.entries import Entry, Lineup, Release
-from streamshard.codec import RecordCodec, Schema
+from streamshard.catalog.entries import FORMAT, Entry, Lineup, Mark, Release
+from streamshard.codec import Schema
 from streamshard.codec.types.shapes import Shape
 from streamshard.model.app import AnyType, App
 from streamshard.model.entity_type import EntityType
 from streamshard.model.signature import Signature
+
+ARGUMENTS_CHECKED = Mark(FORMAT, "arguments checked")
+"""Releases that came before it could change their arguments with only a warning."""
 
 
 class History(Protocol):
@@ -32,7 +35,7 @@ class History(Protocol):
 
 @dataclass(frozen=True)
 class Finding:
-    """An error is a silent loss. A warning is about what would wait, or fail in plain sight."""
+    """An error loses data or stored messages. A warning is about what would wait, or fail in plain sight."""
 
     level: Literal["error", "warning"]
     type_name: str
@@ -83,6 +86,7 @@ def _missing_types(history: History, app: App, role: str) -> Iterator[Finding]:
 
 def _messages(history: History, declared: AnyType) -> Iterator[Finding]:
     known, where = signatures(declared), declared.name
+    served = _still_served(history, declared)
     for schema in of_earlier_releases(history, declared):
         kind, name = schema.about.get("kind"), schema.about.get("name", "")
         if kind == "operation" and name not in known and name not in getattr(declared, "dropped", ()):
@@ -94,17 +98,21 @@ def _messages(history: History, declared: AnyType) -> Iterator[Finding]:
                 "them dead letters.",
             )
         elif kind == "operation" and name in known:
-            yield from _warnings(known[name].arguments, schema, where, "A message in the old form fails.")
+            outcome = "fail" if isinstance(declared, EntityType) else "fail, and its runs would be suspended"
+            for loss in known[name].arguments.losses(schema):
+                text = f"{loss} Stored messages and timers in the old form would {outcome}."
+                yield Finding("error" if schema in served else "warning", where, text)
         elif kind == "result" and name in known:
-            yield from _warnings(known[name].result, schema, where, "A result in the old form is unreadable.")
+            for loss in known[name].result.losses(schema):
+                yield Finding("warning", where, f"{loss} A result in the old form is unreadable.")
 
 
-def _warnings(codec: RecordCodec, stored: Schema, type_name: str, outcome: str) -> Iterator[Finding]:
-    for loss in codec.losses(stored):
-        # An argument, unlike a field, cannot declare a former name.
-        text = loss.partition(" If it was renamed, declare was=")
-        advice = " Keep it, with a default." if text[1] else ""
-        yield Finding("warning", type_name, f"{text[0]}{advice} {outcome}")
+def _still_served(history: History, declared: AnyType) -> set[Schema]:
+    """Without those that an unchecked release may have given up already, which must not stop an upgrade."""
+    releases = [each for each in history.releases if each.name == declared.name]
+    checked_from = history.order(ARGUMENTS_CHECKED)
+    first = max((order for order in map(history.order, releases) if order < checked_from), default=0)
+    return {s for each in releases if history.order(each) >= first for s in _schemas_of(history, each)}
 
 
 def _state(history: History, declared: EntityType) -> Iterator[Finding]:

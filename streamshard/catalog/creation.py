@@ -81,9 +81,9 @@ class _Creation:
                 log.info("The cluster refused a setting, so %s has its default %s.", specs[0].name, left_out)
             return
         raise ConfigurationError(
-            f"{refusal}\nWithout that setting the topic could lose data. Have an operator allow it, or create "
-            "the topics yourself: `streamshard topics create --dry-run` lists them. If it is the number of "
-            "replicas, give the setting `replication`."
+            f"{refusal}\nWithout that setting the topic could lose data. Have an operator allow it, or "
+            "create the topics yourself: `streamshard topics create --dry-run` lists them. If it is the "
+            "number of replicas, give the setting `replication`."
         )
 
     def _choices(self, wanted: Mapping[str, str], defaults: Mapping[str, str] | None) -> list[dict[str, str]]:

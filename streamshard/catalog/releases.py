@@ -19,7 +19,7 @@ def admit(catalog: Catalog, app: App, role: str) -> None:
     catalog.refresh()
     _refuse(app, changes.review(catalog, app, role))
     is_new = any(not catalog.has(entry) for entry in entries_of(app, role))
-    catalog.publish([*engine_schemas(), *entries_of(app, role)])
+    catalog.publish([changes.ARGUMENTS_CHECKED, *engine_schemas(), *entries_of(app, role)])
     # Other new code may have been published first, in the meantime.
     findings = changes.review(catalog, app, role)
     _refuse(app, findings)

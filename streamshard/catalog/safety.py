@@ -51,7 +51,7 @@ def weaknesses(admin: Admin, catalog: Catalog, app: App, settings: Settings) -> 
 def make_safe(
     admin: Admin, catalog: Catalog, app: App, settings: Settings, *, trim_all: bool = False
 ) -> None:
-    """Sets what the account may set, and warns of the rest. `trim_all` includes what an operator kept whole."""
+    """Sets what the account may set, and warns of the rest. `trim_all` is the flag `--trim`."""
     if not catalog.incarnation:
         configs = admin.configs([spec.name for spec in own_specs(app) if isinstance(spec, TrimmedSpec)])
         catalog.publish(
@@ -85,7 +85,7 @@ def _is_endless(config: Mapping[str, str]) -> bool:
 
 
 def _mark(catalog: Catalog, topic: str) -> Mark:
-    """An app of format 1 needs it, since an operator who turned retention off then meant to keep everything."""
+    """For an app of format 1, where an operator who turned retention off meant to keep everything."""
     return Mark(FORMAT, f"trimmed {topic.removeprefix(f'{catalog.topics.app}.')}")
 
 
@@ -107,8 +107,9 @@ def _find(admin: Admin, catalog: Catalog, app: App, settings: Settings) -> Itera
         if topic.replicas < replicas:
             yield _Weakness(
                 name,
-                f"only {topic.replicas} of {replicas} replicas, so a lost broker can lose commits. Add replicas "
-                f"with kafka-reassign-partitions.sh, or accept it with the setting replication={topic.replicas}.",
+                f"only {topic.replicas} of {replicas} replicas, so a lost broker can lose commits. Add "
+                "replicas with kafka-reassign-partitions.sh, or accept it with the setting "
+                f"replication={topic.replicas}.",
             )
     for specs in (own, *([output] for output in outputs)):
         names = [spec.name for spec in specs if spec.name in found]

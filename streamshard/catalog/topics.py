@@ -111,8 +111,9 @@ def problems(admin: Admin, app: App, *, with_missing: bool = True) -> list[str]:
     said = []
     if any(topic.id == NO_TOPIC_ID for topic in found.values()):
         said.append(
-            "These brokers give topics no ids, so a topic that was deleted and made again would pass for the "
-            "old one, and state would be wrong with no error. Upgrade them: topic ids came with Apache Kafka 2.8."
+            "These brokers give topics no ids, so a topic that was deleted and made again would pass for "
+            "the old one, and state would be wrong with no error. Upgrade them: topic ids came with Apache "
+            "Kafka 2.8."
         )
     if with_missing:
         said += [

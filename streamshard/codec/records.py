@@ -44,6 +44,15 @@ def cannot_keep(text: str, writer: Schema, own: Schema, schemas: Schemas) -> Str
     return InvalidData(f"{text}. `streamshard schemas check` says how to declare the change.")
 
 
+def _without(builtins: Any, path: Sequence[str]) -> Any:
+    if isinstance(builtins, list):
+        return [_without(item, path) for item in builtins]
+    if not isinstance(builtins, dict) or path[0] not in builtins:
+        return builtins
+    rest = {name: item for name, item in builtins.items() if name != path[0]}
+    return rest | {path[0]: _without(builtins[path[0]], path[1:])} if path[1:] else rest
+
+
 class ValueCodec:
     """One value with no header. Both sides must have the same type."""
 
@@ -115,7 +124,15 @@ class RecordCodec:
     decode_own: Callable[[bytes], tuple[Any, ...]]
     """For data that is known to start with our own prefix."""
 
-    def __init__(self, name: str, fields: Sequence[Field], about: Mapping[str, str], where: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        fields: Sequence[Field],
+        about: Mapping[str, str],
+        where: str,
+        dropped: Sequence[str] = (),
+    ) -> None:
+        """`dropped` are dotted paths of fields that are ignored wherever they are read."""
         self.name = name
         self.fields = tuple(fields)
         self.where = where
@@ -123,7 +140,9 @@ class RecordCodec:
         self.schema = Schema(definition_of(self.shape, about))
         self.codecs = {f.name: ValueCodec(part, f"{where}.{f.name}") for f, part in self.shape.named_parts()}
         self.defaults = {f.name: self.codecs[f.name].default_maker(f) for f in self.fields if not f.required}
-        self._evolution = Evolution(self.shape, where)
+        self._dropped = [path.split(".") for path in dropped]
+        is_arguments = about.get("kind") == "operation"
+        self._evolution = Evolution(self.shape, where, dropped=dropped, is_arguments=is_arguments)
         source = CodeBuilder(where)
         self.encode = source.function("encode", "values", self._encode_body(source))
         read = [
@@ -162,6 +181,8 @@ class RecordCodec:
             raise InvalidData(str(error)) from None
 
     def from_json(self, obj: dict[str, Any]) -> tuple[Any, ...]:
+        for path in self._dropped:
+            obj = _without(obj, path)
         try:
             given = FromJson().fields(self.shape, obj)
         except Fault as fault:

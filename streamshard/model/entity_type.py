@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias, TypedDict
 
@@ -28,7 +28,7 @@ class EntityOptions(TypedDict, total=False):
     ttl: Duration | None
     role: str | None
     dropped: str | Iterable[str]
-    """Fields and operations that are gone for good."""
+    """Fields, operations and their arguments (`operation.argument`) that are gone for good."""
     version: int
     migrate: Migration | None
 
@@ -118,7 +118,11 @@ class EntityType:
                     raise DeclarationError(
                         f"{self.name}.{name}: that name is reserved. Rename the operation."
                     )
-                methods[name] = Method(Signature(member.function, self.name, name), member.policy)
+                former = member.policy.former_arguments
+                paths = (path.partition(".") for path in self.dropped)
+                more = [rest for first, _, rest in paths if rest and first in (name, *member.policy.was)]
+                former = replace(former, dropped=tuple(dict.fromkeys((*former.dropped, *more))))
+                methods[name] = Method(Signature(member.function, self.name, name, former), member.policy)
         return methods
 
 

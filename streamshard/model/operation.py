@@ -10,6 +10,7 @@ from streamshard.errors import DeclarationError
 from streamshard.model import retry as retries
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, declared_ms
+from streamshard.model.former_arguments import FormerArguments, Renamed
 from streamshard.model.names import as_names
 from streamshard.model.retry import Retry
 
@@ -30,6 +31,7 @@ class Policy:
     concurrency: int | None
     readonly: bool
     was: tuple[str, ...]
+    former_arguments: FormerArguments
     is_async: bool
     is_task: bool
     """It runs beside the polling thread: on the event loop, or if it is plain, on a thread."""
@@ -96,6 +98,8 @@ def op(
     concurrency: int | None = None,
     readonly: bool = False,
     was: str | Iterable[str] | None = None,
+    renamed: Renamed | None = None,
+    dropped: str | Iterable[str] | None = None,
 ) -> _Decorator: ...
 
 
@@ -108,10 +112,13 @@ def op(
     concurrency: int | None = None,
     readonly: bool = False,
     was: str | Iterable[str] | None = None,
+    renamed: Renamed | None = None,
+    dropped: str | Iterable[str] | None = None,
 ) -> Any:
     """Makes a method an operation.
 
-    A plain one with a `timeout` or a `concurrency` runs on a thread, so that it may block.
+    A plain one with a `timeout` or a `concurrency` runs on a thread, so that it may block. `was` holds the
+    operation's former names, and `renamed` and `dropped` those of its arguments.
     """
 
     def declare(function: Callable[..., Any]) -> Operation[..., Any, Any]:
@@ -130,6 +137,7 @@ def op(
             concurrency=concurrency or (None if is_async else THREAD_CONCURRENCY),
             readonly=readonly,
             was=as_names(was),
+            former_arguments=FormerArguments.declared(renamed, dropped, where),
             is_async=is_async,
             is_task=is_async or timeout is not None or concurrency is not None,
         )

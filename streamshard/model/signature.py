@@ -8,6 +8,7 @@ from typing import Any
 
 from streamshard.codec import MISSING, Field, RecordCodec
 from streamshard.errors import DeclarationError, InvalidValue
+from streamshard.model.former_arguments import FormerArguments
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -30,7 +31,9 @@ def value_record(hint: Any, about: Mapping[str, str], where: str) -> RecordCodec
 class Signature:
     """The function's first parameter, `self` or `ctx`, is where a caller puts the key."""
 
-    def __init__(self, function: Callable[..., Any], type_name: str, name: str) -> None:
+    def __init__(
+        self, function: Callable[..., Any], type_name: str, name: str, former: FormerArguments | None = None
+    ) -> None:
         self.function = function
         self.type_name = type_name
         self.name = name
@@ -39,6 +42,8 @@ class Signature:
         if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
             raise DeclarationError(f"{self.where} needs a first parameter, self or ctx.")
         self._parameters = parameters[1:]
+        self._former = former or FormerArguments()
+        self._former.check([p.name for p in self._parameters], self.where)
         self._signature = inspect.Signature(self._parameters)
         self._keywords = [p.name for p in self._parameters if p.kind is inspect.Parameter.KEYWORD_ONLY]
 
@@ -52,8 +57,9 @@ class Signature:
             if parameter.name not in hints:
                 raise DeclarationError(f"{self.where}: the argument {parameter.name} needs a type hint.")
             default = MISSING if parameter.default is parameter.empty else parameter.default
-            fields.append(Field(parameter.name, hints[parameter.name], default))
-        return RecordCodec(self.name, fields, self._about("operation"), self.where)
+            was = self._former.names.get(parameter.name, ())
+            fields.append(Field(parameter.name, hints[parameter.name], default, was=was))
+        return RecordCodec(self.name, fields, self._about("operation"), self.where, self._former.dropped)
 
     @cached_property
     def result(self) -> RecordCodec:

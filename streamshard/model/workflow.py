@@ -1,7 +1,7 @@
 """`@app.workflow`: an `async def` whose progress is durable."""
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar
 
@@ -10,6 +10,7 @@ from streamshard.errors import DeclarationError, InvalidValue
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.event import Event
+from streamshard.model.former_arguments import FormerArguments, Renamed
 from streamshard.model.names import check_name, check_type_name
 from streamshard.model.signature import Signature
 from streamshard.wire.messages import EVENT
@@ -26,6 +27,10 @@ class WorkflowOptions(TypedDict, total=False):
     name: str
     retention: Duration
     role: str | None
+    renamed: Renamed
+    """The former names of arguments, by their present ones."""
+    dropped: str | Iterable[str]
+    """Arguments that are gone for good."""
 
 
 class Workflow(Generic[P, R]):
@@ -43,7 +48,8 @@ class Workflow(Generic[P, R]):
         self.name = check_type_name(options.get("name", where))
         self.role = check_name(role, f"{where}: the role") if (role := options.get("role")) else ""
         self.retention_ms = declared_ms(options.get("retention", 24 * 3600), f"{where}: retention")
-        self.signature = Signature(function, self.name, START)
+        former = FormerArguments.declared(options.get("renamed"), options.get("dropped"), where)
+        self.signature = Signature(function, self.name, START, former)
         self.__doc__ = function.__doc__
 
     def __call__(self, id: str, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, make_dataclass
 import pytest
 
 from scripts.schemas import expected_files
-from streamshard import App, Client, ConfigurationError, Entity, field, op
+from streamshard import App, Client, ConfigurationError, Entity, field
 from streamshard.catalog import open_app
 from streamshard.catalog.releases import admit, awaits_newer_code
 from streamshard.codec import Schema
@@ -138,23 +138,6 @@ def test_a_client_with_new_code_stops_no_region_and_its_messages_are_awaited(est
     assert not awaits_newer_code(estate.catalog, old, "Account", "anotate")
     assert not awaits_newer_code(estate.catalog, old, "Account", "deposit", "mem")
     estate.start(release(renamed)[0])
-
-
-def test_a_removed_argument_draws_one_warning_and_is_not_awaited(estate, caplog):
-    def taking(deposit):
-        app = App("bank", shards=2)
-        app.entity(type("Account", (Entity,), {"deposit": op(deposit)}))
-        return app
-
-    def with_memo(self, amount: int, memo: str) -> None: ...
-
-    def without(self, amount: int) -> None: ...
-
-    estate.start(taking(with_memo))
-    for _ in range(2):
-        app = estate.start(taking(without))
-    assert caplog.text.count("Account.deposit.memo is stored") == 1
-    assert not awaits_newer_code(estate.catalog, app, "Account", "deposit", "memo")
 
 
 def test_a_region_speaks_only_for_the_types_of_its_role(estate):

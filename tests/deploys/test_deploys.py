@@ -184,7 +184,7 @@ def test_declaring_dropped_makes_a_rollback_final():
         cluster.restart(app=old)
         cluster.send(call("annotate", "a", memo="never"))
         cluster.send(account.deposit("a", 10))
-        cluster.restart(app=release(first, dropped=["memos", "annotate"])[0])
+        cluster.restart(app=release(first, dropped=["memos", "annotate", "deposit.memo"])[0])
         assert state(cluster, "a") == {"balance": 11}
         assert ["annotate" in letter.cause for letter in cluster.dead_letters()] == [True]
         with pytest.raises(ConfigurationError, match="which is final"):

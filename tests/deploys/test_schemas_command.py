@@ -9,6 +9,7 @@ import fastavro
 import pytest
 from click.testing import CliRunner
 
+from streamshard import Entity, op
 from streamshard.catalog import open_app
 from streamshard.catalog.releases import admit
 from streamshard.cli import main
@@ -66,11 +67,25 @@ def test_check_takes_going_back_for_a_change_like_any_other(schemas):
     result = schemas("check", release(first), "--dir", "history", "--json")
     rows = [json.loads(line) for line in result.stdout.splitlines()]
     errors = sorted(row["problem"].split()[0] for row in rows if row["level"] == "error")
-    assert (result.exit_code, errors) == (1, ["Account.annotate", "Account.memos", "Audit"])
-    final = release(first, types_dropped="Audit", dropped=["memos", "annotate"])
+    assert (result.exit_code, errors) == (
+        1,
+        ["Account.annotate", "Account.deposit.memo", "Account.memos", "Audit"],
+    )
+    final = release(first, types_dropped="Audit", dropped=["memos", "annotate", "deposit.memo"])
     assert schemas("check", final, "--dir", "history").exit_code == 0
-    strict = schemas("check", final, "--dir", "history", "--strict")
-    assert (strict.exit_code, strict.stdout.startswith("warning: Account.deposit.memo")) == (1, True)
+
+
+def test_strict_check_fails_on_a_warning(schemas):
+    def silent(app):
+        def deposit(self, amount: int) -> None: ...
+
+        body = {"__annotations__": {"balance": int}, "balance": 0, "deposit": op(deposit)}
+        return app.entity(type("Account", (Entity,), body), dropped="repeat")
+
+    schemas("export", release(first))
+    assert schemas("check", release(silent)).exit_code == 0
+    strict = schemas("check", release(silent), "--strict")
+    assert (strict.exit_code, strict.stdout.startswith("warning: The result of Account.deposit")) == (1, True)
 
 
 def test_check_against_the_cluster_publishes_nothing(schemas, app_name):

@@ -38,12 +38,19 @@ class _Place:
 
 class Evolution:
     def __init__(
-        self, own: Shape, where: str, *, dropped: Collection[str] = (), is_state: bool = False
+        self,
+        own: Shape,
+        where: str,
+        *,
+        dropped: Collection[str] = (),
+        is_state: bool = False,
+        is_arguments: bool = False,
     ) -> None:
         self._own = own
         self._where = where
         self._dropped = frozenset(dropped)
         self._is_state = is_state
+        self._is_arguments = is_arguments
 
     def read(self, stored: Shape, tree: Any) -> dict[str, Any]:
         """Our fields, from a tree of the stored shape. Raises a Fault for anything that would be lost."""
@@ -115,10 +122,14 @@ class Evolution:
         for name in lost:
             path = place.field(name).path
             rename = f'metadata={{"was": "{name}"}}' if own.cls else f'was="{name}"'
-            remove = f'declare dropped=["{path}"]' if self._is_state else "keep it, with a default"
+            rename += " on the new field"
+            if self._is_arguments and not place.path:
+                rename = f'renamed={{"{missing[0] if missing else "NEW"}": "{name}"}}'
+            may_drop = self._is_state or self._is_arguments
+            remove = f'declare dropped=["{path}"]' if may_drop else "keep it, with a default"
             yield (
                 f"{self._where}.{path} is stored, but the code no longer has it. "
-                f"If it was renamed, declare {rename} on the new field. Otherwise {remove}."
+                f"If it was renamed, declare {rename}. Otherwise {remove}."
             )
         for name in missing:
             yield (

@@ -4,7 +4,7 @@
   expire, and an operator can move them.
 - Dead letters are deleted only up to the first that nobody has dealt with. The original of a truncated one
   stays in its inbox as long as the letter does.
-- A checkpoint stays true for the topics that it was made on, so a region that has lost the shard does no harm.
+- A checkpoint stays true for the topics that it was made on, so a former owner does no harm.
 """
 
 import logging
@@ -112,7 +112,7 @@ class Trimmer:
                 self._delete(offsets)
 
     def _hold_back(self, bounds: dict[Partition, int], letters_id: str) -> Job[None]:
-        """Lowers the bounds to what open letters need. A letter commits with the checkpoint that passes it."""
+        """Lowers the bounds to what open letters need. A letter commits with its checkpoint."""
         kafka, topic = self._world.kafka, self._layout.topics.dead_letters
         partitions = sorted({(topic, shard) for _, shard in bounds})
         firsts, ends = kafka.admin.first_offsets(partitions), kafka.admin.end_offsets(partitions)
