@@ -61,6 +61,7 @@ class _Simulation:
         self._traps = Traps(scheduler)
         self._violations: list[str] = []
         self._committed: set[tuple[int, bytes, bytes | None]] = set()
+        self._first_letters: dict[tuple[str, int], int] = {}
         self._is_over = False
         settings, preemption = _settings(random), random.choice([0, 0.02, 0.1])
         self._stage = stage = Stage(
@@ -228,7 +229,23 @@ class _Simulation:
 
     def _on_call(self, connection: Connection, operation: str, phase: Phase) -> None:
         if process := self._process_of(connection):
+            if (phase, operation) == ("after", "admin.delete_before"):
+                self._check_trimming(connection)
             process.point(f"{phase} {operation}")
+
+    def _check_trimming(self, connection: Connection) -> None:
+        """Nobody deals with dead letters here, so all of them must stay."""
+        for shard in range(app.shards):
+            checkpoints = self._history.checkpoints.get(shard)
+            processed = checkpoints[-1].next_offsets if checkpoints else {}
+            for topic in (*map(TOPICS.inbox, app.types), TOPICS.dead_letters):
+                if first := connection.broker.log((topic, shard)).first_offset:
+                    self._trace.note(f"{topic}[{shard}] starts at {first}", reached="trimmed input")
+                done = first if topic == TOPICS.dead_letters else processed.get(f"{topic}:{shard}", 0)
+                if first > self._first_letters.get((topic, shard), done):
+                    self._violations.append(
+                        f"nothing_that_waits_is_deleted: {topic}[{shard}] starts at {first}"
+                    )
 
     def _on_poll(
         self, connection: Connection, ready: dict[Partition, int], most: int
@@ -250,6 +267,8 @@ class _Simulation:
         history, trace, said = self._history, self._trace, []
         for (topic, shard), records in commit.records.items():
             prefix = store_prefix(topic)
+            if topic == TOPICS.dead_letters:
+                self._first_letters.setdefault((topic, shard), records[0].offset())
             for record in records:
                 history.add((topic, shard), record, self._scheduler.steps)
                 trace.absorb(record.value())
@@ -293,6 +312,7 @@ def _settings(random: Random) -> Settings:
         keep_files=random.choice([0, 3_600, 3_600, 30 * DAY_S]),
         shard_backoff=0.2,
         restart_backoff=0.5,
+        keep_input=random.choice([0, 2, 7 * DAY_S]),
         snapshot_every=random.choice([5, 1_000]),
         max_active=random.choice([1, 100_000]),
         max_tasks=random.choice([2, 10_000]),

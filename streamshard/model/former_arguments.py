@@ -34,7 +34,7 @@ class FormerArguments:
         for name in self.names:
             if name not in arguments:
                 raise DeclarationError(
-                    f'{where} has no argument {name}. In `renamed`, the present name comes first.'
+                    f"{where} has no argument {name}. In `renamed`, the present name comes first."
                 )
         gone = self._gone()
         for name in gone:

@@ -61,7 +61,7 @@ def test_whole_app_runs_with_the_least_acls_and_shows_no_secret(savings, account
     (tmp_path / "rows.csv").write_text("account,amount\nalice,100\nbob,7\n")
 
     assert run_as(creator, "topics", "create", savings.spec).code == 0
-    assert run_as(operator, "topics", "check", savings.spec).code == 0
+    assert run_as(region, "topics", "check", savings.spec).code == 0
     load = ["Account", "deposit", "--file", tmp_path / "rows.csv", "--key", "account"]
     assert run_as(operator, "produce", savings.spec, *load).code == 0
     assert run_as(named, "produce", savings.name, "Account", "share", "bob", '{"ways": 0}').code == 0
