@@ -56,7 +56,7 @@ def deposit_json(amount: int) -> bytes:
 class JsonSender:
     """A plain producer, as a program in any language would use."""
 
-    def __init__(self, brokers: str, topic: str, linger_ms: int) -> None:
+    def __init__(self, brokers: str, topic: str, linger_ms: int, transaction: str = "") -> None:
         self._topic = topic
         self._errors: list[KafkaError] = []
         self._producer = Producer(
@@ -68,8 +68,12 @@ class JsonSender:
                 "queue.buffering.max.messages": 0,  # Only the queue's bytes are bounded.
                 "delivery.report.only.error": True,
                 "on_delivery": lambda error, _: self._errors.append(error),
+                **({"transactional.id": transaction} if transaction else {}),
             }
         )
+        if transaction:
+            self._producer.init_transactions(60)
+            self._producer.begin_transaction()
 
     def send(self, accounts: list[str], amount: int) -> None:
         self.send_value(accounts, deposit_json(amount))
@@ -83,6 +87,9 @@ class JsonSender:
         produce, topic = self._producer.produce, self._topic
         for key, value, headers in rows:
             produce(topic, value, key, headers=headers)
+
+    def commit(self) -> None:
+        self._producer.commit_transaction(60)
 
     def flush(self) -> None:
         if self._producer.flush(120) or self._errors:

@@ -17,10 +17,11 @@ class Account(Entity):
     history: list[int] = field(default_factory=lambda: list(range(ITEMS)))
 
     @op
-    def deposit(self, amount: int) -> None:
+    def deposit(self, amount: int) -> int:
         self.balance += amount
         self.count += 1
         self.ctx.emit(LEDGER, {"account": self.ctx.key, "balance": self.balance, "count": self.count})
+        return self.balance
 
 
 for number in range(int(os.environ.get("BENCH_TYPES", "1"))):

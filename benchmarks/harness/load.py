@@ -1,4 +1,4 @@
-"""The closed loop that drives every request-and-reply contender, over HTTP or not."""
+"""The loops that drive every request-and-reply contender, over HTTP or not."""
 
 from __future__ import annotations
 
@@ -9,12 +9,17 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+_OPENING = 100
+"""Requests before the clock starts, so that every client has met every partition."""
+
 
 @dataclass(frozen=True)
 class Load:
     in_flight: int
     warm_up_s: float
     measure_s: float
+    per_s: int = 0
+    """If set, requests leave by the clock, however many are in flight."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,30 @@ class Timing:
 
 
 async def drive(request: Callable[[int], Awaitable[None]], load: Load) -> Timing:
+    return await (_pace if load.per_s else _flood)(request, load)
+
+
+async def _pace(request: Callable[[int], Awaitable[None]], load: Load) -> Timing:
+    """A request is timed from when it was due, so a client that falls behind hides no delay."""
+
+    async def timed(number: int, due_s: float) -> float:
+        await request(number)
+        return time.perf_counter() - due_s
+
+    await asyncio.gather(*map(request, range(_OPENING)))
+    began_s, began_cpu_s, tasks = time.perf_counter(), time.process_time(), []
+    for sent in range(round((load.warm_up_s + load.measure_s) * load.per_s)):
+        due_s = began_s + sent / load.per_s
+        await asyncio.sleep(due_s - time.perf_counter())
+        tasks.append(asyncio.create_task(timed(_OPENING + sent, due_s)))
+    latencies_s = (await asyncio.gather(*tasks))[round(load.warm_up_s * load.per_s) :]
+    took_s = time.perf_counter() - began_s
+    return Timing(
+        len(tasks) / took_s, *percentiles_ms(latencies_s), (time.process_time() - began_cpu_s) / took_s
+    )
+
+
+async def _flood(request: Callable[[int], Awaitable[None]], load: Load) -> Timing:
     """Keeps `in_flight` numbered requests open, until all that overlap the measured span have ended."""
     numbers = itertools.count()
     await request(next(numbers))  # Waits out start-up and the group join.

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar, cast
@@ -106,6 +107,13 @@ class Process:
         self.require_running()
         root = psutil.Process(self.pid)
         return [root, *root.children(recursive=True)]
+
+
+def stop_all(processes: Sequence[Process], peaks_mb: list[float]) -> None:
+    """Notes their memory, and stops them at once, so that none takes over another's work first."""
+    peaks_mb += [process.peak_memory_mb() for process in processes]
+    with ThreadPoolExecutor(len(processes)) as pool:
+        list(pool.map(Process.stop, processes))
 
 
 def _peak_bytes(process: psutil.Process) -> int:

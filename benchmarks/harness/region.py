@@ -28,15 +28,15 @@ class Deployment:
     env: dict[str, str]
 
     @classmethod
-    def create(cls, lab: Lab, app: str, env: dict[str, str] | None = None) -> Deployment:
-        name = lab.name("app")
+    def create(cls, lab: Lab, app: str, env: dict[str, str] | None = None, name: str = "") -> Deployment:
+        name = name or lab.name("app")
         deployment = cls(lab, app, name, {**(env or {}), NAME_VARIABLE: name})
         deployment.create_topics()
         return deployment
 
     def create_topics(self) -> None:
         with self.command("topics", "create") as process:
-            process.finish(timeout_s=120)
+            process.finish(timeout_s=300)
 
     def run(self, *options: str, state_dir: Path | None = None) -> Process:
         """Starts a region, on an empty state directory unless it is given one."""

@@ -14,6 +14,8 @@ MODULES = [
     "handoff",
     "entities",
     "growth",
+    "cluster",
+    "scale",
 ]
 
 

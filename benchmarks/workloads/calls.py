@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
 from benchmarks.apps import tellers
@@ -11,7 +12,7 @@ from benchmarks.harness.checks import LedgerCheck, check_replies
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.ledger import Ledger
 from benchmarks.harness.load import Load, Timing, drive
-from benchmarks.harness.process import free_ports, in_child, is_listening
+from benchmarks.harness.process import free_ports, in_child, is_listening, stop_all
 from benchmarks.harness.region import Deployment
 from benchmarks.harness.workload import Sample, Target, Workload
 from benchmarks.peers.restate_server import CAVEAT, restate
@@ -21,13 +22,13 @@ AMOUNT = 5
 MANY = 512
 
 
-def make_calls(open_teller: tellers.Opener, load: Load) -> tuple[Timing, dict[str, int]]:
+def make_calls(open_teller: tellers.Opener, load: Load, keys: int = KEYS) -> tuple[Timing, dict[str, int]]:
     """Returns the timing, and the number of deposits to each account."""
     replies: defaultdict[str, list[int]] = defaultdict(list)
 
     async def session() -> Timing:
         async def call(number: int) -> None:
-            account = f"a{number % KEYS}"
+            account = f"a{number % keys}"
             replies[account].append(await teller.deposit(account, AMOUNT))
 
         async with open_teller() as teller:
@@ -38,24 +39,32 @@ def make_calls(open_teller: tellers.Opener, load: Load) -> tuple[Timing, dict[st
     return timing, {account: len(balances) for account, balances in replies.items()}
 
 
-def run_streamshard(in_flight: int, lab: Lab, *, http: bool = False) -> Sample:
-    deployment = Deployment.create(lab, tellers.APP)
-    (port,) = free_ports(1)
-    with deployment.run(*(["--http", f"127.0.0.1:{port}"] if http else [])) as region:
-        opener = partial(tellers.async_client, lab.brokers)
-        if http:
-            region.wait_until(lambda: is_listening(port), "its HTTP port")
-            opener = partial(tellers.streamshard_http, port)
-        try:
-            timing, deposits = in_child(make_calls, opener, _load(lab, in_flight), env=deployment.env)
-        finally:
-            region.require_running()
-        memory_mb = region.peak_memory_mb()
+def checked_calls(
+    deployment: Deployment, load: Load, stop: Callable[[], None], keys: int = KEYS, port: int | None = None
+) -> Timing:
+    """`stop` ends the regions, after which no repeat can reach the ledger."""
+    lab = deployment.lab
+    opener = partial(tellers.streamshard_http, port) if port else partial(tellers.async_client, lab.brokers)
+    try:
+        timing, deposits = in_child(make_calls, opener, load, keys, env=deployment.env)
+    finally:
+        stop()
     check = LedgerCheck(deposits, [AMOUNT] * max(deposits.values()))
     with Ledger(lab, f"{deployment.name}-ledger", check) as ledger:
         ledger.finish()
+    return timing
+
+
+def run_streamshard(in_flight: int, lab: Lab, *, http: bool = False) -> Sample:
+    deployment = Deployment.create(lab, tellers.APP)
+    port, peaks_mb = free_ports(1)[0] if http else None, list[float]()
+    with deployment.run(*(["--http", f"127.0.0.1:{port}"] if port else [])) as region:
+        if port:
+            region.wait_until(partial(is_listening, port), "its HTTP port")
+        stop = partial(stop_all, [region], peaks_mb)
+        timing = checked_calls(deployment, _load(lab, in_flight), stop, port=port)
     deployment.forget()
-    return _sample(timing, in_flight, memory_mb)
+    return _sample(timing, in_flight, max(peaks_mb))
 
 
 def run_restate(in_flight: int, lab: Lab) -> Sample:

@@ -7,7 +7,7 @@ import random
 import signal
 import time
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
@@ -18,42 +18,10 @@ from benchmarks.harness.lab import PARTITIONS, Lab, client_config
 from benchmarks.harness.pauses import Steady
 from benchmarks.harness.process import Process, in_child
 from benchmarks.harness.region import Deployment
+from benchmarks.harness.scene import Scene
 from benchmarks.harness.workload import RunFailed, Sample, Target, Workload
-from streamshard.admin.cluster import ClusterView
-from streamshard.clock import SystemClock
-from streamshard.kafka import connect
 
 ALL = frozenset(range(PARTITIONS))
-
-
-class Scene(ExitStack):
-    """The regions of one deployment, which are stopped when the block ends."""
-
-    def __init__(self, deployment: Deployment) -> None:
-        super().__init__()
-        self.deployment = deployment
-        self.kafka = self.enter_context(closing(connect(deployment.lab.brokers, {})))
-        self.view = ClusterView(self.kafka, SystemClock(), deployment.name)
-
-    def run(self, *options: str) -> Process:
-        return self.enter_context(self.deployment.run(*options))
-
-    def load(self) -> Steady:
-        name = self.deployment.name
-        return self.enter_context(Steady(self.deployment.lab, f"{name}.Account", f"{name}-ledger"))
-
-    def homes(self) -> dict[int, set[int]]:
-        """Shards by process id, from the coordinator log, so that no region is asked."""
-        state = self.view.state()
-        return {each.pid: {n for _, n in state.shards_of(name)} for name, each in state.regions.items()}
-
-    def await_share(self, survivor: Process, regions: int, without: int = 0) -> dict[int, set[int]]:
-        def is_shared() -> bool:
-            shares = [len(shards) for pid, shards in self.homes().items() if shards and pid != without]
-            return shares == [PARTITIONS // regions] * regions
-
-        survivor.wait_until(is_shared, f"{regions} regions to share the shards")
-        return self.homes()
 
 
 Event = Callable[[Scene, Steady], tuple[Collection[int], float]]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import random
+from collections.abc import Callable
 from functools import partial
 
 from benchmarks.apps import tellers
 from benchmarks.harness.checks import check_transfers
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.load import Load, Timing, drive
-from benchmarks.harness.process import in_child
+from benchmarks.harness.process import in_child, stop_all
 from benchmarks.harness.region import Deployment
 from benchmarks.harness.workload import Sample, Target, Workload
 from benchmarks.peers.restate_server import CAVEAT, restate
@@ -51,17 +52,21 @@ async def _balances(teller: tellers.Teller, accounts: set[str]) -> dict[str, int
     return balances
 
 
+def checked_transfers(deployment: Deployment, load: Load, stop: Callable[[], None]) -> Timing:
+    opener = partial(tellers.async_client, deployment.lab.brokers)
+    try:
+        return in_child(make_transfers, opener, load, env=deployment.env)
+    finally:
+        stop()
+
+
 def run_streamshard(lab: Lab) -> Sample:
     deployment = Deployment.create(lab, tellers.APP)
+    peaks_mb: list[float] = []
     with deployment.run() as region:
-        opener = partial(tellers.async_client, lab.brokers)
-        try:
-            timing = in_child(make_transfers, opener, _load(lab), env=deployment.env)
-        finally:
-            region.require_running()
-        memory_mb = region.peak_memory_mb()
+        timing = checked_transfers(deployment, _load(lab), partial(stop_all, [region], peaks_mb))
     deployment.forget()
-    return Sample(timing.per_s, memory_mb, timing.details())
+    return Sample(timing.per_s, max(peaks_mb), timing.details())
 
 
 def run_restate(lab: Lab) -> Sample:
