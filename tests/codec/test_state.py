@@ -51,9 +51,11 @@ class Host:
             assert exact(self.read()) == exact(vars(restored))
 
     def read(self):
-        twin = object.__new__(type(self.entity))
-        vars(twin).update(vars(self.entity))
-        return {field.name: getattr(twin, field.name) for field in self.codec.fields}
+        d = vars(self.entity)
+        before = d.copy()
+        values = {field.name: getattr(self.entity, field.name) for field in self.codec.fields}
+        assert not self.codec.settle(d, before, self.limit)
+        return values
 
     def dump(self):
         return self.codec.dump(self.entity)
@@ -150,6 +152,7 @@ def test_size_limit_is_exact(host, operation):
         ("self.rows['a'] = self.items", "self.items.append(1)", "self.rows['a']"),
         ("self.items = outside", "outside.append(1)", "self.items"),
         ("self._alias = self.items", "self._alias.append(1)", "self.items"),
+        ("self._alias = self.rows['a']", "self._alias.append(1)", "self.rows['a']"),
     ],
 )
 def test_sharing_ends_with_the_operation_as_it_would_at_a_restore(host, share, change, check):
@@ -161,7 +164,7 @@ def test_sharing_ends_with_the_operation_as_it_would_at_a_restore(host, share, c
 def test_decoded_values_are_kept_between_operations(host):
     found = []
     for _ in range(2):
-        host.run("self.items.append(1); found += [self.items, self.rows]", found=found)
+        host.run("self.rows['a'].append(1); found += [self.rows['b'], self.tree]", found=found)
     assert found[0] is found[2]
     assert found[1] is found[3]
 

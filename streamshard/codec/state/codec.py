@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from streamshard.codec.avro.evolution import Evolution
@@ -9,10 +10,10 @@ from streamshard.codec.avro.schema import Schema, Schemas, writer_of
 from streamshard.codec.avro.trees import read_tree, tree_to_plain
 from streamshard.codec.json.fromjson import FromPlain, with_defaults
 from streamshard.codec.records import RecordCodec, cannot_keep
-from streamshard.codec.state.generated import EntityCode, check_attributes
-from streamshard.codec.state.lending import LentField
+from streamshard.codec.state.compound import CompoundField
+from streamshard.codec.state.generated import EMPTY_FACTORIES, EntityCode, check_attributes
 from streamshard.codec.types.faults import Fault
-from streamshard.codec.types.shapes import MISSING, Field, Shape
+from streamshard.codec.types.shapes import Field, Shape
 from streamshard.errors import DeclarationError, InvalidData, InvalidValue
 
 Runner: TypeAlias = Callable[[Any, Any, Callable[[Any], None] | None], bool]
@@ -62,16 +63,18 @@ class StateCodec:
         self.schema, self.shape = record.schema, record.shape
         self._check_factories()
         self._evolution = Evolution(record.shape, name, dropped=self._dropped, is_state=True)
+        self._factory_runs = 0
+        self._count_factory_runs()
         self._dropped_fields = {pair for path in self._dropped for pair in self._locate(path)}
-        self._lent = {
-            field: LentField(field, codec, record.defaults[field], getattr(cls, field, MISSING))
+        self._compound = {
+            field: CompoundField(field, codec, record.defaults[field])
             for field, codec in record.codecs.items()
             if not codec.shape.is_atom
         }
-        self._code = code = EntityCode(cls, record, self._lent)
+        self._code = code = EntityCode(cls, record, self._compound)
         self.new, self.load, self.dump = code.new(), code.load(self._upgrade), code.dump()
         self.settle, self.undo = code.settle(), code.undo()
-        for field, descriptor in self._lent.items():
+        for field, descriptor in self._compound.items():
             setattr(cls, field, descriptor)
 
     def runner(self, function: Callable[..., Any], arguments: list[str], limit: int) -> Runner:
@@ -110,6 +113,28 @@ class StateCodec:
         if records and all(any(last == field.name for field in record.fields) for record in records):
             raise DeclarationError(f"{self.name}.{path} is both a field and dropped. Remove one of the two.")
         return [(record, last) for record in records]
+
+    def _count_factory_runs(self) -> None:
+        def counted(factory: Callable[[], Any]) -> Any:
+            self._factory_runs += 1
+            return factory()
+
+        for record in self.shape.reachable():
+            for index, field in enumerate(record.fields):
+                if field.default_factory not in (None, *EMPTY_FACTORIES):
+                    record.fields[index] = replace(
+                        field, default_factory=partial(counted, field.default_factory)
+                    )
+
+    def upgrade(self, data: bytes, schemas: Schemas) -> tuple[bytes, bool]:
+        """Stored state in our own schema, and whether a `default_factory` made part of it.
+
+        Such a value may differ the next time, so it has to be stored before anything sees it.
+        """
+        if data.startswith(self.schema.prefix):
+            return data, False
+        runs = self._factory_runs
+        return self._upgrade(data, schemas), self._factory_runs != runs
 
     def _upgrade(self, data: bytes, schemas: Schemas) -> bytes:
         """State that another schema wrote, in our own."""
@@ -171,8 +196,8 @@ class StateCodec:
         return tuple(d[name] if name in d else self._hidden(d, name) for name in self._record.codecs)
 
     def _hidden(self, d: dict[str, Any], name: str) -> Any:
-        if name in self._lent and self._lent[name].bytes_key in d:
-            return self._record.codecs[name].decode(d[self._lent[name].bytes_key])
+        if name in self._compound and self._compound[name].bytes_key in d:
+            return self._record.codecs[name].decode(d[self._compound[name].bytes_key])
         return self._record.defaults[name]()
 
     def json_schema(self) -> dict[str, Any]:
@@ -193,8 +218,8 @@ class StateCodec:
 
 def _as_declared(cls: type, field: Field) -> Field:
     """A default taken from a class's dict may be the descriptor that an earlier codec put in its place."""
-    if isinstance(field.default, LentField):
-        return replace(field, default=getattr(cls, field.name, MISSING))
+    if isinstance(field.default, CompoundField):
+        return replace(field, default=getattr(cls, field.name))
     return field
 
 

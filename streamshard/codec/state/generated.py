@@ -1,7 +1,7 @@
 """Generates the functions that run around every operation: new, load, dump, settle, undo, and runners.
 
 A field that holds no other value lives in the entity's dict, and has changed only if its identity has.
-The others are lent; see `lending`.
+For the others, see `compound`.
 """
 
 from collections.abc import Callable
@@ -14,11 +14,14 @@ from streamshard.codec.avro.codegen import CodeBuilder, Lines, attempt, indent, 
 from streamshard.codec.avro.decoders import Decoders, guarded
 from streamshard.codec.avro.encoders import Encoders
 from streamshard.codec.records import RecordCodec, encoding
-from streamshard.codec.state.lending import Lent, LentField, deleted, held_privately
+from streamshard.codec.state.compound import CompoundField, deleted
+from streamshard.codec.state.working import NO_COPY
 from streamshard.codec.types.faults import show
 from streamshard.codec.types.scalars import SCALARS
-from streamshard.codec.types.shapes import MISSING, Shape
+from streamshard.codec.types.shapes import Shape
 from streamshard.errors import InvalidValue
+
+EMPTY_FACTORIES = (list, dict, set, tuple, frozenset)
 
 _MAX_FIXED_SIZE = 48
 """No atom takes more bytes than this, its text apart: a union's index and a UUID come closest."""
@@ -48,14 +51,14 @@ def check_attributes(d: dict[str, Any], record: RecordCodec) -> None:
 
 
 class EntityCode:
-    def __init__(self, cls: type, record: RecordCodec, lent: dict[str, LentField]) -> None:
+    def __init__(self, cls: type, record: RecordCodec, compound: dict[str, CompoundField]) -> None:
         self._record = record
-        self._lent = lent
+        self._compound = compound
         self._source = CodeBuilder(record.where)
         self._constant = self._source.constant
         self._cls = self._constant(cls)
         self._guards = any("__setattr__" in vars(base) for base in cls.__mro__[:-1])
-        self._missing = self._constant(MISSING)
+        self._no_copy = self._constant(NO_COPY)
         self._parts = [(field.name, part) for field, part in record.shape.named_parts()]
         self._encoders = Encoders(self._source)
 
@@ -71,14 +74,14 @@ class EntityCode:
         for field in self._record.fields:
             name, codec = field.name, self._record.codecs[field.name]
             make, factory = self._record.defaults[name], field.default_factory
-            if name not in self._lent:
+            if name not in self._compound:
                 entries[name] = f"{self._constant(make)}()" if factory else self._constant(make())
                 continue
-            if factory is None or factory in (list, dict, set, tuple, frozenset):
+            if factory is None or factory in EMPTY_FACTORIES:
                 body = self._constant(codec.encode(make()))
             else:
                 body = f"{self._constant(codec.encode)}({self._constant(factory)}())"
-            entries |= {self._lent[name].bytes_key: body, self._lent[name].copy_key: self._missing}
+            entries |= {self._compound[name].bytes_key: body, self._compound[name].copy_key: self._no_copy}
         return self._source.function("new", "ctx", self._entity(entries))
 
     def load(self, upgrade: Callable[..., bytes]) -> Any:
@@ -86,15 +89,15 @@ class EntityCode:
         lines: Lines = []
         entries: dict[str, str] = {}
         for index, (name, part) in enumerate(self._parts):
-            read = decoders.read(part, f"item{index}")
-            if name in self._lent:
-                lines += ["first = at", *read, f"body{index} = data[first:at]"]
+            if name in self._compound:
+                read = f"item{index}, at = {self._constant(self._compound[name].copies.read)}(data, at)"
+                lines += ["first = at", read, f"body{index} = data[first:at]"]
                 entries |= {
-                    self._lent[name].bytes_key: f"body{index}",
-                    self._lent[name].copy_key: f"item{index}",
+                    self._compound[name].bytes_key: f"body{index}",
+                    self._compound[name].copy_key: f"item{index}",
                 }
             else:
-                lines += read
+                lines += decoders.read(part, f"item{index}")
                 entries[name] = f"item{index}"
         body = [
             f"if data[:{PREFIX_SIZE}] != {self._record.schema.prefix!r}:",
@@ -107,8 +110,8 @@ class EntityCode:
     def _dump_body(self) -> Lines:
         lines: Lines = []
         for name, part in self._parts:
-            if name in self._lent:
-                lines.append(f"out += d[{self._lent[name].bytes_key!r}]")
+            if name in self._compound:
+                lines.append(f"out += d[{self._compound[name].bytes_key!r}]")
             else:
                 lines += under([f"item = d[{name!r}]", *self._encoders.write(part, "item")], f".{name}")
         return encoding(self._record.schema.prefix, lines, self._record.where)
@@ -132,25 +135,31 @@ class EntityCode:
 
     def _settle(self, limit: str) -> Lines:
         record = self._record
-        lines = ["changed = False", *(["seen = None"] if self._lent else [])]
+        lines = ["changed = False"]
         for name, part in self._parts:
             lines += (
-                self._settle_lent(self._lent[name]) if name in self._lent else self._settle_atom(name, part)
+                self._settle_compound(self._compound[name])
+                if name in self._compound
+                else self._settle_atom(name, part)
             )
         # Every field is present by now, so the count tells whether there is anything else.
-        count = len(self._parts) + len(self._lent) + 1
+        count = len(self._parts) + len(self._compound) + 1
         check_names, check_size = self._constant(check_attributes), self._constant(self._size_check)
+        others = [f"{check_names}(d, {self._constant(record)})"]
+        for index, field in enumerate(self._compound.values()):
+            others.append(f"if used{index}: {self._constant(field.drop_if_shared)}(d, before)")
         return [
             *lines,
-            f"if len(d) != {count} or 'ctx' not in d: {check_names}(d, {self._constant(record)})",
+            f"if len(d) != {count} or 'ctx' not in d:",
+            *indent(others),
             f"if {self._size_bound()} > {limit} and changed: {check_size}(d, {limit})",
         ]
 
-    def _settle_lent(self, lent: LentField) -> Lines:
+    def _settle_compound(self, field: CompoundField) -> Lines:
+        used = f"used{list(self._compound).index(field.name)}"
         return [
-            f"if {lent.name!r} in d or type(d[{lent.copy_key!r}]) is {self._constant(Lent)}:",
-            f"    if seen is None: seen = {self._constant(held_privately)}(d)",
-            f"    if {self._constant(lent.settle)}(d, seen): changed = True",
+            f"{used} = {field.name!r} in d or d[{field.copy_key!r}].is_in_use",
+            f"if {used} and {self._constant(field.settle)}(d): changed = True",
         ]
 
     def _settle_atom(self, name: str, shape: Shape) -> Lines:
@@ -183,8 +192,8 @@ class EntityCode:
     def _size_bound(self) -> str:
         terms = [str(PREFIX_SIZE + _MAX_FIXED_SIZE * len(self._parts))]
         for name, part in self._parts:
-            if name in self._lent:
-                terms.append(f"len(d[{self._lent[name].bytes_key!r}])")
+            if name in self._compound:
+                terms.append(f"len(d[{self._compound[name].bytes_key!r}])")
             elif part.kind in ("str", "bytes"):
                 terms.append(f"{'4 * ' if part.kind == 'str' else ''}len(d[{name!r}])")
             elif any(branch.kind in ("str", "bytes", "Decimal") for branch in part.branches):
@@ -206,13 +215,13 @@ class EntityCode:
         return check_size
 
     def undo(self) -> Any:
-        fields = list(self._lent.values())
+        fields = list(self._compound.values())
         lines = [f"touched{i} = {self._constant(f.was_touched)}(d, before)" for i, f in enumerate(fields)]
         lines += ["d.clear()", "d.update(before)"]
-        for index, lent in enumerate(fields):
+        for index, field in enumerate(fields):
             lines += [
                 f"if touched{index}:",
-                f"    d.pop({lent.name!r}, None)",
-                f"    d[{lent.copy_key!r}] = {self._missing}",
+                f"    d.pop({field.name!r}, None)",
+                f"    d[{field.copy_key!r}] = {self._no_copy}",
             ]
         return self._source.function("undo", "d, before", lines)
