@@ -1,4 +1,4 @@
-"""Avro in the framing of Confluent's Schema Registry.
+"""The client of Confluent's Schema Registry.
 
 A request runs on a thread of its own, so a registry that is slow or away never holds up a region.
 """
@@ -12,18 +12,15 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 from uuid import UUID
 
-from streamshard.codec.avro.anyavro import AvroReader
-from streamshard.codec.foreign import ForeignWriter, from_foreign_avro
+from streamshard.codec.foreign.avro_writer import ForeignWriter
+from streamshard.codec.foreign.framing import HEADER
+from streamshard.codec.foreign.schemas import WriterSchema
 from streamshard.errors import ConfigurationError, InvalidData, InvalidValue, StreamshardError, TryLater
 from streamshard.model.source import Registered, Registry
 from streamshard.settings import Settings
 from streamshard.wire.records import Headers
 
 T = TypeVar("T")
-
-HEADER = "__value_schema_id"
-_ID_SIZES = {b"\0": 5, b"\1": 17}
-"""By the first byte: a number follows, or a GUID."""
 
 _WAIT_S = 0.25
 _KEEP_OUTAGE_S = 0.5
@@ -45,8 +42,9 @@ def open_registry(settings: Settings) -> Registry:
 
 class _NoRegistry:
     _TEXT = "No Schema Registry is configured. Set `url` under [schema_registry] in the configuration file."
+    is_configured = False
 
-    def decode(self, value: bytes, headers: Headers, into: Any) -> Any:
+    def writer(self, topic: str, schema_id: bytes) -> WriterSchema:
         raise ConfigurationError(self._TEXT)
 
     def encode(self, topic: str, registered: Registered) -> tuple[bytes, Headers]:
@@ -54,6 +52,8 @@ class _NoRegistry:
 
 
 class _SchemaRegistry:
+    is_configured = True
+
     def __init__(self, properties: Mapping[str, str]) -> None:
         try:
             from confluent_kafka import schema_registry
@@ -73,17 +73,9 @@ class _SchemaRegistry:
             raise ConfigurationError(f"The schema_registry settings are wrong: {error}") from None
         self._answers = _Answers(self._judge)
 
-    def decode(self, value: bytes, headers: Headers, into: Any) -> Any:
-        named = next((content for name, content in reversed(headers) if name == HEADER and content), None)
-        frame = named or value
-        size = _ID_SIZES.get(frame[:1])
-        if size is None or len(frame) < size:
-            raise InvalidData(
-                f"The {f'header {HEADER}' if named else 'record'} starts with {frame[:5]!r}, which is "
-                "not the Schema Registry's framing: a zero and a schema id, or a one and a GUID."
-            )
-        reader = self._answers.get(frame[:size], partial(self._fetch, frame[:size]))
-        return from_foreign_avro(reader.read(value if named else value[size:]), into)
+    def writer(self, topic: str, schema_id: bytes) -> WriterSchema:
+        # Each context of a registry numbers its own schemas, and the subject says which context is meant.
+        return self._answers.get((topic, schema_id), partial(self._fetch, f"{topic}-value", schema_id))
 
     def encode(self, topic: str, registered: Registered) -> tuple[bytes, Headers]:
         cls: Any = type(registered.value)
@@ -92,28 +84,28 @@ class _SchemaRegistry:
         by_id, by_guid = self._answers.get((subject, cls), partial(self._register, subject, writer))
         return (body, [(HEADER, by_guid or by_id)]) if registered.in_header else (by_id + body, [])
 
-    def _fetch(self, frame: bytes) -> AvroReader:
-        name = UUID(bytes=frame[1:]) if frame[0] else int.from_bytes(frame[1:])
-        where, references = f"Schema {name} of the registry", dict[Any, Any]()
-        if isinstance(name, int) and name >> 31:
+    def _fetch(self, subject: str, schema_id: bytes) -> WriterSchema:
+        name = UUID(bytes=schema_id[1:]) if schema_id[0] else int.from_bytes(schema_id[1:])
+        where, references = f"Schema {name} of the registry", dict[Any, str]()
+        if isinstance(name, UUID):
+            schema = self._client.get_schema_by_guid(str(name))
+        elif name >> 31:
             raise InvalidData(f"The record names schema {name}, which is more than any schema's id.")
-        schema = self._client.get_schema_by_guid(str(name)) if frame[0] else self._client.get_schema(name)
-        definition = self._definition(schema, references, where)
-        return AvroReader(definition, references.values(), where)
+        else:
+            schema = self._client.get_schema(name, subject)
+        format = schema.schema_type or "AVRO"
+        if format == "AVRO":  # The other formats can be read without what they refer to.
+            self._add_references(schema, references, where)
+        return WriterSchema(format, schema.schema_str, list(references.values()), where)
 
-    def _definition(self, schema: Any, references: dict[Any, Any], where: str, depth: int = 0) -> Any:
-        if (schema.schema_type or "AVRO") != "AVRO":
-            raise InvalidData(f"{where} is {schema.schema_type}, not Avro. Decode `record.value` yourself.")
+    def _add_references(self, schema: Any, references: dict[Any, str], where: str, depth: int = 0) -> None:
         if max(depth, len(references)) > _MAX_REFERENCES:
             raise InvalidData(f"{where} refers to more than {_MAX_REFERENCES} others.")
         for reference in schema.references or ():
             if (key := (reference.subject, reference.version)) not in references:
                 other = self._client.get_version(*key, True).schema
-                references[key] = self._definition(other, references, where, depth + 1)
-        try:
-            return json.loads(schema.schema_str)
-        except (ValueError, RecursionError):
-            raise InvalidData(f"{where} is not valid JSON.") from None
+                self._add_references(other, references, where, depth + 1)
+                references[key] = other.schema_str
 
     def _register(self, subject: str, writer: ForeignWriter) -> tuple[bytes, bytes | None]:
         schema = self._library.Schema(json.dumps(writer.definition), "AVRO")

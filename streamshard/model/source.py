@@ -1,17 +1,18 @@
 """Topics that other programs own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypeVar, cast, overload
 
-from streamshard.codec import parse_json
-from streamshard.codec.foreign import from_foreign_json
+from streamshard.codec.foreign import framing, protobuf
+from streamshard.codec.foreign.json_reader import JSON_READERS
+from streamshard.codec.foreign.schemas import WriterSchema
 from streamshard.errors import InvalidData
 from streamshard.model.call import Call
 from streamshard.model.context import UserHeaders
-from streamshard.model.durations import Duration
-from streamshard.wire.records import Headers
+from streamshard.model.durations import Duration, to_datetime
+from streamshard.wire.records import Headers, Incoming
 
 T = TypeVar("T")
 
@@ -30,21 +31,53 @@ class Registered:
 class Registry(Protocol):
     """A Schema Registry. While it is away, its methods raise `TryLater`."""
 
-    def decode(self, value: bytes, headers: Headers, into: Any) -> Any: ...
+    is_configured: bool
+
+    def writer(self, topic: str, schema_id: bytes) -> WriterSchema:
+        """The schema with an id, as `framing.split` gives it, that a record of this topic names."""
 
     def encode(self, topic: str, registered: Registered) -> tuple[bytes, Headers]: ...
 
 
-@dataclass(frozen=True, slots=True)
 class Record:
-    key: bytes | None
-    value: bytes | None
-    headers: dict[str, bytes | None]
-    timestamp: datetime
-    topic: str
-    partition: int
-    offset: int
-    _registry: Registry = field(repr=False, compare=False)
+    """A record of another program's topic. One is made for each record read, so it computes nothing ahead."""
+
+    __slots__ = ("_raw", "_read_ms", "_registry", "partition", "topic")
+
+    def __init__(self, raw: Incoming, topic: str, partition: int, registry: Registry, read_ms: int) -> None:
+        self._raw = raw
+        self.topic = topic
+        self.partition = partition
+        self._registry = registry
+        self._read_ms = read_ms
+
+    @property
+    def key(self) -> bytes | None:
+        return self._raw.key()
+
+    @property
+    def value(self) -> bytes | None:
+        return self._raw.value()
+
+    @property
+    def offset(self) -> int:
+        return self._raw.offset()
+
+    @property
+    def timestamp(self) -> datetime:
+        """Kafka's timestamp or, if the record has none, the time at which it was read."""
+        timestamp_ms = self._raw.timestamp()[1]
+        return to_datetime(timestamp_ms if timestamp_ms >= 0 else self._read_ms)
+
+    @property
+    def headers(self) -> dict[str, bytes | None]:
+        """Of a name that repeats, the last value."""
+        return dict(self._raw.headers() or ())
+
+    @property
+    def all_headers(self) -> Headers:
+        """Every name and value, in order."""
+        return list(self._raw.headers() or ())
 
     @overload
     def json(self) -> Any: ...
@@ -54,17 +87,75 @@ class Record:
 
     def json(self, into: Any = None) -> Any:
         """The value as JSON, checked against a type if one is given. Fields that it lacks are ignored."""
-        parsed = parse_json(self._present())
-        return parsed if into is None else from_foreign_json(parsed, into)
+        return JSON_READERS[into](self._raw.value() or self._present())
 
     def avro(self, into: type[T]) -> T:
         """The value as Avro, with the writer's schema from the Schema Registry."""
-        return cast(T, self._registry.decode(self._present(), list(self.headers.items()), into))
+        schema_id, body = framing.split(self._present(), self._raw.headers())
+        if schema_id is None:
+            raise framing.not_framed("record", body)
+        return cast(T, self._registry.writer(self.topic, schema_id).read_avro(body, into))
+
+    def protobuf(self, into: type[T]) -> T:
+        """The value as a Protobuf message of this class, with or without the Schema Registry's framing."""
+        schema_id, body = framing.split(self._present(), self._raw.headers())
+        names = None
+        if schema_id is not None and self._registry.is_configured:
+            names = self._registry.writer(self.topic, schema_id).protobuf_names
+        return cast(T, protobuf.read(body, into, schema_id is not None, names))
+
+    def parse(self, into: type[T]) -> T:
+        """The value as this type, in whichever of the formats above it was written."""
+        reader = JSON_READERS[into]
+        if reader is protobuf.refuse_as_json:
+            return self.protobuf(into)
+        value = self._raw.value() or self._present()
+        if self._registry.is_configured:
+            schema_id, body = framing.split(value, self._raw.headers())
+            if schema_id and (writer := self._registry.writer(self.topic, schema_id)).format != "JSON":
+                return cast(T, writer.read_avro(body, into))
+        parsed: T = reader(value)
+        return parsed
 
     def _present(self) -> bytes:
-        if self.value is None:
+        value = self._raw.value()
+        if value is None:
             raise InvalidData("The record has no value. Check `record.value is None` to allow tombstones.")
-        return self.value
+        return value
+
+    def __eq__(self, other: object) -> bool:
+        names = ("topic", "partition", "offset", "key", "value", "all_headers", "timestamp")
+        return isinstance(other, Record) and all(getattr(self, n) == getattr(other, n) for n in names)
+
+    def __repr__(self) -> str:
+        return f"<Record {self.topic}:{self.partition}:{self.offset} with the key {self.key!r}>"
+
+
+class RecordParts:
+    """Stands in for Kafka's own record, where that is no longer at hand."""
+
+    __slots__ = ("_headers", "_key", "_offset", "_timestamp_ms", "_value")
+
+    def __init__(
+        self, key: bytes | None, value: bytes | None, headers: Headers, offset: int, timestamp_ms: int
+    ) -> None:
+        self._key, self._value, self._headers = key, value, headers
+        self._offset, self._timestamp_ms = offset, timestamp_ms
+
+    def key(self) -> bytes | None:
+        return self._key
+
+    def value(self) -> bytes | None:
+        return self._value
+
+    def headers(self) -> Headers:
+        return self._headers
+
+    def offset(self) -> int:
+        return self._offset
+
+    def timestamp(self) -> tuple[int, int]:
+        return 1, self._timestamp_ms
 
 
 class SourceContext(Protocol):

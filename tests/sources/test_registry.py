@@ -17,10 +17,11 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from streamshard import ConfigurationError, InvalidData, InvalidValue, Json, Registered
-from streamshard.codec.avro.anyavro import AvroReader
 from streamshard.codec.avro.binary import long_bytes
+from streamshard.codec.foreign.avro_reader import AvroReader
 from streamshard.errors import TryLater
 from streamshard.kafka.registry import open_registry
+from streamshard.model.source import Record, RecordParts
 from streamshard.settings import Settings
 from tests.support.waiting import wait_for
 
@@ -87,6 +88,14 @@ def answered(ask):
     return wait_for(attempt)[0]
 
 
+def avro(registry, data, headers, into):
+    return fetched(registry, data, headers).avro(into)
+
+
+def fetched(registry, data, headers=(), topic="orders"):
+    return Record(RecordParts(None, data, headers, 0, 0), topic, 0, registry, 0)
+
+
 def serialise(theirs, schema, value, in_header=False):
     settings = {"schema.id.serializer": header_schema_id_serializer} if in_header else {}
     context = SerializationContext("orders", MessageField.VALUE, [])
@@ -100,7 +109,7 @@ def test_reads_what_confluents_serialiser_writes_and_asks_once(server, registry,
     assert bool(headers) == in_header
     server.requests.clear()
     for _ in range(3):
-        order = answered(lambda: registry.decode(data, headers, Order))
+        order = answered(lambda: avro(registry, data, headers, Order))
         assert (order, str(order.total)) == (ORDER, "-12.50")
     assert len(server.requests) == 1
 
@@ -114,7 +123,7 @@ def test_confluents_deserialiser_and_ours_read_what_we_write(server, registry, t
     value = AvroDeserializer(theirs)(data, SerializationContext("orders", MessageField.VALUE, headers))
     assert [value[name] for name in ("id", "at", "total", "status")] == [UUID(int=7), AT, "-12.50", "PAID"]
     assert value["lines"] == [{"sku": "a", "count": 2}]
-    assert answered(lambda: registry.decode(data, headers, Order)) == order
+    assert answered(lambda: avro(registry, data, headers, Order)) == order
 
 
 def test_a_registered_schema_keeps_its_name_and_has_defaults_so_that_it_can_evolve(server, registry):
@@ -132,13 +141,13 @@ def test_follows_references_between_schemas(registry, theirs):
     text = json.dumps({"type": "array", "items": "shop.Line"})
     number = theirs.register_schema("lines", Schema(text, "AVRO", [SchemaReference("shop.Line", "line", 1)]))
     data = b"\0" + number.to_bytes(4) + b"\x02\x02a\x04\x00\x00"
-    assert answered(lambda: registry.decode(data, [], list[Line])) == [Line("a", 2)]
+    assert answered(lambda: avro(registry, data, [], list[Line])) == [Line("a", 2)]
 
 
 @pytest.mark.parametrize(("schema", "value"), [("string", "text"), ("bytes", b"\1\2\3"), ("long", -5)])
 def test_reads_a_schema_that_is_no_record(registry, theirs, schema, value):
     data, _ = serialise(theirs, {"type": schema}, value)
-    assert answered(lambda: registry.decode(data, [], type(value))) == value
+    assert answered(lambda: avro(registry, data, [], type(value))) == value
 
 
 @pytest.mark.parametrize("status", [401, 403, 404, 429, 500, 503])
@@ -148,12 +157,12 @@ def test_a_registry_that_fails_is_waited_for(server, registry, theirs, status):
 
     def says_why():
         with pytest.raises(TryLater) as caught:
-            registry.decode(data, [], Line)
+            avro(registry, data, [], Line)
         return f"status {status}" in str(caught.value)
 
     wait_for(says_why)
     server.status = None
-    assert answered(lambda: registry.decode(data, [], Line)) == Line("a", 2)
+    assert answered(lambda: avro(registry, data, [], Line)) == Line("a", 2)
 
 
 def test_a_silent_registry_holds_nobody_up_and_is_asked_once(server, registry, theirs):
@@ -162,9 +171,9 @@ def test_a_silent_registry_holds_nobody_up_and_is_asked_once(server, registry, t
     server.answering.clear()
     for _ in range(1_000):
         with pytest.raises(TryLater):
-            registry.decode(data, [], Line)
+            avro(registry, data, [], Line)
     server.answering.set()
-    assert answered(lambda: registry.decode(data, [], Line)) == Line("a", 2)
+    assert answered(lambda: avro(registry, data, [], Line)) == Line("a", 2)
     assert len(server.requests) == 1
 
 
@@ -223,7 +232,7 @@ def test_what_cannot_be_registered_fails_the_emit(server, registry):
 def test_a_damaged_record_is_refused_with_its_cause(server, registry, schema, data, cause):
     server.add("any", {"schema": json.dumps(schema)})
     with pytest.raises(InvalidData, match=cause):
-        answered(lambda: registry.decode(data, [], Json))
+        answered(lambda: avro(registry, data, [], Json))
 
 
 def test_any_change_to_a_payload_is_read_or_refused(theirs):
@@ -241,15 +250,15 @@ def test_any_change_to_a_payload_is_read_or_refused(theirs):
 def test_another_format_and_a_value_that_does_not_fit_are_named(server, registry, theirs):
     server.add("any", {"schema": "message A {}", "schemaType": "PROTOBUF"})
     with pytest.raises(InvalidData, match="PROTOBUF, not Avro"):
-        answered(lambda: registry.decode(b"\0\0\0\0\1\0", [], Line))
+        answered(lambda: avro(registry, b"\0\0\0\0\1\0", [], Line))
     data, _ = serialise(theirs, record("Line", sku="long"), {"sku": 5})
     with pytest.raises(InvalidValue, match=r"Line\.sku: expected str"):
-        answered(lambda: registry.decode(data, [], Line))
+        answered(lambda: avro(registry, data, [], Line))
 
 
 def test_missing_or_wrong_settings_are_explained(server):
     with pytest.raises(ConfigurationError, match=r"Set `url` under \[schema_registry\]"):
-        open_registry(Settings()).decode(b"\0\0\0\0\1", [], Line)
+        avro(open_registry(Settings()), b"\0\0\0\0\1", [], Line)
     with pytest.raises(ConfigurationError, match="starts with http"):
         open_registry(Settings(schema_registry={"url": "registry:8081"}))
     with pytest.raises(ConfigurationError, match="timeuot"):

@@ -12,7 +12,7 @@ from streamshard.errors import InvalidValue, TryLater
 from streamshard.model.call import Call
 from streamshard.model.context import UserHeaders
 from streamshard.model.durations import Duration, due_ms, to_datetime
-from streamshard.model.source import Record
+from streamshard.model.source import Record, RecordParts
 from streamshard.wire import failures, options
 from streamshard.wire.limits import OPERATION_OUTPUT_BYTES, too_large
 from streamshard.wire.messages import Failure
@@ -107,10 +107,8 @@ class SourceHost:
         trace = options.trace_context(envelope.headers) if envelope.headers else None
         timestamp_ms = min(max(envelope.timestamp_ms, 0), LATEST_MS)
         context = _Context(site, key, timestamp_ms, trace)
-        record = Record(
-            *(key, envelope.value, dict(envelope.headers), to_datetime(timestamp_ms)),
-            *(envelope.topic, envelope.partition, envelope.offset, env.registry),
-        )
+        parts = RecordParts(key, envelope.value, envelope.headers, envelope.offset, envelope.timestamp_ms)
+        record = Record(parts, envelope.topic, envelope.partition, env.registry, site.now_ms)
         try:
             env.app.sources[envelope.topic].handler(context, record)
         except USER_ERRORS as error:

@@ -1,0 +1,1 @@
+"""Values that other programs write and read. Fields that we do not know are ignored."""
