@@ -11,13 +11,14 @@ from typing import Any, Self, TypeVar, overload
 from streamshard.client import core
 from streamshard.client.blocking import TIMEOUT_S, seconds
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
-from streamshard.client.exchange import FLUSH_TIMEOUT_S
-from streamshard.client.flights import Flight, Flights, not_sent
+from streamshard.client.deadlock import check_may_wait
+from streamshard.client.dispatcher import AsyncRequest, Dispatcher
+from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
-from streamshard.client.replies import closed
+from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, closed
 from streamshard.client.workflows import AsyncWorkflowMethods
 from streamshard.clock import Clock
-from streamshard.errors import StreamshardError
+from streamshard.errors import StreamshardError, Unavailable
 from streamshard.kafka import Kafka
 from streamshard.model.app import App
 from streamshard.model.call import Call
@@ -48,9 +49,9 @@ class AsyncClient(AsyncWorkflowMethods):
     ) -> None:
         self._target = Target.of(app, brokers, config, kafka, clock)
         self._clock = self._target.clock
-        self._flights: Flights | None = None
+        self._dispatcher: Dispatcher | None = None
         self._opening: asyncio.Future[None] | None = None
-        self._pid = 0
+        self._lifetime: Lifetime
         self._is_closed = False
         self._turn = asyncio.Lock()
         self._queued = 0
@@ -65,9 +66,9 @@ class AsyncClient(AsyncWorkflowMethods):
     @property
     def core(self) -> Core:
         """The app's catalog and shards, and the codecs of its messages. The client must be connected."""
-        if self._flights is None:
+        if self._dispatcher is None:
             raise StreamshardError("The client is not connected yet. Use `async with`.")
-        return self._flights.link.core
+        return self._dispatcher.link.core
 
     async def send(
         self,
@@ -85,7 +86,9 @@ class AsyncClient(AsyncWorkflowMethods):
 
     async def flush(self, timeout: Duration = FLUSH_TIMEOUT_S) -> None:
         """Waits until Kafka has everything sent so far, and raises if any of it failed."""
-        await _flush(await self._open(), seconds(timeout))
+        dispatcher = await self._open()
+        dispatcher.send_gathered()
+        await asyncio.to_thread(dispatcher.tracker.flush, seconds(timeout))
 
     async def call(self, call: Call[R], *, id: str | None = None, timeout: Duration = TIMEOUT_S) -> R:
         """After a `TimeoutError` the outcome is unknown. Repeating the call with the same `id` is safe."""
@@ -171,14 +174,13 @@ class AsyncClient(AsyncWorkflowMethods):
         self._is_closed = True
         if self._opening is not None:
             await asyncio.wait([self._opening])
-        if (flights := self._flights) is None or self._pid != os.getpid():
+        if (dispatcher := self._dispatcher) is None or self._lifetime.pid != os.getpid():
             return
+        dispatcher.send_gathered()
         try:
-            if flights.has_unwaited:
-                await _flush(flights, FLUSH_TIMEOUT_S)
+            await asyncio.to_thread(self._lifetime.end)
         finally:
-            flights.abort()
-            await asyncio.to_thread(flights.close)
+            dispatcher.deliver()
 
     async def _dispatch(
         self,
@@ -192,73 +194,81 @@ class AsyncClient(AsyncWorkflowMethods):
         wait: bool = True,
     ) -> bytes:
         """The hot path: when the client is ready and has room, it awaits nothing but the outcome."""
-        loop, flights, timeout_s = asyncio.get_running_loop(), self._flights, seconds(timeout)
+        loop, dispatcher, timeout_s = asyncio.get_running_loop(), self._dispatcher, seconds(timeout)
         deadline_s = loop.time() + timeout_s
         if (
-            flights is None
-            or flights.loop is not loop
+            dispatcher is None
+            or dispatcher.loop is not loop
             or self._queued
             or self._is_closed
-            or not flights.has_room
-            or (is_call and flights.replies is None)
-            or not flights.link.core.is_ready(type_name, signature)
+            or not dispatcher.has_room()
+            or (is_call and dispatcher.tracker.replies is None)
+            or not dispatcher.link.core.is_ready(type_name, signature)
         ):
-            flights = await self._queue(type_name, signature, is_call, timeout_s)
-        token = None
-        if is_call and flights.replies is not None:
-            options.reply = flights.replies.address()
+            dispatcher = await self._queue(type_name, signature, is_call, timeout_s)
+        tracker, token = dispatcher.tracker, None
+        if is_call and tracker.replies is not None:
+            options.reply = tracker.replies.address()
             token = options.reply[1]
-        record = flights.link.core.record(type_name, key, value, options, signature)
+        record = dispatcher.link.core.record(type_name, key, value, options, signature)
         if not wait:
-            flights.has_unwaited = True
-            flights.write(record)
+            if not tracker.has_unwaited:
+                self._lifetime.expect_unwaited()
+            dispatcher.post(record)
             return b""
-        flight = Flight(record, token, timeout_s)
-        flights.launch(flight, deadline_s)
+        request: AsyncRequest = Request(record, token, loop.create_future(), timeout_s, deadline_s)
+        dispatcher.submit(request)
         try:
-            return await flight.future
+            return await request.waiter
         finally:
-            flights.forget(flight)
+            dispatcher.forget(request)
 
     async def _queue(
         self, type_name: str, signature: Signature | None, is_call: bool, timeout_s: float
-    ) -> Flights:
+    ) -> Dispatcher:
         """Waits, in order of arrival, until a message can be written without blocking."""
+        if is_call:
+            check_may_wait()
         self._queued += 1
         try:
             async with asyncio.timeout(timeout_s), self._turn:
-                flights = await self._open()
-                if not flights.link.core.is_ready(type_name, signature):
-                    await asyncio.to_thread(flights.link.core.make_ready, type_name, signature)
-                if is_call and flights.replies is None:
-                    await asyncio.to_thread(flights.listen)
-                await flights.wait_for_room()
+                dispatcher = await self._open()
+                if not dispatcher.link.core.is_ready(type_name, signature):
+                    await asyncio.to_thread(dispatcher.link.core.make_ready, type_name, signature)
+                if is_call and dispatcher.tracker.replies is None:
+                    await asyncio.to_thread(dispatcher.tracker.listen)
+                await dispatcher.wait_for_room()
                 return await self._open()
         except TimeoutError:
-            raise not_sent(timeout_s) from None
+            raise Unavailable(
+                f"The message was not sent: for {timeout_s:g} s, the client was connecting or had too many "
+                "messages outstanding. Kafka or the regions are away, or behind."
+            ) from None
         finally:
             self._queued -= 1
 
-    async def _open(self) -> Flights:
+    async def _open(self) -> Dispatcher:
         loop = asyncio.get_running_loop()
-        if self._flights is None and not self._is_closed:
+        if self._dispatcher is None and not self._is_closed:
             self._opening = self._opening or loop.create_task(self._connect())
             await asyncio.shield(self._opening)
-        if self._flights is None or self._is_closed:
+        if self._dispatcher is None or self._is_closed:
             raise closed()
-        if self._flights.loop is not loop or self._pid != os.getpid():
+        if self._dispatcher.loop is not loop or self._lifetime.pid != os.getpid():
             raise StreamshardError(
                 "This AsyncClient connected on another event loop, or before a fork. Make one for each loop."
             )
-        return self._flights
+        return self._dispatcher
 
     async def _open_link(self) -> Link:
         return (await self._open()).link
 
     async def _connect(self) -> None:
         try:
-            self._flights = Flights(await asyncio.to_thread(Link, self._target), asyncio.get_running_loop())
-            self._pid = os.getpid()
+            self._dispatcher = Dispatcher(
+                await asyncio.to_thread(Link, self._target), asyncio.get_running_loop()
+            )
+            self._lifetime = Lifetime(self, self._dispatcher.tracker)
         finally:
             self._opening = None
 
@@ -275,12 +285,3 @@ class AsyncClient(AsyncWorkflowMethods):
 async def _is_hosted(link: Link, type_name: str) -> bool:
     known = link.last_seen_hosted(type_name)
     return await asyncio.to_thread(link.is_hosted, type_name) if known is None else known
-
-
-async def _flush(flights: Flights, timeout_s: float) -> None:
-    flights.send_gathered()
-    await asyncio.to_thread(flights.link.producer.flush, timeout_s)
-    flights.drain()
-    failure, flights.failure = flights.failure, None
-    if failure is not None:
-        raise failure

@@ -2,20 +2,20 @@
 
 import os
 import threading
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from streamshard.client import core
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
-from streamshard.client.exchange import FLUSH_TIMEOUT_S, Exchange
-from streamshard.client.forks import abandon
+from streamshard.client.deadlock import check_may_wait
+from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
-from streamshard.client.replies import closed
+from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, Tracker, closed
 from streamshard.client.workflows import TIMEOUT_S as TIMEOUT_S
 from streamshard.client.workflows import WorkflowMethods
-from streamshard.clock import Clock
+from streamshard.clock import Clock, SystemClock
 from streamshard.kafka import Kafka
 from streamshard.model.app import App
 from streamshard.model.call import Call
@@ -24,6 +24,7 @@ from streamshard.model.entity import Entity
 from streamshard.model.signature import Signature
 from streamshard.wire import replies
 from streamshard.wire.options import Options
+from streamshard.wire.records import Outgoing
 
 E = TypeVar("E", bound=Entity)
 R = TypeVar("R")
@@ -48,6 +49,7 @@ class Client(WorkflowMethods):
     ) -> None:
         self._target = Target.of(app, brokers, config, kafka, clock)
         self._clock = self._target.clock
+        self._has_threads = isinstance(self._clock, SystemClock)
         self._is_closed = False
         self._fork_lock = threading.Lock()
         self._open()
@@ -61,7 +63,7 @@ class Client(WorkflowMethods):
     @property
     def core(self) -> Core:
         """The app's catalog and shards, and the codecs of its messages."""
-        return self._exchange.link.core
+        return self._tracker.link.core
 
     def send(
         self,
@@ -75,12 +77,11 @@ class Client(WorkflowMethods):
     ) -> None:
         """Returns once Kafka has the signal. With `wait=False`, `flush` or closing reports a failure."""
         value, options = encode(call), options_for(self._clock, id, delay, at)
-        timeout_s = seconds(timeout) if wait else None
-        self._exchange.post(call.type_name, call.key, value, options, call.signature, timeout_s)
+        self._post(call.type_name, call.key, value, options, call.signature, timeout, wait)
 
     def flush(self, timeout: Duration = FLUSH_TIMEOUT_S) -> None:
         """Waits until Kafka has everything sent so far, and raises if any of it failed."""
-        self._exchange.flush(seconds(timeout))
+        self._tracker.flush(seconds(timeout))
 
     def call(self, call: Call[R], *, id: str | None = None, timeout: Duration = TIMEOUT_S) -> R:
         """After a `TimeoutError` the outcome is unknown. Repeating the call with the same `id` is safe."""
@@ -97,17 +98,13 @@ class Client(WorkflowMethods):
 
     def read(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
         """Committed state, which shows every call that has returned. A type's name gives the JSON form."""
-        exchange, type_name, timeout_s = self._exchange, name_of(entity), seconds(timeout)
-        if exchange.link.is_hosted(type_name):
-            deadline_s = self._clock.monotonic_s() + timeout_s
-            with exchange.ask(type_name, key, core.READ, Options()) as pending:
-                while True:
-                    left_s = deadline_s - self._clock.monotonic_s()
-                    if left_s <= 0 or exchange.wait(pending, min(left_s, LOOK_AGAIN_S)):
-                        return self.core.state_in(entity, pending.result(timeout_s))
-                    if not exchange.link.is_hosted(type_name):
-                        break
-        return exchange.link.scan_for(entity, key)
+        check_may_wait()
+        link, type_name, timeout_s = self._link, name_of(entity), seconds(timeout)
+        if link.is_hosted(type_name):
+            request = self._call_of(type_name, key, core.READ, Options(), None, timeout_s)
+            if (reply := self._outcome(request, lambda: link.is_hosted(type_name))) is not None:
+                return link.core.state_in(entity, reply)
+        return link.scan_for(entity, key)
 
     @overload
     def list(self, entity: type[E], *, on_read: OnRead = ...) -> Iterator[tuple[str, E]]: ...
@@ -136,7 +133,8 @@ class Client(WorkflowMethods):
         timeout: Duration = TIMEOUT_S,
     ) -> bytes:
         """Calls with a message in its wire form, and returns the reply's, even if that is an error."""
-        return self._request(type_name, key, value, options or Options(), timeout, None)
+        options = Options() if options is None else replace(options)
+        return self._request(type_name, key, value, options, timeout, None)
 
     def post(
         self,
@@ -149,8 +147,7 @@ class Client(WorkflowMethods):
         wait: bool = True,
     ) -> None:
         """Sends a message in its wire form, as a signal."""
-        timeout_s = seconds(timeout) if wait else None
-        self._exchange.post(type_name, key, value, options or Options(), None, timeout_s)
+        self._post(type_name, key, value, options or Options(), None, timeout, wait)
 
     def close(self) -> None:
         """Flushes first."""
@@ -158,31 +155,30 @@ class Client(WorkflowMethods):
 
     @property
     def _link(self) -> Link:
-        return self._exchange.link
+        return self._tracker.link
 
     @property
-    def _exchange(self) -> Exchange:
+    def _tracker(self) -> Tracker[threading.Event]:
         if self._is_closed:
             raise closed()
-        if self._pid != os.getpid():
+        if self._lifetime.pid != os.getpid():
             with self._fork_lock:
-                if self._pid != os.getpid():
-                    abandon(self._opened)
+                if self._lifetime.pid != os.getpid():
+                    self._lifetime.end()
                     self._open()
         return self._opened
 
     def _open(self) -> None:
-        self._opened = Exchange(Link(self._target))
-        self._pid = os.getpid()
-        weakref.finalize(self, _release, self._opened, self._pid, FLUSH_TIMEOUT_S)
+        self._opened = Tracker(Link(self._target), _wake)
+        self._lifetime = Lifetime(self, self._opened)
 
     def _close(self, flush_timeout_s: float) -> None:
         self._is_closed = True
-        _release(self._opened, self._pid, flush_timeout_s)
+        self._lifetime.end(flush_timeout_s)
 
     def _entities(self, entity: EntityRef, on_read: OnRead) -> Iterator[tuple[str, Any]]:
         # This frame keeps the client, and so its connection, for as long as the listing runs.
-        yield from self._exchange.link.entities(entity, on_read)
+        yield from self._tracker.link.entities(entity, on_read)
 
     def _request(
         self,
@@ -193,10 +189,80 @@ class Client(WorkflowMethods):
         timeout: Duration,
         signature: Signature | None,
     ) -> bytes:
-        exchange, timeout_s = self._exchange, seconds(timeout)
-        with exchange.ask(type_name, key, value, options, signature) as pending:
-            exchange.wait(pending, timeout_s)
-            return pending.result(timeout_s)
+        check_may_wait()
+        return (
+            self._outcome(self._call_of(type_name, key, value, options, signature, seconds(timeout))) or b""
+        )
+
+    def _post(
+        self,
+        type_name: str,
+        key: str,
+        value: bytes,
+        options: Options,
+        signature: Signature | None,
+        timeout: Duration,
+        wait: bool,
+    ) -> None:
+        tracker = self._tracker
+        record = tracker.link.core.record(type_name, key, value, options, signature)
+        if wait:
+            self._outcome(self._request_of(record, None, seconds(timeout)))
+            return
+        if not tracker.has_unwaited:
+            self._lifetime.expect_unwaited()
+        tracker.link.producer.write(record)
+
+    def _call_of(
+        self,
+        type_name: str,
+        key: str,
+        value: bytes,
+        options: Options,
+        signature: Signature | None,
+        timeout_s: float,
+    ) -> Request[threading.Event]:
+        tracker = self._tracker
+        options.reply = (tracker.replies or tracker.listen(on_thread=self._has_threads)).address()
+        record = tracker.link.core.record(type_name, key, value, options, signature)
+        return self._request_of(record, options.reply[1], timeout_s)
+
+    def _request_of(
+        self, record: Outgoing, token: bytes | None, timeout_s: float
+    ) -> Request[threading.Event]:
+        return Request(record, token, threading.Event(), timeout_s, self._clock.monotonic_s() + timeout_s)
+
+    def _outcome(
+        self, request: Request[threading.Event], is_hosted: Callable[[], bool] | None = None
+    ) -> bytes | None:
+        """Sends a request and waits. Returns None if `is_hosted` turns false first."""
+        tracker = self._tracker
+        tracker.add(request)
+        try:
+            if tracker.is_closed:
+                raise closed()
+            tracker.write(request)
+            while request.outcome is None:
+                if (left_s := request.deadline_s - self._clock.monotonic_s()) <= 0:
+                    raise request.timed_out()
+                if is_hosted is None:
+                    self._wait(tracker, request, left_s)
+                elif not self._wait(tracker, request, min(left_s, LOOK_AGAIN_S)) and not is_hosted():
+                    return None
+        finally:
+            tracker.forget(request)
+        if isinstance(request.outcome, Exception):
+            raise request.outcome
+        return request.outcome
+
+    def _wait(self, tracker: Tracker[Any], request: Request[threading.Event], timeout_s: float) -> bool:
+        if self._has_threads:
+            return request.waiter.wait(min(timeout_s, threading.TIMEOUT_MAX))
+        start_s = self._clock.monotonic_s()
+        while request.outcome is None and (waited_s := self._clock.monotonic_s() - start_s) < timeout_s:
+            # Growing steps let little virtual time pass for a quick reply, and take few turns for a slow one.
+            tracker.poll(max(0.001, min(waited_s / 4, timeout_s - waited_s)))
+        return request.outcome is not None
 
 
 def seconds(timeout: Duration) -> float:
@@ -205,8 +271,6 @@ def seconds(timeout: Duration) -> float:
     return duration_ms(timeout, "timeout", positive=True) / 1000
 
 
-def _release(exchange: Exchange, owner_pid: int, flush_timeout_s: float) -> None:
-    if owner_pid == os.getpid():
-        exchange.close(flush_timeout_s)
-    else:
-        abandon(exchange)
+def _wake(requests: Sequence[Request[threading.Event]]) -> None:
+    for request in requests:
+        request.waiter.set()

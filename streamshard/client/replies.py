@@ -1,4 +1,4 @@
-"""A client's partition of the replies topic, and its errors for replies that do not come."""
+"""A client's partition of the replies topic."""
 
 import itertools
 import logging
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from streamshard.client.link import Link
 from streamshard.errors import StreamshardError, Unavailable
 from streamshard.kafka import OutOfRange
-from streamshard.wire.records import Outgoing
 
 log = logging.getLogger("streamshard.client")
 
@@ -89,27 +88,3 @@ class Replies:
                     self._is_closed.wait(_BACKOFF_S)
         finally:
             self._reader.close()
-
-
-def unanswered(record: Outgoing, timeout_s: float, is_confirmed: bool) -> TimeoutError:
-    to = f"{record[0]} for {(record[2] or b'').decode()[:60]!r}"
-    if is_confirmed:
-        cause = f"No reply came from {to} within {timeout_s:g} s. Is a region running?"
-    else:
-        cause = f"Kafka did not confirm the message to {to} within {timeout_s:g} s."
-    return TimeoutError(f"{cause} It may still take effect; repeating it with the same id is safe.")
-
-
-def undelivered(error: StreamshardError) -> Exception:
-    """Kafka may have a record whose confirmation never came."""
-    if isinstance(error, Unavailable):
-        return TimeoutError(
-            f"{error} The message may still take effect; repeating it with the same id is safe."
-        )
-    return error
-
-
-def closed(*, while_waiting: bool = False) -> StreamshardError:
-    if while_waiting:
-        return StreamshardError("The client was closed while it waited. The message may still take effect.")
-    return StreamshardError("The client is closed.")
