@@ -9,6 +9,7 @@ from collections.abc import Callable
 from streamshard.client.link import Link
 from streamshard.errors import StreamshardError, Unavailable
 from streamshard.kafka import OutOfRange
+from streamshard.kafka.waiting import blocking_part
 
 log = logging.getLogger("streamshard.client")
 
@@ -48,7 +49,7 @@ class Replies:
             self._reader.assign(self._link.kafka.admin.first_offsets([self._partition]))
             self._is_lost = False
         try:
-            batches = self._reader.poll(timeout_s, 2_000)
+            batches = self._reader.poll(blocking_part(timeout_s), 2_000)
         except OutOfRange:
             # Retention overtook a client that was suspended. Tokens are unique, so rereading is harmless.
             self._is_lost = True

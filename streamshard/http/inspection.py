@@ -32,7 +32,6 @@ class Inspection:
 
     def routes(self) -> list[Route]:
         return [
-            Route("GET", "/v1/app", self._describe),
             Route("GET", "/v1/cluster", self._status.respond),
             Route("GET", "/v1/cluster/keys", self._keys.respond),
             Route("GET", "/v1/cluster/events", self._events.respond),
@@ -44,7 +43,7 @@ class Inspection:
         """Opening it waits for Kafka, so it is first used off the loop."""
         return ClusterView(self._kafka, self._clock, self._app.name)
 
-    async def _describe(self, _: Request) -> Response:
+    async def describe(self, _: Request) -> Response:
         app = self._app
         entities = {name: list(declared.operations) for name, declared in app.entities.items()}
         return json_response(

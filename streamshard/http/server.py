@@ -15,6 +15,7 @@ from streamshard.client import AsyncClient
 from streamshard.clock import SystemClock
 from streamshard.http import openapi
 from streamshard.http.application import Application, Route
+from streamshard.http.availability import Availability
 from streamshard.http.connections import Connection
 from streamshard.http.entities import Entities
 from streamshard.http.guards import Guards
@@ -91,11 +92,17 @@ class _Server:
 
     def _routes(self, client: AsyncClient, kafka: Kafka) -> list[Route]:
         clock = SystemClock()
-        return [
+        guard = Availability(kafka, client.core.topics.replies, clock).guard
+        inspection = Inspection(self._app, kafka, clock)
+        needing_kafka = [
             *Entities(self._app, client, clock).routes(),
             *Workflows(self._app, client, clock).routes(),
-            *Inspection(self._app, kafka, clock).routes(),
+            *inspection.routes(),
             *Letters(client, kafka, clock).routes(),
+        ]
+        return [
+            *map(guard, needing_kafka),
+            Route("GET", "/v1/app", inspection.describe),
             openapi.route(self._app, needs_token=self._settings.http_token is not None),
             *Health(self._notices, clock).routes(),
             *page_routes(),

@@ -92,6 +92,9 @@ class Admin(Protocol):
 
     def list_topics(self) -> set[str]: ...
 
+    def answers(self, topic: str, timeout_s: float) -> bool:
+        """Whether any broker answers a question about the topic in time."""
+
     def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
         """Each topic's effective settings, defaults included."""
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from streamshard.clock import Clock
 from streamshard.errors import Unavailable
 from streamshard.kafka.protocol import Kafka
+from streamshard.kafka.waiting import blocking_part
 from streamshard.wire.records import Fetched, Partition
 
 STALL_TIMEOUT_S = 60.0
@@ -32,7 +33,7 @@ def scan_between(
         reader.assign(positions)
         deadline_s = clock.monotonic_s() + stall_timeout_s
         while positions:
-            yield from reader.poll(0.02, 5_000)
+            yield from reader.poll(blocking_part(0.02), 5_000)
             reached = reader.positions(positions)
             if reached != positions:
                 deadline_s = clock.monotonic_s() + stall_timeout_s

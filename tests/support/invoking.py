@@ -37,9 +37,11 @@ def _process_kept():
     """A command sets up logging and the import path for a process of its own."""
     root, ours = logging.getLogger(), logging.getLogger("streamshard")
     handlers, levels, path = root.handlers[:], (root.level, ours.level), sys.path[:]
+    own_handlers, basic_config = ours.handlers[:], logging.basicConfig
     try:
         yield
     finally:
+        ours.handlers, logging.basicConfig = own_handlers, basic_config
         root.handlers, sys.path[:] = handlers, path
         root.setLevel(levels[0])
         ours.setLevel(levels[1])

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 import streamshard
+from streamshard.cli.common.green_threads import keep_real_threads
 from streamshard.errors import ConfigurationError, StreamshardError
 from streamshard.model.app import App
 from streamshard.model.names import check_name
@@ -29,6 +30,7 @@ def load_app(spec: str) -> App:
         )
     if (directory := os.getcwd()) not in sys.path:
         sys.path.insert(0, directory)
+    keep_real_threads()
     try:
         app = _app_in(importlib.import_module(module_name), attribute)
         app.prepare()

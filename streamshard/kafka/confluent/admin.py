@@ -72,16 +72,28 @@ class ConfluentAdmin:
         return (_rights(found) or None) if found else None
 
     def list_topics(self) -> set[str]:
+        topics = self._metadata(None, TIMEOUT_S).topics
+        return {name for name in topics if name not in ("__consumer_offsets", "__transaction_state")}
+
+    def answers(self, topic: str, timeout_s: float) -> bool:
+        try:
+            self._metadata(topic, timeout_s)
+        except Unavailable:
+            return False
+        return True
+
+    def _metadata(self, topic: str | None, timeout_s: float) -> Any:
+        """Unlike the other requests, this one goes to whichever broker is up."""
+
         def request(_: list[str], left_s: float) -> dict[str, Future[Any]]:
             answer: Future[Any] = Future()
             try:
-                answer.set_result(self._client.list_topics(timeout=left_s))
+                answer.set_result(self._client.list_topics(topic, timeout=left_s))
             except KafkaException as error:
                 answer.set_exception(error)
             return {"": answer}
 
-        topics = self._ask([""], request, lambda _: Attempt("list topics"))[""].topics
-        return {name for name in topics if name not in ("__consumer_offsets", "__transaction_state")}
+        return self._ask([""], request, lambda _: Attempt("list topics"), timeout_s=timeout_s)[""]
 
     def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
         return self._settings(topics, lambda _: True)

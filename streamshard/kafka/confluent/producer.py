@@ -17,6 +17,7 @@ from streamshard.kafka.confluent.metadata import warm_up
 from streamshard.kafka.confluent.monitor import log
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import KafkaFailure
+from streamshard.kafka.waiting import blocking_part
 from streamshard.wire.records import Outgoing
 
 Done = Callable[[StreamshardError | None], None]
@@ -150,7 +151,7 @@ class ConfluentProducer:
     def _poll(self, timeout_s: float) -> None:
         try:
             with unmasked():
-                self._client.poll(timeout_s)
+                self._client.poll(blocking_part(timeout_s))
         except KafkaException as error:
             # librdkafka fails every queued record after a fatal error, and refuses new ones.
             self._fatal = error.args[0]

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 
 from streamshard.catalog import open_app, releases, safety
+from streamshard.client.deadlock import region_thread
 from streamshard.codec import Schema
 from streamshard.engine.environment import Environment
 from streamshard.engine.shard import Shard
@@ -147,6 +148,7 @@ class Region:
         if self.is_stopped:
             return False
         token = OPEN_RESOURCES.set(self._resources.values)
+        region_thread.is_turning = True
         try:
             self.last_turn_s = self.world.clock.monotonic_s()
             if self._must_stop:
@@ -160,7 +162,7 @@ class Region:
             has_happened |= self._work()
             return self._do_chores() or has_happened
         finally:
-            self.is_working = False
+            self.is_working = region_thread.is_turning = False
             OPEN_RESOURCES.reset(token)
 
     def request_stop(self) -> None:

@@ -4,10 +4,8 @@ import contextlib
 import gc
 import logging
 import os
-import signal
 import socket
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
@@ -19,6 +17,7 @@ from streamshard.kafka.registry import open_registry
 from streamshard.model.app import App
 from streamshard.region.process.idleness import is_cluster_idle
 from streamshard.region.process.region import Region
+from streamshard.region.process.signals import stop_on_signal
 from streamshard.region.process.slots import Slot
 from streamshard.region.process.threads import ThreadLoop, ThreadRunner
 from streamshard.region.process.watchdog import Watchdog
@@ -53,7 +52,7 @@ def serve(
         world = World(kafka, SystemClock(), stores, runner, loop, open_registry(settings), find_tracer())
         region = Region(app, settings, Identity(slot.name, socket.gethostname(), os.getpid(), http), world)
         opened.callback(region.close)
-        opened.enter_context(_signals(region))
+        opened.enter_context(stop_on_signal(region.request_stop))
         for companion in beside:
             opened.enter_context(companion(region))
         opened.enter_context(_tuned_interpreter())
@@ -83,28 +82,6 @@ def _run_until_idle(region: Region) -> None:
             job = is_cluster_idle(world.kafka.admin, world.clock, env.app, env.settings.role)
             check = world.runner.submit("idle", job)
     return None
-
-
-@contextlib.contextmanager
-def _signals(region: Region) -> Iterator[None]:
-    """The first asks for a handoff. The second exits at once, which is as safe as a crash."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    numbers = (signal.SIGINT, signal.SIGTERM)
-
-    def stop(*_: object) -> None:
-        region.request_stop()
-        # The system's own action works even while this thread is deep in a library.
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
-
-    before = [signal.signal(number, stop) for number in numbers]
-    try:
-        yield
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
 
 
 @contextlib.contextmanager

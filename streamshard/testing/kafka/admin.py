@@ -49,6 +49,13 @@ class MemoryAdmin(Client):
         with self._broker:
             return set(self._broker.topics)
 
+    def answers(self, topic: str, timeout_s: float) -> bool:
+        try:
+            self.describe([topic])
+        except Unavailable:
+            return False
+        return True
+
     @hooked("admin.configs")
     def configs(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
         with self._broker:
