@@ -7,14 +7,14 @@ is a size. A number must be positive, unless its default is 0 or its metadata ha
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
 class Settings:
     brokers: str = "localhost:9092"
-    kafka: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """librdkafka properties, for every client."""
+    kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """librdkafka properties, for every client. All are text, but `oauth_cb` may be a function."""
     schema_registry: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Properties of Confluent's registry client, such as `url`."""
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from streamshard.config.fields import SETTINGS, Setting, as_text, suggestion
 from streamshard.config.variables import FILE_VARIABLE, read_variables
 from streamshard.errors import ConfigurationError
-from streamshard.kafka.properties import HIDDEN, check_properties, redact
+from streamshard.kafka.properties import CALLBACK, HIDDEN, check_properties, redact
 from streamshard.settings import Settings
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -112,13 +112,15 @@ def _parse(setting: Setting, value: object, origin: str) -> Any:
         ) from None
 
 
-def _properties(table: str, value: object, origin: str, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _properties(table: str, value: object, origin: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads an unquoted dotted name as nested tables."""
     if not isinstance(value, Mapping):
         raise ConfigurationError(f"The setting {table}{_source(origin)} must be a table of properties.")
     for key, part in value.items():
         if isinstance(part, Mapping):
             yield from _properties(table, part, origin, f"{prefix}{key}.")
+        elif table == "kafka" and f"{prefix}{key}" in (CALLBACK, "oauth.cb"):
+            yield CALLBACK, part  # A variable's name spells it with a dot.
         elif isinstance(part, str | int | float):
             yield f"{prefix}{key}", as_text(part)
         else:

@@ -4,8 +4,12 @@ import re
 from collections.abc import Mapping
 
 from streamshard.errors import ConfigurationError
+from streamshard.wire.limits import ENGINE_TOPIC_BYTES, RECORD_BYTES
 
 HIDDEN = "********"
+CALLBACK = "oauth_cb"
+METADATA_LOGIN = "sasl.oauthbearer.metadata.authentication.type"
+MSK_IAM = "AWS_MSK_IAM"
 
 _EXACTLY_ONCE = "exactly-once processing depends on it"
 _ORDER = "records must be written once and in order"
@@ -58,14 +62,33 @@ _REFUSED = {
     "logger": _LOGS,
 }
 
+_ANY = 2**31 - 1
+_LARGEST = "the largest record would fail every commit that holds it"
+_HASTY = "a commit would fail whenever a broker is slow"
+_RANGES = {
+    "batch.size": (1, RECORD_BYTES, "a topic would refuse a larger batch, and so every commit under load"),
+    "message.max.bytes": (ENGINE_TOPIC_BYTES, _ANY, _LARGEST),
+    "queue.buffering.max.kbytes": (2 * ENGINE_TOPIC_BYTES // 1024, _ANY, _LARGEST),
+    "queue.buffering.max.messages": (1_000, _ANY, "a commit would outlast its timeout waiting for room"),
+    "receive.message.max.bytes": (8 << 20, _ANY, "the largest record could not be read back"),
+    "request.timeout.ms": (1_000, _ANY, _HASTY),
+    "socket.timeout.ms": (1_000, _ANY, _HASTY),
+    "retry.backoff.max.ms": (1, 5_000, "one retry would outlast a commit's timeout"),
+}
+_UNLIMITED = ("queue.buffering.max.messages", 0)
+
 _SECRET = re.compile(
     r"password|passphrase|secret|jaas|credential|user\.info|token$|key\.pem|^ssl[._]key$"
     r"|oauthbearer\.(config|extensions)"
 )
 
 
-def check_properties(properties: Mapping[str, str]) -> None:
-    """Raises `ConfigurationError` for a property that is ours to set, unknown, or has a bad value."""
+def check_properties(properties: Mapping[str, object]) -> None:
+    """Raises `ConfigurationError` for a property that is ours to set, unknown, or has a bad value.
+
+    Each is judged alone. Whether they work together shows when a client opens.
+    """
+    properties = {name: value for name, value in properties.items() if not _is_login(name, value)}
     for name, value in properties.items():
         if reason := _refusal(name):
             raise ConfigurationError(f"The Kafka property {name} cannot be set: {reason}. Remove it.")
@@ -78,6 +101,7 @@ def check_properties(properties: Mapping[str, str]) -> None:
 
         for name, value in properties.items():
             check_known(name, value)
+            _check_range(name, value)
 
 
 def is_secret(name: str) -> bool:
@@ -89,9 +113,27 @@ def redact(properties: Mapping[str, str]) -> dict[str, str]:
     return {name: HIDDEN if is_secret(name) else value for name, value in properties.items()}
 
 
+def _is_login(name: str, value: object) -> bool:
+    """One that librdkafka cannot judge alone."""
+    is_msk = name in ("sasl.mechanism", "sasl.mechanisms") and str(value).upper() == MSK_IAM
+    return is_msk or name == CALLBACK or (name, value) == (METADATA_LOGIN, "aws_iam")
+
+
+def _check_range(name: str, value: object) -> None:
+    if (limits := _RANGES.get(name.removeprefix("topic."))) is None:
+        return
+    least, most, reason = limits
+    # librdkafka would read "1MB" as 1, and "010" as 8.
+    if not re.fullmatch(r"0|[1-9][0-9]*", str(value).strip()):
+        raise ConfigurationError(f"The Kafka property {name} must be a whole number, with no unit.")
+    if not least <= (number := int(str(value))) <= most and (name, number) != _UNLIMITED:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise ConfigurationError(f"The Kafka property {name} must be {bound}: {reason}.")
+
+
 def _refusal(name: str) -> str | None:
     # librdkafka also takes a topic's property with `topic.` in front.
     bare = name.removeprefix("topic.")
     if bare.endswith("_cb") or bare in ("on_delivery", "on_commit"):
-        return "it takes a function, and properties are text"
+        return "streamshard serves its clients' events itself"
     return _REFUSED.get(name) or _REFUSED.get(bare)

@@ -2,13 +2,17 @@
 
 import socket
 import traceback
+from contextlib import closing
 
 import pytest
 
+from streamshard.clock import SystemClock
 from streamshard.devbroker import free_port
 from streamshard.errors import ConfigurationError, Unavailable
-from streamshard.kafka import connect
-from streamshard.kafka.properties import check_properties, is_secret, redact
+from streamshard.kafka import TopicSpec, connect
+from streamshard.kafka.properties import _RANGES, check_properties, is_secret, redact
+from streamshard.kafka.scan import scan
+from streamshard.wire.limits import ENGINE_RECORD_BYTES, ENGINE_TOPIC_BYTES, RECORD_BYTES
 
 SECRET = "correct-horse"
 
@@ -53,6 +57,43 @@ def test_unknown_property_or_bad_value_is_refused_without_the_value(name, says):
     with pytest.raises(ConfigurationError, match=says) as raised:
         check_properties({name: SECRET})
     assert SECRET not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "says"),
+    [
+        ("batch.size", 4_000_000, "at most 1000000"),
+        ("batch.size", "1MB", "no unit"),
+        ("message.max.bytes", "1000000", "at least 2097164"),
+        ("queue.buffering.max.kbytes", "512", "at least 4096"),
+        ("queue.buffering.max.messages", "1", "at least 1000"),
+        ("topic.request.timeout.ms", "5", "at least 1000"),
+    ],
+)
+def test_value_that_would_fail_commits_is_refused(name, value, says):
+    with pytest.raises(ConfigurationError, match=f"{name} must be .*{says}"):
+        check_properties({name: value})
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {name: least for name, (least, _, _) in _RANGES.items() if "timeout" not in name},
+        {"batch.size": 1_000_000, "message.max.bytes": 100_000_000, "linger.ms": 100},
+    ],
+)
+def test_the_largest_records_commit_and_are_read_at_the_ends_of_each_range(broker, app_name, properties):
+    small, large = f"{app_name}.small", f"{app_name}.large"
+    records = [(small, b"x" * 50_000, b"k", 0, None)] * 50
+    records += [(large, b"x" * ENGINE_RECORD_BYTES, b"k", 0, None)] * 3
+    with closing(connect(broker.address, properties)) as kafka:
+        limits = {small: RECORD_BYTES + 1_000, large: ENGINE_TOPIC_BYTES}
+        kafka.admin.create([TopicSpec(t, 1, {"max.message.bytes": str(n)}) for t, n in limits.items()])
+        with closing(kafka.transactor(app_name, 60)) as transactor:
+            transactor.begin()
+            transactor.write(records)
+            transactor.commit()
+        assert sum(len(batch.records) for batch in scan(kafka, SystemClock(), [(small, 0), (large, 0)])) == 53
 
 
 def test_tuning_and_login_properties_are_accepted_in_silence(capfd):

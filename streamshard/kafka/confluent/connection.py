@@ -24,6 +24,7 @@ CONNECT_TIMEOUT_S = 8.0
 _TURNED_AWAY_TIMEOUT_S = 2.0
 _IF_IT_HANGS_UP = "If it wants TLS or a login, or neither, set the Kafka property security.protocol to match."
 _IF_NOTHING_LISTENS = "Check the address, or start one with `streamshard broker`."
+_IF_NO_TOKEN = "The login needs a token, so check that its endpoint answers too."
 
 _clock = SystemClock()
 
@@ -39,7 +40,7 @@ class AdminConnection:
         self._calls = 0
         self._is_closed = False
         try:
-            self._reach(settings.brokers, doing)
+            self._reach(settings, doing)
         except BaseException:
             self.close()
             raise
@@ -113,7 +114,7 @@ class AdminConnection:
         if self._is_closed:
             raise KafkaFailure("The connection to Kafka is closed.")
 
-    def _reach(self, brokers: str, doing: str) -> None:
+    def _reach(self, settings: Settings, doing: str) -> None:
         monitor, started_s = self.monitor, _clock.monotonic_s()
         monitor.is_quiet = True
         answer = self.client.describe_cluster(request_timeout=CONNECT_TIMEOUT_S)
@@ -128,9 +129,10 @@ class AdminConnection:
                 if doing:
                     raise monitor.timed_out(doing)
                 advice = _IF_IT_HANGS_UP if hangs_up else _IF_NOTHING_LISTENS
-                raise Unavailable(
-                    f"No Kafka broker answers at {brokers} ({monitor.cause or 'timed out'}). {advice}"
-                )
+                if settings.needs_token and (monitor.lacked_token or not monitor.cause):
+                    advice = _IF_NO_TOKEN
+                cause = monitor.cause or "timed out"
+                raise Unavailable(f"No Kafka broker answers at {settings.brokers} ({cause}). {advice}")
             if answer.done():
                 _clock.sleep(0.1)
                 answer = self.client.describe_cluster(request_timeout=CONNECT_TIMEOUT_S)

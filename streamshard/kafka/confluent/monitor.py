@@ -19,6 +19,10 @@ _RECENT_S = 35.0
 _HANG_UP = re.compile(r"Disconnected|transport failure|Timed out|reset by peer|unexpected eof")
 """A broker that dies in the middle of a handshake has not refused it."""
 
+_CALLBACK_FAILED = "OAuth callback raised exception"
+_ENDPOINT_STATUS = re.compile(r"Failed to retrieve OIDC token .*\((-?\d+)\)$", re.DOTALL)
+_ENDPOINT_REFUSALS = ("400", "401", "403")
+
 _AWAY = (
     KafkaError._TRANSPORT,
     KafkaError._RESOLVE,
@@ -54,6 +58,8 @@ class Monitor:
         self._cause_at_s = 0.0
         self._refusal = ""
         self._refusal_at_s = 0.0
+        self.lacked_token = False
+        """The source of tokens was away. From then on a refused login may be due to a token that ran out."""
         self.is_quiet = False
         """Set while the caller reports connection failures itself."""
         self.all_down = False
@@ -80,8 +86,13 @@ class Monitor:
 
     def on_error(self, error: KafkaError) -> None:
         code, text = error.code(), _plain(self._scrub(error.str()))
+        self.lacked_token |= _CALLBACK_FAILED in text
         if code == KafkaError._ALL_BROKERS_DOWN:
             self.all_down = True
+        elif code == KafkaError._AUTHENTICATION and self.lacked_token:
+            self._cause, self._cause_at_s = text, _clock.monotonic_s()
+            if not self.is_quiet:
+                warn(f"{self._brokers} token", f"The Kafka login waits for a token ({text}).")
         elif code == KafkaError._AUTHENTICATION and not _HANG_UP.search(text):
             self._refuse(f"Kafka at {self._brokers} refused the login: {text}. Check the sasl.* properties.")
         elif (code == KafkaError._SSL and not _HANG_UP.search(text)) or "SSL alert number" in text:
@@ -122,6 +133,8 @@ class Monitor:
     def _note(self, facility: str, text: str) -> None:
         if facility in ("FAIL", "REQTMOUT") and "TxnCoordinator" in text:
             self.coordinator_breaks += 1
+        if facility == "OIDC" and (status := _ENDPOINT_STATUS.search(text)):
+            self.lacked_token = status[1] not in _ENDPOINT_REFUSALS
         if facility == "FAIL":
             self._cause, self._cause_at_s = _plain(text), _clock.monotonic_s()
         if denied := re.search(r'partition "([^"]+)".*Topic authorization failed', text):

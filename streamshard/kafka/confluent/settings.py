@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import confluent_kafka
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
-from streamshard.errors import ConfigurationError
+from streamshard.errors import ConfigurationError, Unavailable
+from streamshard.kafka.confluent.login import with_login
 from streamshard.kafka.confluent.monitor import Monitor
-from streamshard.kafka.properties import HIDDEN, is_secret
+from streamshard.kafka.properties import CALLBACK, HIDDEN, is_secret
 from streamshard.kafka.protocol import Membership
 
 Client = TypeVar("Client")
@@ -17,8 +18,10 @@ Client = TypeVar("Client")
 _MIB = 1024 * 1024
 _BROKER_BATCH_LIMIT_BYTES = _MIB + 12
 _TICK_MS = 100
+_NO_TOKEN = (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED)
 
 _ALIASES = {
+    "sasl.mechanisms": "sasl.mechanism",
     "queue.buffering.max.ms": "linger.ms",
     "compression.codec": "compression.type",
     "delivery.timeout.ms": "message.timeout.ms",
@@ -79,9 +82,15 @@ _WRITING_FIXED: dict[str, object] = {
 class Settings:
     def __init__(self, brokers: str, properties: Mapping[str, str]) -> None:
         self.brokers = brokers
-        self._properties = {_canonical(name): value for name, value in properties.items()}
+        self._properties = with_login(
+            brokers, {_canonical(name): value for name, value in properties.items()}
+        )
         secrets = (str(value) for name, value in properties.items() if is_secret(name))
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+
+    @property
+    def needs_token(self) -> bool:
+        return CALLBACK in self._properties or self._properties.get("sasl.oauthbearer.method") == "oidc"
 
     def monitor(self) -> Monitor:
         return Monitor(self.brokers, self.scrub)
@@ -101,9 +110,17 @@ class Settings:
             "error_cb": monitor.on_error,
         }
         try:
+            if CALLBACK in config:
+                # The client would wait ten seconds for a token, and then not say why there is none.
+                config[CALLBACK]()
             return kind({**_COMMON, **config, **fixed})
         except KafkaException as error:
             reason = self.scrub(error.args[0].str())
+            is_away = error.args[0].code() in _NO_TOKEN
+        except (Unavailable, ImportError, RuntimeError, ValueError) as error:
+            reason, is_away = self.scrub(str(error)), isinstance(error, Unavailable)
+        if is_away:
+            raise Unavailable(f"Could not log in to Kafka at {self.brokers}. {reason}")
         raise ConfigurationError(f"The Kafka properties do not work: {reason}")
 
     def admin(self) -> dict[str, Any]:
