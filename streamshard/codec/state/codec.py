@@ -1,20 +1,17 @@
 """The codec of an entity's state, across releases."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeAlias
 
-from streamshard.codec.avro.evolution import Evolution
 from streamshard.codec.avro.schema import Schema, Schemas, writer_of
-from streamshard.codec.avro.trees import read_tree, tree_to_plain
-from streamshard.codec.json.fromjson import FromPlain, with_defaults
-from streamshard.codec.records import RecordCodec, cannot_keep
+from streamshard.codec.avro.trees import read_tree
+from streamshard.codec.records import RecordCodec
 from streamshard.codec.state.compound import CompoundField
-from streamshard.codec.state.generated import EMPTY_FACTORIES, EntityCode, check_attributes
-from streamshard.codec.types.faults import Fault
-from streamshard.codec.types.shapes import Field, Shape
-from streamshard.errors import DeclarationError, InvalidData, InvalidValue
+from streamshard.codec.state.generated import EntityCode, check_attributes
+from streamshard.codec.state.upgrades import Migration, Upgrades
+from streamshard.codec.types.shapes import Field
+from streamshard.errors import DeclarationError, InvalidValue
 
 Runner: TypeAlias = Callable[[Any, Any, Callable[[Any], None] | None], bool]
 """Takes `entity`, `given` and `answer`, and says whether the state changed. `answer` gets the result."""
@@ -49,7 +46,8 @@ class StateCodec:
         *,
         version: int = 1,
         dropped: Collection[str] = (),
-        migrate: Callable[[dict[str, Any], int], dict[str, Any]] | None = None,
+        migrate: Migration | None = None,
+        about: Mapping[str, str] | None = None,
     ) -> None:
         self.name = name
         self.version = version
@@ -58,14 +56,11 @@ class StateCodec:
         self._migrate = migrate
         self._dropped = (dropped,) if isinstance(dropped, str) else tuple(dropped)
         self._check_declaration()
-        about = {"type": name, "kind": "state", "version": str(version)}
+        about = {"type": name, "kind": "state", "version": str(version), **(about or {})}
         self._record = record = RecordCodec(name, self.fields, about, name)
         self.schema, self.shape = record.schema, record.shape
         self._check_factories()
-        self._evolution = Evolution(record.shape, name, dropped=self._dropped, is_state=True)
-        self._factory_runs = 0
-        self._count_factory_runs()
-        self._dropped_fields = {pair for path in self._dropped for pair in self._locate(path)}
+        self._upgrades = Upgrades(record, record.schema, self._dropped)
         self._compound = {
             field: CompoundField(field, codec, record.defaults[field])
             for field, codec in record.codecs.items()
@@ -103,29 +98,6 @@ class StateCodec:
             except InvalidValue as error:
                 raise DeclarationError(f"{error}. Change the default or the type.") from None
 
-    def _locate(self, path: str) -> list[tuple[Shape, str]]:
-        """The records from which a dotted name was dropped."""
-        *outer, last = path.split(".")
-        records = [self._record.shape]
-        for name in outer:
-            parts = [part for record in records for f, part in record.named_parts() if f.name == name]
-            records = [record for part in parts for record in _records_in(part)]
-        if records and all(any(last == field.name for field in record.fields) for record in records):
-            raise DeclarationError(f"{self.name}.{path} is both a field and dropped. Remove one of the two.")
-        return [(record, last) for record in records]
-
-    def _count_factory_runs(self) -> None:
-        def counted(factory: Callable[[], Any]) -> Any:
-            self._factory_runs += 1
-            return factory()
-
-        for record in self.shape.reachable():
-            for index, field in enumerate(record.fields):
-                if field.default_factory not in (None, *EMPTY_FACTORIES):
-                    record.fields[index] = replace(
-                        field, default_factory=partial(counted, field.default_factory)
-                    )
-
     def upgrade(self, data: bytes, schemas: Schemas) -> tuple[bytes, bool]:
         """Stored state in our own schema, and whether a `default_factory` made part of it.
 
@@ -133,45 +105,14 @@ class StateCodec:
         """
         if data.startswith(self.schema.prefix):
             return data, False
-        runs = self._factory_runs
-        return self._upgrade(data, schemas), self._factory_runs != runs
+        runs = self._upgrades.factory_runs
+        return self._upgrade(data, schemas), self._upgrades.factory_runs != runs
 
     def _upgrade(self, data: bytes, schemas: Schemas) -> bytes:
-        """State that another schema wrote, in our own."""
         writer = writer_of(data, schemas, self.name)
-        version = self._version_of(writer)
-        if version > self.version:
-            text = f"{self.name}: the state has version {version}, and the code has version {self.version}"
-            raise cannot_keep(text, writer, self.schema, schemas)
+        self._upgrades.check_version(writer, schemas)
         tree = read_tree(writer.shape, data, self.name)
-        if version < self.version and self._migrate is not None:
-            return self._migrated(self._migrate, writer.shape, tree, version)
-        try:
-            return self._record.encode(tuple(self._evolution.read(writer.shape, tree).values()))
-        except Fault as fault:
-            raise cannot_keep(fault.describe(self.name), writer, self.schema, schemas) from None
-        except InvalidValue as error:
-            raise InvalidData(str(error)) from None
-
-    def _version_of(self, writer: Schema) -> int:
-        version = writer.about.get("version", "1")
-        if writer.about.get("kind") != "state" or not version.isdecimal() or len(version) > 20:
-            raise InvalidData(f"{self.name}: the data is not an entity's state. It is about {writer.about}.")
-        return int(version)
-
-    def _migrated(self, migrate: Callable[..., Any], stored: Shape, tree: Any, version: int) -> bytes:
-        shape, step = self._record.shape, f"migrate, from version {version}"
-        try:
-            new = migrate(tree_to_plain(stored, tree), version)
-        except Exception as error:
-            raise InvalidData(f"{self.name}: {step}, raised {type(error).__name__}: {error}") from error
-        try:
-            values = with_defaults(shape, FromPlain(self._dropped_fields).fields(shape, new))
-            return self._record.encode(tuple(values.values()))
-        except Fault as fault:
-            raise InvalidData(f"{fault.describe(self.name)} (in the result of {step})") from None
-        except InvalidValue as error:
-            raise InvalidData(f"{error} (in the result of {step})") from None
+        return self._upgrades.convert(writer, writer.shape, tree, self._migrate, schemas)
 
     def detach(self, data: bytes, schemas: Schemas) -> Any:
         """A plain instance, with every field in its dict and no `ctx`."""
@@ -205,15 +146,8 @@ class StateCodec:
 
     def losses(self, stored: Schema) -> list[str]:
         """Each way in which state of that schema could not be read in full. Empty means safe."""
-        version = self._version_of(stored)
-        if version > self.version:
-            return [
-                f"{self.name} is stored at version {version}, but the code has version {self.version}. "
-                f"Declare version={version + 1}, with a `migrate` that converts it."
-            ]
-        if version < self.version and self._migrate is not None:
-            return []
-        return self._evolution.losses(stored.shape)
+        version = self._upgrades.version_of(stored)
+        return self._upgrades.losses(stored.shape, version, migrates=self._migrate is not None)
 
 
 def _as_declared(cls: type, field: Field) -> Field:
@@ -221,9 +155,3 @@ def _as_declared(cls: type, field: Field) -> Field:
     if isinstance(field.default, CompoundField):
         return replace(field, default=getattr(cls, field.name))
     return field
-
-
-def _records_in(shape: Shape) -> list[Shape]:
-    return (
-        [shape] if shape.kind == "record" else [found for part in shape.parts for found in _records_in(part)]
-    )

@@ -15,13 +15,12 @@ from streamshard.codec.avro.decoders import Decoders, guarded
 from streamshard.codec.avro.encoders import Encoders
 from streamshard.codec.records import RecordCodec, encoding
 from streamshard.codec.state.compound import CompoundField, deleted
+from streamshard.codec.state.upgrades import EMPTY_FACTORIES
 from streamshard.codec.state.working import NO_COPY
 from streamshard.codec.types.faults import show
 from streamshard.codec.types.scalars import SCALARS
 from streamshard.codec.types.shapes import Shape
 from streamshard.errors import InvalidValue
-
-EMPTY_FACTORIES = (list, dict, set, tuple, frozenset)
 
 _MAX_FIXED_SIZE = 48
 """No atom takes more bytes than this, its text apart: a union's index and a UUID come closest."""
@@ -209,7 +208,7 @@ class EntityCode:
             if size > limit:
                 raise InvalidValue(
                     f"{where}: the state would take {size} bytes, and the limit is {limit}. "
-                    "Keep less in one entity, or spread it over several keys."
+                    "Keep a list that grows in a Log and a dict in a Map, whose items are stored apart."
                 )
 
         return check_size
