@@ -2,12 +2,13 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from streamshard.errors import InvalidData
 from streamshard.files.faults import Unreadable, counted, shown
+from streamshard.files.formulas import as_cell, from_cell
 from streamshard.files.header import find_header
 from streamshard.files.limits import MAX_ROW_CHARS
 from streamshard.files.options import ReadOptions
@@ -30,6 +31,7 @@ class Delimited:
         self._keeps_totals = options.keep_totals
         self._header = header = find_header(text, options, wanted)
         self.columns: Sequence[str] = header.names
+        self._is_rejects = FAULT_COLUMN in header.names
         self.implies_decimal_point = header.delimiter == ","
         self.rejects_suffix = ".tsv" if header.delimiter == "\t" else ".csv"
         self.warnings: list[str] = []
@@ -49,7 +51,7 @@ class Delimited:
             picked: Sequence[str] | Unreadable
             if isinstance(cells, Unreadable):
                 picked, cells = cells, []
-            elif len(cells) == width == named and cells != names and raw.isascii():
+            elif len(cells) == width == named and cells != names and "\ufeff" not in raw:
                 picked = [cells[index] for index in indexes]
             else:
                 picked = self._fault(cells, raw) or [cells[index] for index in indexes]
@@ -61,14 +63,26 @@ class Delimited:
 
     def rejects_header(self) -> str:
         # The mark makes spreadsheets, and a load with the same --encoding, read the file as UTF-8.
-        if not self._header.first_line:
-            return "\ufeff"
-        names = [FAULT_COLUMN, *self.columns[: self._width], *[""] * (self._width - len(self.columns))]
-        return "\ufeff" + self._separator().join(map(self._quoted, names)) + "\n"
+        names = [*self.columns[: self._width], *[""] * (self._width - len(self.columns))]
+        return "\ufeff" + self._rejected_line(FAULT_COLUMN, names)
 
     def reject(self, original: Any, fault: str) -> str:
-        line: str = original if original.endswith(("\n", "\r")) else original + "\n"
-        return self._quoted(fault) + self._separator() + line if self._header.first_line else line
+        try:
+            cells = next(self._reader([original]))
+        except csv.Error:
+            # Any split of it would be a guess, and would load as if it were right.
+            return self._rejected_line(f"{fault} The line was: {original.rstrip()}", [""] * self._width)
+        return self._rejected_line(fault, cells)
+
+    def _rejected_line(self, fault: str, cells: Sequence[str]) -> str:
+        delimiter = self._header.delimiter
+        is_earlier_fault = self.columns[0] == FAULT_COLUMN
+        return delimiter.join(as_cell(cell, delimiter) for cell in [fault, *cells[is_earlier_fault:]]) + "\n"
+
+    def _reader(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        header = self._header
+        reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True)
+        return map(_unguarded, reader) if self._is_rejects else reader
 
     def _split(self) -> Iterator[tuple[int, list[str] | Unreadable, str]]:
         """The rows below the header that are not blank, each with its first line's number and its text."""
@@ -85,9 +99,7 @@ class Delimited:
                 taken.append(line)
                 yield line
 
-        reader = csv.reader(
-            feed(), delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True
-        )
+        reader = self._reader(feed())
         while True:
             try:
                 for cells in reader:
@@ -125,8 +137,6 @@ class Delimited:
         return widths[0] if agree and self._header.first_line else len(self.columns)
 
     def _fault(self, cells: list[str], raw: str) -> Unreadable | None:
-        if cause := self._text.undecoded(raw):
-            return Unreadable(cause)
         count, expected = counted(len(cells), "cell"), self._width
         if len(cells) < expected:
             missing = f" It stops before column {shown(self.columns[len(cells)])}." * (
@@ -161,9 +171,6 @@ class Delimited:
             ]
         return row
 
-    def _separator(self) -> str:
-        return self._header.delimiter + " " * self._header.is_spaced
 
-    def _quoted(self, cell: str) -> str:
-        is_plain = not any(char in cell for char in self._header.delimiter + '"\r\n')
-        return cell if is_plain else '"' + cell.replace('"', '""') + '"'
+def _unguarded(cells: list[str]) -> list[str]:
+    return list(map(from_cell, cells))

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection
 
-from streamshard.errors import InvalidData
+from streamshard.errors import ConfigurationError, InvalidData
 from streamshard.files import avrofile, jsonfile, parquetfile
 from streamshard.files.delimited import Delimited
+from streamshard.files.faults import shown
 from streamshard.files.options import ReadOptions
-from streamshard.files.records import Records, field_names
+from streamshard.files.records import Record, Records, field_names
 from streamshard.files.source import Source
-from streamshard.files.table import Table
+from streamshard.files.table import Table, matching
 from streamshard.files.text import Text
 
 _HEAD_BYTES = 64 * 1024
@@ -46,9 +47,23 @@ def _open_text(text: Text, options: ReadOptions, wanted: Collection[str]) -> Tab
         head = stream.read(_HEAD_BYTES)
     if not head.strip() and len(head) < _HEAD_BYTES:
         raise InvalidData(f"{text.name} is empty.")
-    layout = None if options.columns else jsonfile.json_layout(head)
+    layout = None if options.columns else jsonfile.json_layout(text, head)
     if layout is None:
         return Delimited(text, options, wanted)
     kind, read = _JSON[layout]
     columns = field_names(text.name, read(text), wanted)
-    return Records(f"{kind}, {text.encoding}", "line", columns, lambda _: read(text))
+    if not matching(options.key, columns):
+        _refuse_wrapped_rows(text.name, next(read(text), None), options.key)
+    # Rejects are UTF-8, and the mark says so when they are loaded with the same --encoding.
+    mark = "" if options.encoding is None else "\ufeff"
+    return Records(f"{kind}, {text.encoding}", "line", columns, lambda _: read(text), mark)
+
+
+def _refuse_wrapped_rows(name: str, first: Record | None, key: str) -> None:
+    for field, value in first[1].items() if first and isinstance(first[1], dict) else ():
+        if isinstance(value, list) and value and isinstance(value[0], dict) and matching(key, list(value[0])):
+            path = f".{field}" if field.isascii() and field.isidentifier() else ".FIELD"
+            raise ConfigurationError(
+                f"{name} has its rows inside the field {shown(field)}, and a row must be at the top. "
+                f"Take them out, as with jq '{path}', and pipe them to --file -."
+            )

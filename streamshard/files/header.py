@@ -11,13 +11,15 @@ from itertools import islice
 from typing import NamedTuple
 
 from streamshard.errors import ConfigurationError, InvalidData
+from streamshard.files.formulas import from_cell
 from streamshard.files.limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_ROW_CHARS
 from streamshard.files.options import ReadOptions
-from streamshard.files.table import plain_name
+from streamshard.files.table import FAULT_COLUMN, plain_name
 from streamshard.files.text import Text
 
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[\r\n]*', re.IGNORECASE)
+_REJECTS = re.compile(rf'"?{FAULT_COLUMN}"?([^"\r\n])')
 _MAX_HEADER_LINES = 20
 
 
@@ -36,6 +38,9 @@ def find_header(text: Text, options: ReadOptions, wanted: Collection[str]) -> He
     lines = _top_lines(text)
     hint = _EXCEL_HINT.fullmatch(lines[0])
     delimiters = options.delimiter or (hint[1] if hint else _DELIMITERS)
+    # A file of rejects has a header, even if its source had none.
+    if (start := _REJECTS.match(lines[0])) and (rejects := next(_candidates(lines, start[1]), None)):
+        return rejects._replace(names=list(map(from_cell, rejects.names)))
     if options.columns:
         return _given(text, lines, delimiters, options.columns)
     key, names = plain_name(options.key), {plain_name(name) for name in wanted}

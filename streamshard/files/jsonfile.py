@@ -19,16 +19,32 @@ _READ_CHARS = 256 * 1024
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING}."
 
 
-def json_layout(head: str) -> str | None:
-    """`lines`, `array` or `objects`, or None if this is not the start of JSON."""
+class _BrokenSyntax(InvalidData):
+    """As opposed to JSON that is past a limit."""
+
+
+def json_layout(text: Text, head: str) -> str | None:
+    """`lines`, `array` or `objects`, or None if the text, which starts with `head`, is not JSON."""
     start = _START.match(head.replace("\r", "\n"))
     if not start:
-        return None
+        return "array" if _is_array(head) else None
     if start[1].startswith("["):
         return "array"
-    first, *rest = [line for line in re.split("[\r\n]", head[start.start(1) :]) if line.strip()]
-    is_lines = not rest or first.rstrip().endswith("}") or rest[0].startswith("{")
-    return "lines" if is_lines else "objects"
+    with text.open(newline=None) as stream:
+        try:
+            return "lines" if _Scanner(text, stream).is_at_whole_line() else "objects"
+        except _BrokenSyntax:
+            # In JSON Lines, a first line that is broken can be skipped like any other.
+            first, *rest = [line for line in re.split("[\r\n]", head[start.start(1) :]) if line.strip()]
+            is_lines = not rest or first.rstrip().endswith("}") or rest[0].startswith("{")
+            return "lines" if is_lines else "objects"
+
+
+def _is_array(text: str) -> bool:
+    try:
+        return isinstance(parse(text), list)
+    except Unreadable:
+        return False
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -73,21 +89,23 @@ def _reason(error: json.JSONDecodeError) -> str:
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
 
 
-def _record(text: Text, raw: str) -> dict[str, Any] | Unreadable:
-    if not raw.isascii() and (cause := text.undecoded(raw)):
-        return Unreadable(cause)
+def _record(raw: str) -> dict[str, Any] | Unreadable:
     try:
         value = parse(raw)
     except Unreadable as fault:
         return fault
-    return value if isinstance(value, dict) else Unreadable("is not a JSON object with named fields.")
+    return (
+        value
+        if isinstance(value, dict)
+        else Unreadable("is JSON, but a row must be an object with named fields.")
+    )
 
 
 def read_lines(text: Text) -> Iterator[Record]:
     for number, line in enumerate(text.lines(), 1):
         if not line.isspace():
-            record = _record(text, line.rstrip())
-            if isinstance(record, Unreadable) and not line.rstrip(" ").endswith(("\n", "\r", "}")):
+            record = _record(line.rstrip())
+            if isinstance(record, Unreadable) and not line.rstrip(" ").endswith(("\n", "\r", "}", "]")):
                 record = Unreadable(f"the last line is cut off. It {record}")
             yield number, record, line
 
@@ -140,20 +158,29 @@ class _Scanner:
         end = self._value_end()
         line, raw = self._line, self._buffer[self._at : end]
         self._advance(end)
-        return line, _record(self._text, raw), raw
+        return line, _record(raw), raw
+
+    def is_at_whole_line(self) -> bool:
+        """Takes the next value, and says whether it has one line to itself."""
+        self.peek()
+        line = self._line
+        self._advance(self._value_end())
+        return self._line == line and (self.peek() != "{" or self._line > line)
 
     def broken(self, cause: str) -> InvalidData:
-        return InvalidData(
-            f"{self._text.name}, line {self._line}, character {self._at - self._line_start + 1}: {cause}. "
-            "The items after it cannot be told apart. Correct the JSON."
+        return _BrokenSyntax(
+            f"{self._place()}: {cause}. The items after it cannot be told apart. Correct the JSON."
         )
+
+    def _place(self) -> str:
+        return f"{self._text.name}, line {self._line}, character {self._at - self._line_start + 1}"
 
     def _value_end(self) -> int:
         while True:
             try:
                 end: int = _DELIMITER.raw_decode(self._buffer, self._at)[1]
             except RecursionError:
-                raise self.broken(f"this item {_TOO_DEEP[:-1]}") from None
+                raise InvalidData(f"{self._place()}: this item {_TOO_DEEP}") from None
             except json.JSONDecodeError as error:
                 start = self._at
                 # An error far from the end of the buffer is not for want of more text.
@@ -180,7 +207,10 @@ class _Scanner:
         return bool(more)
 
     def _too_long(self) -> InvalidData:
-        return self.broken(f"this item is longer than the limit of {MAX_ROW_CHARS:,} characters")
+        return InvalidData(
+            f"{self._place()}: this item is longer than the limit of {MAX_ROW_CHARS:,} characters. "
+            "If the rows are a list inside it, take them out, as with jq '.rows'."
+        )
 
     def _advance(self, end: int) -> None:
         if breaks := self._buffer.count("\n", self._at, end):

@@ -188,6 +188,7 @@ def _settings(reading: Reading) -> str:
         "epoch": options.epoch,
         "null": sorted(set(options.nulls)),
         "keep-totals": options.keep_totals,
+        "key-spaces": options.key_spaces,
     }
     return json.dumps({flag: value for flag, value in flags.items() if value})
 

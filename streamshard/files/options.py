@@ -24,3 +24,5 @@ class ReadOptions:
     """What a number means as a time: s, ms, us or excel."""
     nulls: tuple[str, ...] = ()
     keep_totals: bool = False
+    key_spaces: str | None = None
+    """What to do with space around a key: trim or keep."""

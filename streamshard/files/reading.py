@@ -9,7 +9,7 @@ from streamshard.codec import RecordCodec
 from streamshard.errors import InvalidValue
 from streamshard.files.cells import Cells, Converter
 from streamshard.files.evidence import Evidence
-from streamshard.files.faults import Fault, Unreadable, counted, shown
+from streamshard.files.faults import Fault, Unreadable, shown
 from streamshard.files.formats import open_table
 from streamshard.files.limits import MAX_LISTED_FAULTS
 from streamshard.files.mapping import map_columns, wanted_names
@@ -17,6 +17,9 @@ from streamshard.files.options import ReadOptions
 from streamshard.files.source import Source
 from streamshard.files.table import ABSENT
 from streamshard.wire.limits import KEY_BYTES, RECORD_BYTES
+
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u2060\ufeff"
+"""With those of no width, which fixed-width exports and text pasted from a web page bring."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Reading:
         self.table = open_table(source, options, wanted_names(target.arguments.fields, options))
         self.mapping = map_columns(source.name, self.table.columns, target.arguments.fields, options)
         self._evidence = Evidence(self.table, self.mapping.key)
+        # Other formats delimit their text exactly, so space in it is meant.
+        self._key_spaces = options.key_spaces or ("keep" if self.table.is_typed else None)
         self._steps = [self._step(name, column) for name, column in self.mapping.args.items()]
 
     def messages(self) -> Iterator[tuple[bytes, bytes] | BadRow]:
@@ -65,7 +70,7 @@ class Reading:
                 yield BadRow([Fault(self._place(number), None, str(cells))], original)
                 continue
             try:
-                key = _key(cells[0])
+                key = self._key(cells[0])
                 value = encode(tuple([read(cells[index]) for index, read in steps]))
                 if len(key) + len(value) > limit:
                     raise Unreadable(
@@ -81,7 +86,6 @@ class Reading:
     ) -> Report:
         """The first pass. `reject` gets each bad row as text, and `advanced` is called now and then."""
         report = Report()
-        spaced_keys = 0
         for count, message in enumerate(self.messages()):
             if not count % 4096:
                 advanced()
@@ -93,13 +97,8 @@ class Reading:
                     reject(self.table.reject(message.original, " ".join(map(str, message.faults))))
             else:
                 report.good_rows += 1
-                spaced_keys += message[0] != message[0].strip()
         report.notes = [*self._evidence.describe(), *self.table.warnings]
         report.settled_flags = self._evidence.flags()
-        if spaced_keys:
-            report.notes.append(
-                f"Space around the key is kept as part of it, in {counted(spaced_keys, 'row')}."
-            )
         return report
 
     def _step(self, name: str, column: str | None) -> tuple[int, Converter]:
@@ -115,7 +114,7 @@ class Reading:
     def _faults(self, number: int, cells: Sequence[Any], error: Exception) -> list[Fault]:
         """Goes over a failed row again, to name every bad cell and not just the first."""
         faults = []
-        for index, read in [(0, _key), *self._steps]:
+        for index, read in [(0, self._key), *self._steps]:
             try:
                 read(cells[index])
             except (Unreadable, InvalidValue) as fault:
@@ -125,17 +124,22 @@ class Reading:
     def _place(self, number: int) -> str:
         return f"{self.table.unit} {number}"
 
-
-def _key(cell: Any) -> bytes:
-    try:
-        key = (cell if type(cell) is str else _key_text(cell)).encode()
-    except UnicodeError:
-        raise Unreadable("the key is not valid Unicode text.") from None
-    if not key.strip():
-        raise Unreadable("the key is empty.")
-    if len(key) > KEY_BYTES:
-        raise Unreadable(f"the key has {len(key):,} bytes, and the limit is {KEY_BYTES:,}.")
-    return key
+    def _key(self, cell: Any) -> bytes:
+        try:
+            text = cell if type(cell) is str else _key_text(cell)
+            if not (trimmed := text.strip(_SPACES)):
+                raise Unreadable("the key is empty.")
+            if trimmed != text and self._key_spaces is None:
+                raise Unreadable(
+                    f"the key {shown(text)} has space around it, so it is not the key {shown(trimmed)}. "
+                    "Pass --key-spaces trim or --key-spaces keep."
+                )
+            key = (trimmed if self._key_spaces == "trim" else text).encode()
+        except UnicodeError:
+            raise Unreadable("the key is not valid Unicode text.") from None
+        if len(key) > KEY_BYTES:
+            raise Unreadable(f"the key has {len(key):,} bytes, and the limit is {KEY_BYTES:,}.")
+        return key
 
 
 def _key_text(cell: Any) -> str:

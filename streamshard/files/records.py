@@ -28,7 +28,11 @@ class Records:
     implies_decimal_point = True
     rejects_suffix = ".jsonl"
 
-    def __init__(self, description: str, unit: str, columns: Sequence[str], read: Reader) -> None:
+    def __init__(
+        self, description: str, unit: str, columns: Sequence[str], read: Reader, mark: str = ""
+    ) -> None:
+        """`mark` starts the file of rejects."""
+        self._mark = mark
         self.description = description
         self.unit = unit
         self.columns = columns
@@ -47,7 +51,7 @@ class Records:
             yield number, cells, text or record
 
     def rejects_header(self) -> str:
-        return ""
+        return self._mark
 
     def reject(self, original: Any, fault: str) -> str:
         if isinstance(original, str):

@@ -118,11 +118,13 @@ def test_wrong_usage_is_named_before_anything_connects(till, words, says):
 
 
 def test_file_is_described_and_sent_in_order(till):
-    Path("rows.csv").write_bytes("Payments\r\nAccount;Sum;Branch\r\n007;5;x\r\nZoë;6;y\r\n".encode("cp1252"))
+    Path("rows.csv").write_bytes(
+        "Payments\r\nAccount;Sum;Branch\r\n007;5;x\r\nZoë;6;y\r\n".encode("utf-8-sig")
+    )
     done = till.produce(*FROM_FILE, "--arg", "amount=Sum")
     assert (done.exit_code, done.stdout) == (0, "")
     assert done.stderr.splitlines() == [
-        "rows.csv: CSV with semicolons, Windows-1252, header on line 2",
+        "rows.csv: CSV with semicolons, UTF-8, header on line 2",
         "  (key)  <- 'Account'",
         "  amount <- 'Sum'",
         "  memo   <- its default",

@@ -1,7 +1,8 @@
 """A file as people save it gives the same rows as a clean one."""
 
-import codecs
+import csv
 import gzip
+import io
 from decimal import Decimal
 
 import pytest
@@ -24,11 +25,6 @@ SAVED = {
     "semicolons and decimal commas": SEMICOLONS,
     "excel's hint": "sep=;\n" + SEMICOLONS,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
-    "utf-32": CLEAN.encode("utf-32"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
@@ -54,9 +50,19 @@ def test_title_that_is_the_keys_name_is_not_the_header():
 
 def test_keys_are_never_altered():
     keys = ["007", "1.0", "1e3", "NA", "null", " padded ", "=1+1", "e\u0301"]
-    read = Read("account\n" + "\n".join(keys) + "\n", {}, nulls=("NA",))
+    read = Read("account\n" + "\n".join(keys) + "\n", {}, nulls=("NA",), key_spaces="keep")
     assert read.good == [(key,) for key in keys]
-    assert read.report.notes == ["Space around the key is kept as part of it, in 1 row."]
+
+
+@pytest.mark.parametrize("key", ["A-100 ", " A-100", "A-100\xa0", "\u200bA-100", "A-100\t"])
+def test_key_with_space_around_it_is_a_fault_until_a_flag_decides(key):
+    content = f'account,x\nA-100,1\n"{key}",1\n'
+    (fault,) = Read(content, {}).faults
+    assert fault.startswith("line 3, column 'account'")
+    assert "--key-spaces" in fault
+    assert rows(content, {}, key_spaces="trim") == [("A-100",), ("A-100",)]
+    assert rows(content, {}, key_spaces="keep") == [("A-100",), (key,)]
+    assert rows('{"account": "A-100 "}', {}) == [("A-100 ",)]
 
 
 def test_empty_and_oversize_keys_are_faults():
@@ -101,7 +107,9 @@ def test_flags_settle_the_dialect():
 
 
 @pytest.mark.parametrize(
-    ("key", "encoding"), [("Иванов", "cp1251"), ("東京", "shift_jis"), ("Renée", "mac_roman")]
+    ("key", "encoding"),
+    [("Иванов", "cp1251"), ("東京", "shift_jis"), ("Renée", "mac_roman"), ("Dvořák", "cp1250")]
+    + [("Zoë", other) for other in ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")],
 )
 def test_other_encodings_are_refused_until_named(key, encoding):
     content = f"account\n{key}\n".encode(encoding)
@@ -110,15 +118,10 @@ def test_other_encodings_are_refused_until_named(key, encoding):
     assert rows(content, {}, encoding=encoding) == [(key,)]
 
 
-def test_encoding_is_judged_by_the_whole_file():
-    content = "account,x\n" + f"a,{'x' * 1000}\n" * 1100 + "Zoë,x\n"
-    assert rows(content.encode("cp1252"), {})[-1] == ("Zoë",)
-
-
-def test_stray_byte_in_utf8_is_one_fault():
-    read = Read("account\nZoë\n".encode() + b"Ren\xe9e\n", {})
-    assert read.good == [("Zoë",)]
-    assert read.faults[0].startswith("line 3: byte 0xE9 is not UTF-8")
+def test_byte_that_is_not_utf8_is_found_by_its_line():
+    content = "account,x\n" + f"Zoë,{'x' * 1000}\n" * 1100
+    with pytest.raises(InvalidData, match=r"line 1102, is not UTF-8.*--encoding"):
+        Read(content.encode() + b"Ren\xe9e,x\n", {})
 
 
 def test_faults_name_line_and_column_after_cells_of_several_lines():
@@ -180,7 +183,7 @@ def test_row_over_the_record_limit_is_a_fault():
         (lambda: b"PK\x03\x04....", "zip archive or a spreadsheet"),
         (lambda: gzip.compress(CLEAN.encode())[:-12], "cut off"),
         (lambda: gzip.compress(CLEAN.encode())[:-8] + bytes(8), "damaged gzip"),
-        (lambda: CLEAN.encode("utf-16")[:-1], "cut off"),
+        (lambda: CLEAN.encode() + "é".encode()[:1], "cut off"),
         (lambda: CLEAN + 'a,1,"x\nb,2,y\n', "line 4: a quote is never closed"),
         (lambda: CLEAN + 'a,1,"x\nb,2,"y"\n', "line 4: a quote runs on into line 5"),
         (lambda: CLEAN + "x" * (MAX_ROW_CHARS + 1), "line 4: longer than the limit"),
@@ -200,3 +203,31 @@ def test_rejects_load_once_corrected():
     rejects = Read(content, ARGS, encoding="cp1252").rejects
     corrected = rejects.replace(";one;", ";1,5;").replace("c;3", "c;3;z")
     assert rows(corrected, ARGS, encoding="cp1252") == [("Zoë", Decimal("1.5"), "two\nlines"), ("c", 3, "z")]
+
+
+@pytest.mark.parametrize(
+    ("header", "delimiter", "options"),
+    [
+        ("account,n,=memo\n", ",", {}),
+        ("account;n;=memo\n", ";", {}),
+        ("", "\t", {"columns": ("account", "n", "=memo")}),
+    ],
+)
+def test_rejects_hold_no_formula_and_load_back_unchanged(header, delimiter, options):
+    texts = ["=1+1", "+49 30", "-x", "@A1", "'=1", "''=1", "'plain", "\t=1", " =1", "-5", 'a;"b",\n=c']
+    file = io.StringIO()
+    csv.writer(file, delimiter=delimiter).writerows(["=key", "bad", text] for text in texts)
+    arguments, options = {"n": int, "memo": str}, {"args": {"memo": "=memo"}, **options}
+    once = Read(header + file.getvalue(), arguments, **options).rejects
+    for rejects in (once, Read(once, arguments, **options).rejects):
+        cells = [cell for row in csv.reader(io.StringIO(rejects), delimiter=delimiter) for cell in row]
+        assert len(cells) == 4 * (len(texts) + 1)
+        assert [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))] == ["-5"]
+        corrected = rejects.replace(f"{delimiter}bad{delimiter}", f"{delimiter}1{delimiter}")
+        assert rows(corrected, arguments, **options) == [("=key", 1, text) for text in texts]
+
+
+def test_misquoted_line_is_saved_as_text_and_stays_a_fault():
+    rejects = Read('account\na\n"=b"c\n', {}).rejects
+    assert list(csv.reader(io.StringIO(rejects)))[1][0].endswith('The line was: "=b"c')
+    assert Read(rejects, {}).report.bad_rows == 1

@@ -50,7 +50,7 @@ def parquet(table):
 FORMATS = {
     "json lines": LINES,
     "json lines, crlf and blanks": LINES.replace("\n", "\r\n \r\n"),
-    "json lines, utf-16": LINES.encode("utf-16"),
+    "objects on one line": LINES.replace("\n", " "),
     "json lines, names respelt": LINES.replace('"n": -2', '"N": "-2"'),
     "array": json.dumps(RECORDS),
     "array, indented": json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
@@ -106,7 +106,7 @@ def test_optional_field_that_first_appears_late_is_not_missed():
         ('{"account": "b" "n": 1}\n', "character 17"),
         ('{"account": "b", "n": ' + "9" * 5000 + "}\n", "too long"),
         ('{"account": "b", "n": ' + "[" * 100_000 + "}\n", "nested deeper"),
-        ("[1]\n", "not a JSON object"),
+        ("[1]\n", "must be an object"),
         ('{"account": "b", "n', "cut off"),
     ],
     ids=lambda value: value[:40],
@@ -248,3 +248,26 @@ def test_memory_does_not_grow_with_the_file(make, tmp_path):
             tracemalloc.stop()
 
     assert peak(800) < peak(200) + 1_000_000
+
+
+@pytest.mark.parametrize("count", [2, 20_000])
+@pytest.mark.parametrize("between", [",\n", "\n,", ","])
+def test_rows_inside_a_field_are_named_however_the_lines_break(count, between):
+    content = '{"type": "Feed", "features": [' + between.join(['{"account": "a"}'] * count) + "]}\n"
+    with pytest.raises(ConfigurationError, match=r"rows inside the field 'features'.*jq '\.features'"):
+        Read(content, {})
+
+
+def test_object_may_break_its_line_after_a_nested_one():
+    assert rows('{"x": {"y": 1}\n, "account": "a"}', {}) == [("a",)]
+
+
+@pytest.mark.parametrize("content", ["[1, 2]", '["a",\n"b"]', '[["a", 1]]'])
+def test_array_of_other_values_is_called_json(content):
+    with pytest.raises(InvalidData, match="is JSON, but a row must be an object"):
+        Read(content, {})
+
+
+def test_json_rejects_load_with_the_same_encoding_flag():
+    rejects = Read('{"account": "Zoë", "n": "x"}'.encode("cp1252"), {"n": int}, encoding="cp1252").rejects
+    assert rows(rejects.replace('"x"', "1"), {"n": int}, encoding="cp1252") == [("Zoë", 1)]

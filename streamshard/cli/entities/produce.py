@@ -57,12 +57,13 @@ class _Time(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @click.option("--again", is_flag=True, help="Send rows that were loaded before.")
 @click.option("--columns", metavar="A,B,...", help="The column names of a file with no header.")
 @click.option("--delimiter", metavar="CHARACTER", help="What is between cells, such as ';' or tab.")
-@click.option("--encoding", metavar="NAME", help="The text's encoding, such as cp1250.")
+@click.option("--encoding", metavar="NAME", help="For text that is not UTF-8, such as cp1252.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/25.")
 @click.option("--timezone", metavar="ZONE", help="The zone of times that have none.")
 @click.option("--epoch", type=click.Choice(["s", "ms", "us", "excel"]), help="The unit of numeric times.")
 @click.option("--null", "nulls", metavar="TEXT", multiple=True, help="A cell that means no value.")
+@click.option("--key-spaces", type=click.Choice(["trim", "keep"]), help="For space around a key.")
 @click.option("--keep-totals", is_flag=True, help="Send a last row that is labelled Total.")
 @common(prints=True)
 def produce(
@@ -143,6 +144,7 @@ def _read_options(flags: dict[str, Any]) -> ReadOptions:
         epoch=flags["epoch"],
         nulls=flags["nulls"],
         keep_totals=flags["keep_totals"],
+        key_spaces=flags["key_spaces"],
     )
 
 
