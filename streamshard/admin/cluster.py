@@ -12,6 +12,7 @@ import msgspec
 
 from streamshard.admin.coordinator import CoordinatorLog, LogEntry
 from streamshard.admin.overview import ClusterStatus, ShardStatus, region_statuses, shard_statuses
+from streamshard.admin.positions import processed_offsets
 from streamshard.catalog.setup import open_by_name
 from streamshard.client.core import Core
 from streamshard.clock import Clock
@@ -157,16 +158,20 @@ class ClusterView:
         admin, count = self._kafka.admin, self._core.shards
         inputs = [partition for partition in self._inputs(role) if partition[1] % count in shards]
         leases = [(self._topics.shards, number) for number in shards]
+        firsts, ends = admin.first_offsets(inputs), admin.end_offsets(inputs)
+        inputs = [partition for partition in inputs if ends[partition] > firsts[partition]]
         try:
             offsets = admin.group_offsets(self._topics.group(role), [*leases, *inputs], _OFFSETS_TIMEOUT_S)
+            engine = self._topics.engine(role)
+            processed = processed_offsets(self._kafka, self._clock, engine, count, offsets, inputs)
         except Unavailable:
             # A region that died in a commit hides these offsets until it is fenced.
             return
-        firsts, ends = admin.first_offsets(inputs), admin.end_offsets(inputs)
         lags = dict.fromkeys(shards, 0)
         for partition in inputs:
-            next_offset = offsets[partition].next_offset if partition in offsets else 0
-            lags[partition[1] % count] += max(ends[partition] - max(next_offset, firsts[partition]), 0)
+            lags[partition[1] % count] += max(
+                ends[partition] - max(processed[partition], firsts[partition]), 0
+            )
         for lease in leases:
             status = shards[lease[1]]
             status.lag = lags[status.shard]

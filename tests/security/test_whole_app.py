@@ -138,3 +138,24 @@ def test_wrong_password_is_one_line_that_does_not_show_it(secure_broker):
     assert ran.code == 2
     (line,) = ran.err.splitlines()
     assert "refused the login" in line
+
+
+def test_check_names_each_acl_that_a_region_lacks(savings, account_for, secure_broker):
+    assert run_as(secure_broker.root, "topics", "create", savings.spec).code == 0
+    ran = run_as(account_for(WITH_CODE), "topics", "check", savings.spec)
+    assert ran.code == 1
+    for kind, name, operation in listed(REGION):
+        if (name, operation) != ("bank.*", "DescribeConfigs"):
+            ours = name.replace("bank", savings.name).replace("ledger", savings.app.topics[0]).rstrip("*")
+            assert re.search(rf"lacks the ACL {operation} on {kind} (\S+, )*{re.escape(ours)}", ran.out), name
+
+
+def test_topics_of_an_account_that_may_not_delete_keep_a_retention(savings, account_for, secure_broker):
+    account = account_for(OPERATOR, CREATOR, without=("Topic", "bank.*", "Delete"))
+    assert run_as(account, "topics", "create", savings.spec).code == 0
+    names = [f"{savings.name}.Account", f"{savings.name}.dead-letters"]
+    with closing(connect(account.address, account.properties)) as kafka:
+        days = [int(kafka.admin.configs(names)[name]["retention.ms"]) // 86_400_000 for name in names]
+        assert days == [7, 90]
+        assert run_as(secure_broker.root, "topics", "create", savings.spec).code == 0
+        assert [config["retention.ms"] for config in kafka.admin.configs(names).values()] == ["-1", "-1"]

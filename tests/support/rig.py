@@ -127,5 +127,5 @@ class Rig:
         self._opened.close()
 
     def _is_idle(self, region):
-        check = is_cluster_idle(self.admin, region.world.clock, self.app, "")
+        check = is_cluster_idle(region.world.kafka, region.world.clock, self.app, "")
         return region.world.runner.submit("idle", check).result()

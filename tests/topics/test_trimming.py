@@ -10,6 +10,7 @@ from streamshard.testing import Cluster
 from streamshard.wire import dead_letters
 from streamshard.wire.messages import Failure
 from streamshard.wire.stored import Envelope
+from tests.support.rig import Rig
 
 app = App("bank", shards=1)
 INBOX, LETTERS, IDLE = ("bank.Account", 0), ("bank.dead-letters", 0), ("bank.Vault", 0)
@@ -108,3 +109,16 @@ def test_an_operators_retention_is_left_to_kafka():
         cluster.send(Account.deposit("a", 1))
         cluster.advance(8 * DAY)
         assert keys(cluster, INBOX) == [b"a"]
+
+
+def test_a_short_lived_region_trims_a_real_topic(broker, app_name, tmp_path):
+    with closing(Rig(app_name, broker.address, tmp_path)) as rig:
+        rig.send(5)
+        rig.run("a")
+        processed = rig.end(rig.inbox)
+        assert rig.admin.first_offsets([rig.inbox]) == {rig.inbox: 0}
+        rig.run("a", keep_input=0)
+        assert rig.admin.first_offsets([rig.inbox]) == {rig.inbox: processed}
+        rig.send(2)
+        rig.run("b", keep_input=0)
+        rig.assert_exact()

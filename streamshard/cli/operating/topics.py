@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import click
 
-from streamshard.catalog import Catalog, open_app, safety
-from streamshard.catalog.setup import disagreements
-from streamshard.catalog.topics import REPLICAS, output_specs, own_specs, problems, with_replicas
+from streamshard.admin import check as checking
+from streamshard.catalog import open_app, safety
+from streamshard.catalog.topics import REPLICAS, output_specs, own_specs, with_replicas
 from streamshard.cli.common.apps import load_app
 from streamshard.cli.common.failures import FAILED
 from streamshard.cli.common.frame import Invocation, common, examples
@@ -65,23 +65,19 @@ def create(invocation: Invocation, app: str, dry_run: bool, trim: bool) -> None:
 @click.argument("app")
 @common(prints=True)
 def check(invocation: Invocation, app: str) -> None:
-    """Check that an app's topics exist, and that no setting of theirs breaks a guarantee.
+    """Try all that an app's regions need of the cluster: the login, ACLs, topics, transactions and the clock.
 
-    It prints each problem with the way out, and exits with 1 if there is any. It changes nothing.
+    Give it the regions' account and settings. It prints each problem with the way out, and exits with 1 if
+    there is any. It is safe beside running regions.
     """
     loaded = load_app(app)
-    kafka = invocation.kafka
-    catalog = Catalog(kafka, invocation.clock, loaded.name)
-    if kafka.admin.describe([catalog.topics.schemas]):
-        catalog.refresh()
-    found = disagreements(catalog, loaded) or problems(kafka.admin, loaded)
-    found += safety.weaknesses(kafka.admin, catalog, loaded, invocation.settings)
+    found = checking.check(invocation.kafka, invocation.clock, loaded, invocation.settings)
     for problem in found:
         if invocation.as_json:
             print_json({"problem": problem})
         else:
             click.echo(printable(problem))
     if found:
-        note(f"The topics of {loaded.name} have {counted(len(found), 'problem')}.")
+        note(f"The cluster has {counted(len(found), 'problem')} for {loaded.name}.")
         raise click.exceptions.Exit(FAILED)
-    note(f"The topics of {loaded.name} are in order.")
+    note(f"The cluster is in order for {loaded.name}.")

@@ -102,6 +102,8 @@ def failure(error: KafkaError, attempt: Attempt, monitor: Monitor) -> Streamshar
         return UnknownTopic(
             f"Could not {attempt.doing}: no such topic or partition ({listed(attempt.topics)})."
         )
+    if code == KafkaError.INVALID_REQUEST and attempt.operation in ("Create", "AlterConfigs"):
+        code = KafkaError.INVALID_CONFIG  # Amazon MSK refuses some settings this way.
     return _INVALID.get(code, KafkaFailure)(f"Could not {attempt.doing}: {error.str()}")
 
 

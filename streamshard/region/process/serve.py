@@ -79,7 +79,7 @@ def _run_until_idle(region: Region) -> None:
                     return region.request_stop()
             check, next_check_s = None, world.clock.monotonic_s() + _IDLE_CHECK_S
         if check is None and world.clock.monotonic_s() >= next_check_s:
-            job = is_cluster_idle(world.kafka.admin, world.clock, env.app, env.settings.role)
+            job = is_cluster_idle(world.kafka, world.clock, env.app, env.settings.role)
             check = world.runner.submit("idle", job)
     return None
 
