@@ -10,6 +10,7 @@ _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
         "engine.environment.BATCH_BYTES",
         "region.process.scheduler.BATCH_BYTES",
         "region.commit.batches.BATCH_BYTES",
+        "region.commit.local_signals.BATCH_BYTES",
     ): (300,),
     ("engine.shard._READY_LOW",): (1,),
     ("engine.time.timers._WINDOW",): (1, 2),
@@ -20,7 +21,10 @@ _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
     ("region.process.region._POLL_RECORDS",): (1, 3),
     ("region.restore.restorer._POLL_RECORDS",): (5,),
     ("region.process.scheduler._SLICE",): (1, 2),
-    ("region.commit.local_delivery._HOPS_EACH",): (1, 3),
+    ("region.commit.local_requests._HOPS_EACH",): (1, 3),
+    ("region.commit.local_signals._MOST_HOPS",): (1, 2),
+    ("region.commit.local_signals._CATCH_UP_TURNS",): (1, 5),
+    ("engine.time.id_expiry._PAGE",): (1, 2),
 }
 
 

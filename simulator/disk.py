@@ -86,9 +86,9 @@ class MountedStore:
         self._mount.point("before store.get")
         return self._store.get(key)
 
-    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    def scan(self, start: bytes, stop: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
         self._mount.point("before store.scan")
-        return self._store.scan(start, stop, limit)
+        return self._store.scan(start, stop, limit, reverse)
 
     def write(self, writes: Writes) -> None:
         mount, get = self._mount, self._store.get

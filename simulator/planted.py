@@ -8,17 +8,21 @@ from typing import Any
 from unittest.mock import patch
 
 from simulator.history import TOPICS
-from streamshard.engine.entities.attempt import Attempt
+from streamshard.engine.entities.admission import Admission
 from streamshard.engine.entities.deduplication import Deduplicator
 from streamshard.engine.entities.host import EntityHost
+from streamshard.engine.entities.invocation import Invoker
 from streamshard.engine.entities.locks import Locks
 from streamshard.engine.entities.named_timers import NamedTimers
-from streamshard.engine.entities.router import Router
 from streamshard.engine.shard import Shard
-from streamshard.engine.site import Site
-from streamshard.engine.state.system_store import Table
+from streamshard.engine.state.overlay import Table
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.engine.state.write_set import WriteSet
+from streamshard.engine.time.id_expiry import IdExpiry
 from streamshard.kafka.protocol import MustAbort, TransactorLost
+from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.commit.committer import Committer
+from streamshard.region.commit.local_signals import LocalSignals
 from streamshard.region.restore.replica import Replica
 from streamshard.region.restore.store_checkpoint import StoreCheckpoint
 from streamshard.testing.kafka.admin import MemoryAdmin
@@ -63,9 +67,9 @@ def no_offset_for_a_timer_only_commit(committer: Any, real: Any, effects: Any) -
     return real(committer, [each for each in effects if each.next_offsets])
 
 
-@_bug(Site, "table", "restart freeze", "deposit")
-def cache_kept_across_ownership(site: Any, real: Any, type_name: str) -> Any:
-    table, cache = real(site, type_name), vars(site.env).setdefault(f"cache of {type_name}", {})
+@_bug(SystemStore, "state_table", "restart freeze", "deposit")
+def cache_kept_across_ownership(store: Any, real: Any, type_name: str) -> Any:
+    table, cache = real(store, type_name), vars(store._env).setdefault(f"cache of {type_name}", {})
     get, take = table.get, table.take
     table.get = lambda key: cache[key] if key in cache and key not in table.open else get(key)
     table.take = lambda: cache.update(table.open) or take()
@@ -75,15 +79,15 @@ def cache_kept_across_ownership(site: Any, real: Any, type_name: str) -> Any:
 @_bug(Shard, "take_effects", "crash_in_commit", "deposit")
 def store_written_before_the_commit(shard: Any, real: Any) -> Any:
     effects = real(shard)
-    shard.site._store.write([(table._prefix, table._flying) for table in shard.site.tables])
+    shard.store._store.write([(table._prefix, table._flying) for table in shard.store.tables])
     return effects
 
 
-@_bug(Router, "_accept_release", "", "inspect stale_release deposit")
-def stale_release_accepted(router: Any, real: Any, cell: Any, delivery: Any, release: Any) -> None:
-    if cell.gate is not None and cell.gate.holder is not None:
-        release.holder = cell.gate.holder
-    real(router, cell, delivery, release)
+@_bug(Locks, "accept_release", "", "inspect stale_release deposit")
+def stale_release_accepted(locks: Any, real: Any, activation: Any, release: Any) -> Any:
+    if activation.mailbox is not None and activation.mailbox.holder is not None:
+        release.holder = activation.mailbox.holder
+    return real(locks, activation, release)
 
 
 @_bug(MemoryTransactor, "commit", "unknown_outcome", "deposit")
@@ -129,29 +133,46 @@ def checkpoint_stops_before_a_commit_marker(*_: Any) -> None:
 
 @_bug(Shard, "_due_timer", "", "later deposit")
 def timers_rounded_to_the_second(shard: Any, real: Any) -> Any:
-    key = shard.site.timers.first()
+    key = shard.timers.first()
     return key if key is not None and shard.next_due_ms // 1000 <= shard.horizon_ms // 1000 else None
 
 
 @_bug(NamedTimers, "apply", "", "arm close")
-def alarm_outlives_its_entity(timers: Any, real: Any, cell: Any, changes: Any) -> None:
-    real(timers, cell, [change for change in changes if change.name is not None])
+def alarm_outlives_its_entity(timers: Any, real: Any, key: bytes, changes: Any) -> None:
+    real(timers, key, [change for change in changes if change.name is not None])
 
 
 @_bug(Deduplicator, "scheduled", "", "later")
-def scheduled_message_not_deduplicated(deduplicator: Any, real: Any, cell: Any, delivery: Any) -> None:
-    real(deduplicator, cell, delivery)
-    if delivery.options.id is not None:
-        deduplicator._site.ledger.delete(deduplicator._key(cell.key, delivery.options.id))
-        delivery.envelope.headers = [
-            each for each in delivery.envelope.headers if each[0] != "streamshard.id"
-        ]
+def scheduled_message_not_deduplicated(deduplicator: Any, real: Any, delivery: Any) -> None:
+    delivery.envelope.headers = [each for each in delivery.envelope.headers if each[0] != "streamshard.id"]
 
 
-@_bug(Attempt, "_undo", "", "pay")
-def failed_operation_keeps_its_sends(attempt: Any, real: Any) -> None:
-    attempt._mark = len(attempt.context.records)
-    real(attempt)
+@_bug(IdExpiry, "expect", "", "deposit later")
+def ids_swept_before_their_time(expiry: Any, real: Any, expires_ms: int) -> None:
+    expiry.forget = lambda key, data: expiry._store.delete(key)
+    real(expiry, expiry._clock.wall_ms)
+
+
+@_bug(WriteSet, "clear", "", "pay deposit")
+def failed_operation_keeps_its_sends(*_: Any) -> None:
+    pass
+
+
+@_bug(Invoker, "compile", "", "pay deposit")
+def failed_operation_keeps_its_changes(invoker: Any, real: Any, *arguments: Any) -> Any:
+    with patch.object(invoker._codec, "undo", lambda state, before: None):
+        return real(invoker, *arguments)
+
+
+@_bug(LocalSignals, "_is_open", "restart", "pay source")
+def local_signal_overtakes_one_in_kafka(*_: Any) -> bool:
+    return True
+
+
+@_bug(Hosting, "_close_run", "store_error", "pay source")
+def shard_outlives_one_that_it_signalled(hosting: Any, real: Any, number: int) -> None:
+    hosting.linked = set()
+    real(hosting, number)
 
 
 @_bug(EntityHost, "recover", "crash restart", "settle vault")
@@ -159,15 +180,16 @@ def mail_and_remembered_entities_not_recovered(*_: Any) -> Any:
     return iter(())
 
 
-@_bug(Router, "_run_or_park", "", "flaky deposit")
-def message_overtakes_a_retry(router: Any, real: Any, cell: Any, *message: Any, from_holder: bool) -> None:
-    if cell.gate is not None and cell.gate.waiting and message[1].signature.name == "deposit":
-        router._run(cell, *message)
-    else:
-        real(router, cell, *message, from_holder=from_holder)
+@_bug(Admission, "_is_next", "", "flaky deposit")
+def message_overtakes_a_retry(admission: Any, real: Any, delivery: Any) -> Any:
+    mailbox, method = delivery.activation.mailbox, delivery.method
+    is_waiting = mailbox is not None and mailbox.waiting
+    return (is_waiting and method is not None and method.signature.name == "deposit") or real(
+        admission, delivery
+    )
 
 
 @_bug(Locks, "release", "", "transfer")
-def rollback_publishes_tentative_work(locks: Any, real: Any, cell: Any, release: Any) -> None:
+def rollback_publishes_tentative_work(locks: Any, real: Any, delivery: Any, release: Any) -> None:
     release.commit = True
-    real(locks, cell, release)
+    real(locks, delivery, release)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from streamshard.engine.state.system_store import Changes
+from streamshard.engine.state.overlay import Changes
 from streamshard.wire.notes import ShardNote
 from streamshard.wire.records import Outgoing, Partition
 

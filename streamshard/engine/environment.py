@@ -21,6 +21,9 @@ from streamshard.wire.topics import Topics
 USER_ERRORS = (Exception, SystemExit, GeneratorExit, asyncio.CancelledError, BaseExceptionGroup)
 """Whatever users' code raises that fails its message, and not the region."""
 
+TRY_LATER_MS = 1_000
+"""How long work waits for a service that is away."""
+
 BATCH_BYTES = 8 << 20
 RECORD_OVERHEAD_BYTES = 100
 
@@ -30,8 +33,8 @@ class StoreView(Protocol):
 
     def get(self, key: bytes, /) -> bytes | None: ...
 
-    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        """In key order, from `start` up to but not including `stop`."""
+    def scan(self, start: bytes, stop: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
+        """The first or the last records from `start` up to but not including `stop`."""
 
 
 class Directory(Schemas, Protocol):
@@ -65,15 +68,16 @@ class Tracer(Protocol):
 class BatchBudget:
     """Tells the engine to hand control back: the batch is full, or the region has run for long enough."""
 
-    __slots__ = ("halt", "size")
+    __slots__ = ("halt", "limit", "size")
 
     def __init__(self) -> None:
         self.halt = False
         self.size = 0
+        self.limit = BATCH_BYTES
 
     def add(self, size: int) -> None:
         self.size += size + RECORD_OVERHEAD_BYTES
-        if self.size > BATCH_BYTES:
+        if self.size > self.limit:
             self.halt = True
 
 
@@ -101,7 +105,14 @@ class Environment:
     """Schemas that the open batch uses. The region publishes them before it commits."""
     topics: Topics = field(init=False)
     active: ActiveSet = field(init=False)
+    entity_topics: dict[str, str] = field(init=False)
+    """By type."""
 
     def __post_init__(self) -> None:
         self.topics = Topics(self.app.name)
         self.active = ActiveSet(self.settings.max_active, self.settings.active_bytes)
+        self.entity_topics = {name: self.topics.inbox(name) for name in self.app.entities}
+
+    def message_id(self, position: str) -> str:
+        """Positions come again after a reset, and on new topics. Ids do not."""
+        return f"{self.incarnation}:{position}" if self.incarnation else position

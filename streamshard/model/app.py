@@ -143,7 +143,7 @@ class App:
             if topic in self.sources:
                 raise DeclarationError(f"The topic {topic} has two sources. Let one function call both.")
             kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-            if any(is_kind(handler) for is_kind in kinds):
+            if any(is_kind(each) for is_kind in kinds for each in (handler, inspect.unwrap(handler))):
                 raise DeclarationError(
                     f"The source {handler.__name__} must be a plain def. Send to an async operation for I/O."
                 )

@@ -1,7 +1,7 @@
 """An invocation that has been built and not sent."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 from streamshard.model.resource import OPEN_RESOURCES
@@ -59,3 +59,20 @@ class Call(Generic[R_co]):
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+
+def call_builder(signature: Signature) -> Callable[..., Call[Any]]:
+    """The function that takes a key and the arguments."""
+    type_name, name, bind, count = (
+        signature.type_name,
+        signature.name,
+        signature.bind,
+        signature.positional_count,
+    )
+
+    def build(key: str, /, *args: Any, **kwargs: Any) -> Call[Any]:
+        return Call(
+            type_name, name, key, bind(args, kwargs) if kwargs or len(args) != count else args, signature
+        )
+
+    return build

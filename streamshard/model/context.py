@@ -1,12 +1,12 @@
 """What an operation sees of the world."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol, TypeAlias
 
 from streamshard.model.call import Call
-from streamshard.model.durations import Duration
+from streamshard.model.durations import Duration, to_datetime
 
 UserHeaders: TypeAlias = Mapping[str, str | bytes | None]
 
@@ -14,12 +14,19 @@ UserHeaders: TypeAlias = Mapping[str, str | bytes | None]
 @dataclass(frozen=True, slots=True)
 class Message:
     id: str
-    """The sender's id, or else one made from the record's position. It is the same on a rerun."""
+    """The sender's id, or else one that no other message has. It is the same on a rerun."""
     timestamp: datetime
     """The record's own, carried through from a source."""
     headers: Mapping[str, bytes | None]
+    """Of a name that repeats, the last value."""
     attempt: int
     """From 1."""
+    all_headers: Sequence[tuple[str, bytes | None]] = ()
+    """Every name and value, in order."""
+
+
+def message_of(id: str, timestamp_ms: int, headers: list[tuple[str, bytes | None]], attempt: int) -> Message:
+    return Message(id, to_datetime(timestamp_ms), dict(headers), attempt, headers[:])
 
 
 class EntityContext(Protocol):
@@ -65,15 +72,23 @@ class EntityContext(Protocol):
         """Stops this entity and frees its memory when the operation ends. Its state stays."""
 
 
-@dataclass(frozen=True, slots=True)
-class Dispatch:
+class Dispatch(Protocol):
     """What middleware is told of the operation that it wraps."""
 
-    entity: str
-    key: str
-    operation: str
-    arguments: Mapping[str, Any]
-    message: Message
+    @property
+    def entity(self) -> str: ...
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def operation(self) -> str: ...
+
+    @property
+    def arguments(self) -> Mapping[str, Any]: ...
+
+    @property
+    def message(self) -> Message: ...
 
 
 Middleware: TypeAlias = Callable[[Dispatch], Generator[None, Any, Any]]

@@ -7,15 +7,13 @@ from functools import cached_property
 from typing import Any, TypeAlias, TypedDict
 
 from streamshard.codec import MessageDecoder, Schema, StateCodec
-from streamshard.codec.messages import Shortcuts
-from streamshard.codec.state.codec import Runner
 from streamshard.errors import DeclarationError
+from streamshard.model.call import call_builder
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.entity import HOOKS, RESERVED, Entity, fields_of
 from streamshard.model.names import as_names, check_name, check_type_name
 from streamshard.model.operation import TYPE_ATTRIBUTE, Operation, Policy
-from streamshard.model.signature import Signature
-from streamshard.wire.limits import RECORD_BYTES
+from streamshard.model.signature import Signature, is_async
 
 Migration: TypeAlias = Callable[[dict[str, Any], int], dict[str, Any]]
 
@@ -33,7 +31,7 @@ class EntityOptions(TypedDict, total=False):
     migrate: Migration | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Method:
     """An operation of one entity type."""
 
@@ -61,6 +59,7 @@ class EntityType:
             raise DeclarationError(f"{where}: version must be 1 or more, not {self.version!r}.")
         self.hooks = frozenset(hook for hook in HOOKS if getattr(cls, hook) is not getattr(Entity, hook))
         self.operations = self._find_operations()
+        self.call_builders = {name: call_builder(m.signature) for name, m in self.operations.items()}
         setattr(cls, TYPE_ATTRIBUTE, self)
 
     @cached_property
@@ -88,17 +87,6 @@ class EntityType:
     def decoder(self) -> MessageDecoder[Method]:
         operations = {name: (m.signature.arguments, m) for name, m in self.by_any_name.items()}
         return MessageDecoder(operations, self.name)
-
-    @cached_property
-    def shortcuts(self) -> Shortcuts[Method]:
-        """For the operations that need nothing but their arguments to run."""
-
-        def runner(method: Method, arguments: list[str]) -> Runner | None:
-            if method.policy.is_task or method.policy.readonly:
-                return None
-            return self.state.runner(method.signature.positional, arguments, RECORD_BYTES)
-
-        return self.decoder.shortcuts(runner)
 
     def schemas(self) -> list[Schema]:
         """Every schema that this type writes. Finding them checks the whole declaration."""
@@ -149,6 +137,6 @@ def _check_class(cls: type[Entity], options: EntityOptions) -> None:
         raise DeclarationError(f"{where}.ctx: the name ctx is reserved. Rename it.")
     for hook in HOOKS:
         member = inspect.getattr_static(cls, hook)
-        if inspect.isfunction(member) and inspect.iscoroutinefunction(member) != (hook == "background"):
+        if inspect.isfunction(member) and is_async(member) != (hook == "background"):
             form = "an async def" if hook == "background" else "a plain def; await things in background"
             raise DeclarationError(f"{where}.{hook} must be {form}.")

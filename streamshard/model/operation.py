@@ -8,6 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 
 from streamshard.errors import DeclarationError
 from streamshard.model import retry as retries
+from streamshard.model import signature
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.former_arguments import FormerArguments, Renamed
@@ -58,16 +59,15 @@ class Operation(Generic[P, R, M]):
     def __get__(self, instance: object, owner: type) -> Any:
         if instance is not None:
             return MethodType(self.function, instance)
-        name = self.name
+        if (entity_type := owner.__dict__.get(TYPE_ATTRIBUTE)) is not None:
+            return entity_type.call_builders[self.name]
 
-        def build(key: str, /, *args: Any, **kwargs: Any) -> Call[Any]:
-            entity_type = vars(owner).get(TYPE_ATTRIBUTE)
-            if entity_type is None:
+        def build_later(*args: Any, **kwargs: Any) -> Any:
+            if TYPE_ATTRIBUTE not in vars(owner):
                 raise DeclarationError(f"{owner.__name__} is not part of an app. Add @app.entity to it.")
-            signature = entity_type.operations[name].signature
-            return Call(entity_type.name, name, key, signature.bind(args, kwargs), signature)
+            return self.__get__(None, owner)(*args, **kwargs)
 
-        return build
+        return build_later
 
 
 class _Decorator(Protocol):
@@ -130,7 +130,7 @@ def op(
             raise DeclarationError(f"{where}: retry must be a Retry(...), not {retry!r}.")
         if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
             raise DeclarationError(f"{where}: concurrency must be 1 or more, not {concurrency!r}.")
-        is_async = inspect.iscoroutinefunction(function)
+        is_async = signature.is_async(function)
         policy = Policy(
             retry=retry or (retries.DEFAULT if is_async else retries.NEVER),
             timeout_ms=DEFAULT_TIMEOUT_MS if timeout is None else declared_ms(timeout, f"{where}: timeout"),

@@ -4,12 +4,14 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from streamshard.codec import MISSING, Field, RecordCodec
 from streamshard.errors import DeclarationError, InvalidValue
 from streamshard.model.former_arguments import FormerArguments
 
+_UNRUN = (CoroutineType, GeneratorType, AsyncGeneratorType)
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -21,6 +23,22 @@ def hints_of(owner: Any, where: str) -> dict[str, Any]:
             f"The type hints of {where} cannot be resolved: {error}. "
             "Define or import that name at the top level of its module."
         ) from None
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Also under plain decorators, which pass its coroutine on."""
+    return inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction))
+
+
+def refuse_unrun(result: object, where: str) -> None:
+    """A plain function that returns a coroutine or a generator has not done its work."""
+    if isinstance(result, _UNRUN):
+        if not isinstance(result, AsyncGeneratorType):
+            result.close()
+        raise InvalidValue(
+            f"{where} returned the {type(result).__name__} {result.__qualname__}, which would never run. "
+            "Make it an async def that awaits, or give its decorator functools.wraps."
+        )
 
 
 def value_record(hint: Any, about: Mapping[str, str], where: str) -> RecordCodec:
@@ -46,6 +64,8 @@ class Signature:
         self._former.check([p.name for p in self._parameters], self.where)
         self._signature = inspect.Signature(self._parameters)
         self._keywords = [p.name for p in self._parameters if p.kind is inspect.Parameter.KEYWORD_ONLY]
+        self.positional_count = -1 if self._keywords else len(self._parameters)
+        """So many positional arguments, and no others, need no binding."""
 
     @cached_property
     def arguments(self) -> RecordCodec:
@@ -80,7 +100,7 @@ class Signature:
         return call
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        if not kwargs and len(args) == len(self._parameters) and not self._keywords:
+        if not kwargs and len(args) == self.positional_count:
             return args
         try:
             bound = self._signature.bind(*args, **kwargs)

@@ -12,8 +12,8 @@ class Store(Protocol):
 
     def get(self, key: bytes, /) -> bytes | None: ...
 
-    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        """In key order, from `start` up to but not including `stop`."""
+    def scan(self, start: bytes, stop: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
+        """The first or the last records from `start` up to but not including `stop`."""
 
     def write(self, writes: Writes) -> None:
         """All or nothing. A crash may lose the latest writes, and never an earlier one alone."""

@@ -38,18 +38,19 @@ class RocksStore:
         except Exception as error:
             raise self._failure("read", error) from None
 
-    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    def scan(self, start: bytes, stop: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
         found: list[tuple[bytes, bytes]] = []
-        # The bound keeps the iterator from wading through deleted keys beyond it.
+        # The bounds keep the iterator from wading through deleted keys beyond them.
         bounded = rocksdict.ReadOptions()
+        bounded.set_iterate_lower_bound(start)
         bounded.set_iterate_upper_bound(stop)
         cursor = None
         try:
             cursor = self._db.iter(bounded)
-            cursor.seek(start)
+            cursor.seek_to_last() if reverse else cursor.seek(start)
             while len(found) < limit and cursor.valid():
                 found.append((cursor.key(), cursor.value()))
-                cursor.next()
+                cursor.prev() if reverse else cursor.next()
             cursor.status()
         except Exception as error:
             raise self._failure("read", error) from None

@@ -24,7 +24,7 @@ class Process:
     @property
     def awaits_task(self) -> bool:
         shards = self.region.shards.values()
-        return any(task.timeout_ms is not None for shard in shards for task in shard.site.running)
+        return any(task.timeout_ms is not None for shard in shards for task in shard.queue.running)
 
 
 class Driver:

@@ -2,6 +2,7 @@
 
 import bisect
 
+from streamshard.engine.state.overlay import between
 from streamshard.errors import StoreError
 from streamshard.store.protocol import Writes
 
@@ -16,10 +17,9 @@ class MemoryStore:
         self._check_open()
         return self._contents.get(key)
 
-    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    def scan(self, start: bytes, stop: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
         self._check_open()
-        first = bisect.bisect_left(self._order, start)
-        return [(key, self._contents[key]) for key in self._order[first : first + limit] if key < stop]
+        return [(key, self._contents[key]) for key in between(self._order, start, stop, limit, reverse)]
 
     def write(self, writes: Writes) -> None:
         self._check_open()

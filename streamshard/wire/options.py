@@ -20,6 +20,7 @@ CALLER = "streamshard.caller"
 TIMESTAMP = "streamshard.timestamp"
 REDRIVE = "streamshard.redrive"
 SOURCE = "streamshard.source"
+DERIVED_ID = "streamshard.derived-id"
 TRACEPARENT = "traceparent"
 TRACESTATE = "tracestate"
 
@@ -43,6 +44,8 @@ class Options:
     redrive: bool = False
     trace: Headers | None = None
     """Valid W3C trace context, as headers."""
+    derived_id: str | None = None
+    """Stands for the id that the record's position would give. Since format 2."""
 
     @property
     def is_call(self) -> bool:
@@ -62,7 +65,13 @@ class Options:
             headers.append((TIMESTAMP, b"%d" % self.timestamp_ms))
         if self.redrive:
             headers.append((REDRIVE, b"1"))
+        if self.derived_id is not None:
+            headers.append((DERIVED_ID, self.derived_id.encode()))
         return headers or None
+
+
+NO_OPTIONS = Options()
+"""Shared by all messages that have none, so it is never changed."""
 
 
 def parse_options(headers: Headers) -> Options:
@@ -79,6 +88,8 @@ def parse_options(headers: Headers) -> Options:
             options.at_ms = _time_ms(name, value)
         elif name == TIMESTAMP:
             options.timestamp_ms = _time_ms(name, value)
+        elif name == DERIVED_ID:
+            options.derived_id = decode_text(value, f"The header {DERIVED_ID}", KEY_BYTES)
         elif name == REDRIVE:
             options.redrive = True
         elif name == TRACEPARENT:

@@ -40,9 +40,13 @@ class Fetched(NamedTuple):
     records: Sequence[Incoming]
 
 
+UNREADABLE_HEADER = (SystemError, UnicodeDecodeError)
+"""What `Incoming.headers` raises."""
+
+
 def headers_of(record: Incoming) -> Headers | None:
     """A record's headers: an empty list if it has none, and None if they cannot be read."""
     try:
         return record.headers() or []
-    except (SystemError, UnicodeDecodeError):
+    except UNREADABLE_HEADER:
         return None

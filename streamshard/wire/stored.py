@@ -94,6 +94,10 @@ class NamedTimer:
     every_ms: int
     send: Send
     sequence: int = 0
+    indexed_ms: int = since(2, 0)
+    """If not zero, its `Timer` is still at this earlier time, and moves only when that comes."""
+    is_anchored: bool = since(2, False)
+    """Its first time was given as `at`."""
 
 
 @dataclass(slots=True)
@@ -128,7 +132,7 @@ class Lane:
 
 @dataclass(slots=True)
 class Gate:
-    """Exists while an entity is locked or has mail."""
+    """The state of an entity's mailbox. It exists while the entity is locked or has mail."""
 
     mail: Lane = field(default_factory=Lane)
     holder_mail: Lane = field(default_factory=Lane)
@@ -160,6 +164,19 @@ class Remembered:
     since_ms: int
 
 
+@dataclass(slots=True)
+class AppliedTtl:
+    """The `ttl` that a type had when its shard last started."""
+
+    ttl_ms: int
+    """Zero for none."""
+    since_ms: int
+    is_change: bool
+    """Otherwise the one before is not known, so it may be the same."""
+    next_key: bytes | None
+    """Where the pass that brings it to every entity goes on. None once it has ended."""
+
+
 CHECKPOINT = engine_codec(Checkpoint)
 ORIGINS = engine_codec(Origins)
 ENVELOPE = engine_codec(Envelope)
@@ -168,6 +185,7 @@ NAMED_TIMER = engine_codec(NamedTimer)
 GATE = engine_codec(Gate)
 SEEN = engine_codec(Seen)
 REMEMBERED = engine_codec(Remembered)
+APPLIED_TTL = engine_codec(AppliedTtl, since=2)
 
 CODECS: list[VersionedCodec[Any]] = [
     CHECKPOINT,
@@ -178,4 +196,5 @@ CODECS: list[VersionedCodec[Any]] = [
     GATE,
     SEEN,
     REMEMBERED,
+    APPLIED_TTL,
 ]

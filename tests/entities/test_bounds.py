@@ -122,7 +122,7 @@ def test_hot_key_is_committed_in_parts_and_starves_no_other(start_cluster):
 
 def test_one_operation_cannot_fill_memory_with_its_output(start_cluster):
     cluster = start_cluster(app)
-    with pytest.raises(OperationError, match="What this operation sent"):
+    with pytest.raises(OperationError, match="What was sent for this one message"):
         cluster.call(Tally.flood("a"))
     assert (cluster.call(Tally.bump("a")), cluster.emitted("out")) == (1, [1])
 
@@ -161,7 +161,7 @@ def test_waiting_key_keeps_its_mail_on_disk_and_loses_none(start_cluster):
         cluster.feed("bounds.Tally", BUMP, key="a", wait=False)
     assert cluster.status(Tally, "a").mailbox == 3_001
     [region] = cluster.regions.values()
-    assert [shard.inbox.size + len(shard.site.ledger.open) for shard in region.shards.values()] == [0, 0]
+    assert [shard.inbox.size + len(shard.store.open) for shard in region.shards.values()] == [0, 0]
     cluster.advance(6)
     assert cluster.emitted("out") == list(range(1, 3_001))
 

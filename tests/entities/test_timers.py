@@ -68,7 +68,7 @@ def rings(cluster, key="a"):
 
 
 def pending_timers(cluster):
-    return sum(s.site.counts["$timers"] for r in cluster.regions.values() for s in r.shards.values())
+    return sum(s.store.counts["$timers"] for r in cluster.regions.values() for s in r.shards.values())
 
 
 def test_scheduled_signal_comes_once_never_early_and_out_of_order(cluster):

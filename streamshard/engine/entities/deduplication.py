@@ -1,11 +1,18 @@
-"""Message ids. A repeat that arrives behind a pending message waits in the mailbox, and finds its result."""
+"""Message ids. A repeat that arrives behind a pending message waits in the mailbox, and finds its result.
 
-from streamshard.engine.entities.cell import Cell, Delivery
-from streamshard.engine.entities.cells import Cells
+An id repeats only the same operation. Format 1 stores no operation, so its ids match any.
+"""
+
+from streamshard.engine.entities.delivery import Delivery
+from streamshard.engine.environment import Environment
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.time.id_expiry import IdExpiry
 from streamshard.wire import keys, stored
 from streamshard.wire.messages import AVRO, Failure
 from streamshard.wire.options import CALLER, LATEST_MS, REPLY, parse_options
-from streamshard.wire.stored import Envelope, Seen, Timer, TimerKind
+from streamshard.wire.stored import Envelope, Seen
 
 _MAX_JOINED = 64
 _TOO_MANY = Failure(
@@ -14,70 +21,98 @@ _TOO_MANY = Failure(
 
 
 class Deduplicator:
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
-        self._site = cells.site
+    def __init__(
+        self,
+        env: Environment,
+        clock: ShardClock,
+        store: SystemStore,
+        outbox: Outbox,
+        expiry: IdExpiry,
+        type_name: str,
+    ) -> None:
+        self._env = env
+        self._clock = clock
+        self._store = store
+        self._outbox = outbox
+        self._expiry = expiry
+        self._type_name = type_name
+        prefix = keys.SEEN + type_name.encode() + b"\0"
+        self._has_nameless = env.format < 2 or bool(store.scan(prefix, limit=1))
+        self._last: tuple[int, bytes | None, bytes] = (0, None, b"")
+        """The expiry, the result and the record of the last success, which the next one often shares."""
 
-    def is_repeat(self, cell: Cell, delivery: Delivery) -> bool:
+    def is_repeat(self, delivery: Delivery) -> bool:
         """If so, its caller has been given the first result, or will be."""
-        options, outbox = delivery.options, self._site.outbox
-        seen = self._get(cell, options.id)
-        if seen is None or seen.first == delivery.envelope.id:
+        if (found := self._find(delivery)) is None or found[1].first == delivery.id:
             return False
-        if seen.done and (seen.expires_ms <= self._site.now_ms or (options.redrive and seen.failure)):
+        (key, seen), options, outbox = found, delivery.options, self._outbox
+        if seen.done and (seen.expires_ms <= self._clock.wall_ms or (options.redrive and seen.failure)):
             return False
-        self._site.env.counters["duplicates"] += 1
+        self._env.counters["duplicates"] += 1
         if seen.failure is not None:
             outbox.refuse(options, seen.failure)
         elif seen.done:
-            outbox.succeed(delivery.envelope, options, seen.result)
+            outbox.succeed(delivery.value, options, seen.result)
         elif len(seen.joined) >= _MAX_JOINED:
             outbox.refuse(options, _TOO_MANY)
         elif options.is_call:
             seen.joined.append(_address(delivery.envelope))
-            self._put(cell, options.id or "", seen)
+            data = stored.SEEN.encode(seen, self._env.format)
+            for each in self._keys(delivery) if key.startswith(keys.SEEN_BY_OPERATION) else [key]:
+                self._store.put(each, data)
         return True
 
-    def scheduled(self, cell: Cell, delivery: Delivery) -> None:
+    def scheduled(self, delivery: Delivery) -> None:
         if delivery.options.id is not None:
-            self._put(cell, delivery.options.id, Seen(delivery.envelope.id, LATEST_MS))
+            self._put(delivery, stored.SEEN.encode(Seen(delivery.id, LATEST_MS), self._env.format))
 
-    def is_pending(self, cell: Cell, delivery: Delivery) -> bool:
-        seen = self._get(cell, delivery.options.id)
-        return seen is not None and seen.first == delivery.envelope.id
+    def is_pending(self, delivery: Delivery) -> bool:
+        return (found := self._find(delivery)) is not None and found[1].first == delivery.id
 
-    def record(self, cell: Cell, delivery: Delivery, result: bytes | None, failure: Failure | None) -> None:
-        site, message_id = self._site, delivery.options.id
-        if message_id is None:
+    def record(self, delivery: Delivery, result: bytes | None, failure: Failure | None) -> None:
+        if delivery.options.id is None:
             return
-        seen = self._get(cell, message_id) if delivery.options.at_ms is not None else None
-        for envelope in seen.joined if seen is not None else ():
-            options = parse_options(envelope.headers)
-            if failure is None:
-                site.outbox.succeed(envelope, options, result)
-            else:
-                site.outbox.refuse(options, failure)
-        expires_ms = min(site.now_ms + site.env.app.deduplicate_ms, LATEST_MS)
-        self._put(cell, message_id, Seen("", expires_ms, True, result, failure))
-        site.set_timer(expires_ms, Timer(TimerKind.FORGET, self._cells.type.name, cell.key, message_id))
+        if delivery.options.at_ms is not None and (found := self._find(delivery)) is not None:
+            self._store.delete(found[0])
+            for envelope in found[1].joined:
+                options = parse_options(envelope.headers)
+                if failure is None:
+                    self._outbox.succeed(envelope.value, options, result)
+                else:
+                    self._outbox.refuse(options, failure)
+        expires_ms = min(self._clock.now_ms + self._env.app.deduplicate_ms, LATEST_MS)
+        last_ms, last_result, data = self._last
+        if failure is not None or expires_ms != last_ms or result != last_result:
+            data = stored.SEEN.encode(Seen("", expires_ms, True, result, failure), self._env.format)
+            self._last = (expires_ms if failure is None else 0, result, data)
+            self._expiry.expect(expires_ms)
+        self._put(delivery, data)
 
-    def forget(self, key: bytes, message_id: str, due_ms: int) -> None:
-        seen = self._site.ledger.read(self._key(key, message_id), stored.SEEN)
-        if seen is not None and seen.done and seen.expires_ms <= due_ms:
-            self._site.ledger.delete(self._key(key, message_id))
-
-    def _key(self, key: bytes, message_id: str) -> bytes:
-        return keys.SEEN + self._cells.owner(key) + message_id.encode()
-
-    def _get(self, cell: Cell, message_id: str | None) -> Seen | None:
-        if message_id is None:
+    def _find(self, delivery: Delivery) -> tuple[bytes, Seen] | None:
+        if delivery.options.id is None:
             return None
-        return self._site.ledger.read(self._key(cell.key, message_id), stored.SEEN)
+        store, candidates = self._store, self._keys(delivery)
+        if self._has_nameless and self._env.format >= 2:
+            candidates.append(self._nameless_key(delivery))
+        for key in candidates:
+            if (data := store.get(key)) is not None:
+                return key, store.decode(key, data, stored.SEEN)
+        return None
 
-    def _put(self, cell: Cell, message_id: str, seen: Seen) -> None:
-        self._site.ledger.put(
-            self._key(cell.key, message_id), stored.SEEN.encode(seen, self._site.env.format)
-        )
+    def _put(self, delivery: Delivery, data: bytes) -> None:
+        """Under each of the operation's names, since code that knows only a former one may still run."""
+        for key in self._keys(delivery):
+            self._store.put(key, data)
+
+    def _keys(self, delivery: Delivery) -> list[bytes]:
+        if self._env.format < 2:
+            return [self._nameless_key(delivery)]
+        prefix = keys.SEEN_BY_OPERATION + keys.owner(self._type_name, delivery.activation.key)
+        return [prefix + f"{name}\0{delivery.options.id}".encode() for name in delivery.operation_names]
+
+    def _nameless_key(self, delivery: Delivery) -> bytes:
+        owner = keys.owner(self._type_name, delivery.activation.key)
+        return keys.SEEN + owner + (delivery.options.id or "").encode()
 
 
 def _address(envelope: Envelope) -> Envelope:

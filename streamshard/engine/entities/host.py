@@ -1,114 +1,224 @@
-"""All the entities of one type in one shard."""
+"""All the entities of one type in one shard: joins the stages, and brings them each kind of input."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
-from streamshard.engine.entities.cell import Delivery
-from streamshard.engine.entities.cells import Cells
-from streamshard.engine.entities.dispatcher import TRY_LATER_MS, Dispatcher
-from streamshard.engine.entities.express import Express
-from streamshard.engine.entities.lifecycle import RESTART
-from streamshard.engine.entities.router import Router
-from streamshard.engine.entities.states import Life
-from streamshard.engine.messaging import intake
-from streamshard.engine.site import Site
+from streamshard.engine.entities.activations import Activations
+from streamshard.engine.entities.admission import Admission
+from streamshard.engine.entities.context import Context
+from streamshard.engine.entities.decoding import Decoder
+from streamshard.engine.entities.deduplication import Deduplicator
+from streamshard.engine.entities.delivery import Delivery
+from streamshard.engine.entities.expiry import Expiry
+from streamshard.engine.entities.invocation import Invoker
+from streamshard.engine.entities.lifecycle import RESTART, Lifecycle
+from streamshard.engine.entities.locks import Locks
+from streamshard.engine.entities.mailbox import Mailboxes
+from streamshard.engine.entities.named_timers import NamedTimers
+from streamshard.engine.entities.outcomes import Outcomes
+from streamshard.engine.entities.pipeline import Pipeline
+from streamshard.engine.entities.queries import Queries
+from streamshard.engine.entities.states import ACTIVE, PASSIVATING
+from streamshard.engine.environment import TRY_LATER_MS, Environment
+from streamshard.engine.messaging.inbox import Inbox
+from streamshard.engine.messaging.intake import Intake
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.messaging.signals import Signal
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.time.id_expiry import IdExpiry
+from streamshard.engine.time.timers import Timers
+from streamshard.engine.work import WorkQueue
 from streamshard.errors import TryLater
 from streamshard.model.entity_type import EntityType
 from streamshard.wire import keys
-from streamshard.wire.options import parse_options
+from streamshard.wire.messages import Failure
 from streamshard.wire.records import Incoming
 from streamshard.wire.stored import Timer, TimerKind
 
 _SWEEP = 5_000
-_ACTIVE = Life.ACTIVE
 
 
 class EntityHost:
-    def __init__(self, site: Site, entity_type: EntityType) -> None:
-        self._site = site
-        self._type = entity_type
-        self._cells = cells = Cells(site, entity_type, lambda cell: lifecycle.release(cell))
-        self._dispatcher = dispatcher = Dispatcher(self, cells)
-        self._router = Router(cells, dispatcher)
-        lifecycle = self._lifecycle = dispatcher.lifecycle
-        self._express = Express(cells, dispatcher, self.take)
+    def __init__(
+        self,
+        env: Environment,
+        entity_type: EntityType,
+        clock: ShardClock,
+        store: SystemStore,
+        timers: Timers,
+        ids: IdExpiry,
+        inbox: Inbox,
+        outbox: Outbox,
+        work: WorkQueue,
+    ) -> None:
+        self._env, self._type, self._clock, self._store = env, entity_type, clock, store
+        self._ids, self._inbox, self._work = ids, inbox, work
+        name = entity_type.name
+        self._intake = intake = Intake(env, clock, outbox, env.topics.inbox(name), outbox.shard)
+        context = Context(env, clock, name)
+        self._activations = activations = Activations(
+            env, entity_type, clock, store, intake, context, lambda each: lifecycle.release(each)
+        )
+        self._mailboxes = mailboxes = Mailboxes(clock, store, timers, activations)
+        self._named_timers = named = NamedTimers(env, clock, store, timers, intake, name)
+        self._expiry = expiry = Expiry(entity_type, clock, store, activations.table, named)
+        if entity_type.ttl_ms is not None:
+            activations.on_stored = expiry.renew
+        deduplicator = Deduplicator(env, clock, store, outbox, ids, name)
+        lifecycle: Lifecycle = Lifecycle(
+            env,
+            clock,
+            store,
+            timers,
+            outbox,
+            work,
+            context,
+            activations,
+            named,
+            lambda a: outcomes.move_on(a),
+        )
+        outcomes: Outcomes = Outcomes(
+            env, outbox, activations, mailboxes, named, deduplicator, lifecycle, self._make_ready
+        )
+        admission = Admission(
+            *(
+                clock,
+                timers,
+                outbox,
+                activations,
+                mailboxes,
+                named,
+                expiry,
+                deduplicator,
+                lifecycle,
+                outcomes,
+            ),
+            Locks(env, clock, outbox, activations, mailboxes, lifecycle, outcomes),
+            Queries(env.directory, outbox, activations, mailboxes, named),
+        )
+        invoker = Invoker(env, entity_type, outbox)
+        self._lifecycle, self._outcomes = lifecycle, outcomes
+        self._decoder = Decoder(env, entity_type, intake, activations)
+        self._pipeline = Pipeline(env, work, context, activations, mailboxes, admission, invoker, outcomes)
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        return self._express.receive(topic, records)
+        return self._run(self._decoder.records(records))
 
-    def take(self, topic: str, record: Incoming) -> bool:
-        """False if only the catalog can tell what the record is, and it is away. The topic then waits."""
+    def receive_signals(self, signals: Sequence[Signal]) -> int:
+        return self._run(self._decoder.signals(signals))
+
+    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
+        """Without decoding it, since that may be what kills."""
         try:
-            if (admitted := intake.admit(self._site, topic, record)) is not None:
+            if (admitted := self._intake.admit(record)) is not None:
                 key, envelope, options = admitted
-                self._router.accept(self._cells.get(key), Delivery(envelope, options))
+                activation = self._activations.get(key)
+                delivery = Delivery(
+                    activation, None, None, options, envelope.value, envelope, self._intake, False
+                )
+                self._outcomes.convict(delivery, verdict)
         except TryLater:
-            self._site.stalled[topic] = self._site.wall_ms + TRY_LATER_MS
+            self._stall()
             return False
         return True
 
-    def fire(self, timer: Timer, due_ms: int, timer_id: str) -> None:
-        dispatcher = self._dispatcher
+    def fire(self, timer: Timer, due_ms: int, timer_id: str, verdict: Failure | None = None) -> None:
         if timer.kind is TimerKind.FORGET:
-            dispatcher.deduplicator.forget(timer.key, timer.name, due_ms)
+            key = keys.SEEN + self._activations.owner(timer.key) + timer.name.encode()
+            self._ids.forget(key, self._store.get(key))
             return
-        cell, envelope = self._cells.get(timer.key), timer.envelope
+        envelope = timer.envelope
         if timer.kind is TimerKind.NAMED:
-            envelope = dispatcher.timers.envelope(cell, timer.name, timer_id)
+            envelope = self._named_timers.envelope(timer.key, timer.name, due_ms, timer_id)
+            if envelope is None:
+                return
+        activation = self._activations.get(timer.key)
         if envelope is not None:
-            delivery = Delivery(envelope, parse_options(envelope.headers))
-            if self._site.verdict is None:
-                self._router.accept(cell, delivery, is_due=True)
-            else:
-                self._router.convict(cell, delivery)
-        elif timer.kind is TimerKind.WAKE and timer.name == RESTART:
-            if self._site.verdict is None:
-                self._lifecycle.revive(cell, due_ms)
-        elif timer.kind is TimerKind.WAKE and cell.gate is not None and cell.gate.wake_ms == due_ms:
-            dispatcher.mailboxes.wake(cell)
-            dispatcher.move_on(cell)
+            self._run_stored(self._decoder.stored(activation, envelope), verdict)
+        elif timer.name == RESTART:
+            if verdict is None:
+                self._lifecycle.revive(activation, due_ms)
+        elif activation.mailbox is not None and activation.mailbox.wake_ms == due_ms:
+            self._mailboxes.wake(activation)
+            self._outcomes.move_on(activation)
 
-    def resume(self, key: bytes) -> None:
-        self._router.resume(self._cells.get(key))
+    def resume(self, key: bytes, verdict: Failure | None = None) -> None:
+        """Runs the head of the mailbox, if it can run."""
+        activation = self._activations.get(key)
+        mailbox, lane = activation.mailbox, activation.lane
+        if (
+            mailbox is None
+            or not lane
+            or mailbox.wake_ms
+            or activation.task
+            or activation.life is PASSIVATING
+        ):
+            return
+        delivery = self._decoder.stored(activation, self._mailboxes.read(activation, lane))
+        delivery.is_parked, delivery.failures = True, mailbox.failures
+        self._run_stored(delivery, verdict)
 
     def next_id(self, key: bytes) -> str:
-        cell = self._cells.get(key)
-        lane = cell.lane
-        return self._dispatcher.mailboxes.read(cell, lane).id if lane else "an empty mailbox"
+        activation = self._activations.get(key)
+        lane = activation.lane
+        return self._mailboxes.read(activation, lane).id if lane else "an empty mailbox"
 
     def recover(self) -> Iterator[bool]:
-        site, prefix = self._site, self._type.name.encode() + b"\0"
-        if site.counts["$mail"]:
-            for key, _ in site.ledger.each(keys.GATE + prefix):
-                site.make_ready(self, keys.split_owner(key)[1])
+        store, prefix = self._store, self._type.name.encode() + b"\0"
+        if store.counts["$mail"]:
+            for key, _ in store.each(keys.GATE + prefix):
+                self._make_ready(keys.split_owner(key)[1])
                 yield False
         if self._type.remember:
-            batch = site.env.settings.remember_batch
-            for count, (key, _) in enumerate(site.ledger.each(keys.REMEMBERED + prefix), 1):
-                self._lifecycle.revive(self._cells.get(keys.split_owner(key)[1]))
+            batch = self._env.settings.remember_batch
+            for count, (key, _) in enumerate(store.each(keys.REMEMBERED + prefix), 1):
+                self._lifecycle.revive(self._activations.get(keys.split_owner(key)[1]))
                 yield batch is not None and count % batch == 0
+        yield from self._expiry.reach_every_entity()
 
     def sweep(self) -> None:
         if self._type.idle_ms is not None:
-            self._cells.residents.evict(_SWEEP, last_ms=self._site.now_ms - self._type.idle_ms)
+            self._activations.cache.evict(_SWEEP, last_ms=self._clock.now_ms - self._type.idle_ms)
 
     def flush(self) -> None:
-        self._dispatcher.mailboxes.flush()
-        self._cells.flush()
+        self._mailboxes.flush()
+        self._activations.flush()
+        self._named_timers.flush()
 
     def stop(self) -> None:
         if self._type.hooks:
-            for cell in self._cells.residents:
-                if cell.task is None:
-                    self._lifecycle.passivate(cell)
+            for activation in self._activations.cache:
+                if activation.task is None:
+                    self._lifecycle.passivate(activation)
 
     def close(self) -> None:
-        self._cells.residents.close()
+        self._activations.cache.close()
 
     def active_keys(self) -> list[str]:
-        return [cell.name for cell in self._cells.residents if cell.life is _ACTIVE]
+        return [activation.name for activation in self._activations.cache if activation.life is ACTIVE]
 
     def put(self, key: str, state: bytes) -> None:
-        cell = self._cells.get(key.encode())
-        self._cells.replace(cell, state)
-        self._cells.reload(cell)
-        self._dispatcher.timers.renew_ttl(cell)
+        activation = self._activations.get(key.encode())
+        self._activations.replace(activation, state)
+        self._activations.reload(activation)
+
+    def _run(self, deliveries: Generator[Delivery]) -> int:
+        try:
+            self._pipeline.run(deliveries)
+        except TryLater:
+            deliveries.close()
+            self._stall()
+        return self._decoder.taken
+
+    def _run_stored(self, delivery: Delivery, verdict: Failure | None) -> None:
+        if verdict is None:
+            self._pipeline.run((delivery,))
+        else:
+            self._outcomes.convict(delivery, verdict)
+
+    def _stall(self) -> None:
+        """Only the catalog can tell what the next message is, and it is away."""
+        self._inbox.stalled[self._intake.topic] = self._clock.wall_ms + TRY_LATER_MS
+
+    def _make_ready(self, key: bytes) -> None:
+        self._work.make_ready(self, key)

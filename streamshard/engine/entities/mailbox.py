@@ -1,89 +1,101 @@
 """The durable queue of an entity that is locked, busy or waiting. Each message is a record of its own."""
 
-from streamshard.engine.entities.cell import Cell, Delivery
-from streamshard.engine.entities.cells import Cells
-from streamshard.wire import keys, stored
+from streamshard.engine.entities.activation import Activation
+from streamshard.engine.entities.activations import Activations
+from streamshard.engine.entities.delivery import Delivery
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.time.timers import Timers
+from streamshard.wire import keys, keyspaces, stored
+from streamshard.wire.keyspaces import Keyspace
 from streamshard.wire.stored import Envelope, Gate, Lane, Timer, TimerKind
 
 
 class Mailboxes:
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
-        self._site = cells.site
-        self._changed: dict[bytes, Cell] = {}
+    def __init__(
+        self, clock: ShardClock, store: SystemStore, timers: Timers, activations: Activations
+    ) -> None:
+        self._clock = clock
+        self._store = store
+        self._counts = store.counts
+        self._timers = timers
+        self._activations = activations
+        self._changed: dict[bytes, Activation] = {}
 
-    def gate(self, cell: Cell) -> Gate:
-        """The entity's gate, to be changed."""
-        if cell.gate is None:
-            cell.gate, cell.is_plain = Gate(), False
-            self._site.counts["$gates"] += 1
-            self._site.ledger.add(keys.GATE + self._cells.owner(cell.key), b"")
-        self._changed[cell.key] = cell
-        return cell.gate
+    def open(self, activation: Activation) -> Gate:
+        """The state of the entity's mailbox, to be changed."""
+        if activation.mailbox is None:
+            activation.mailbox, activation.is_ready = Gate(), False
+            self._counts["$gates"] += 1
+            self._store.add(keys.GATE + self._activations.owner(activation.key), b"")
+        self._changed[activation.key] = activation
+        return activation.mailbox
 
-    def tidy(self, cell: Cell) -> None:
-        """Removes a gate that holds nothing back."""
-        gate = cell.gate
-        if gate is not None and gate.holder is None and not gate.mail and not gate.holder_mail:
-            cell.gate = None
-            self._changed.pop(cell.key, None)
-            self._site.counts["$gates"] -= 1
-            self._site.ledger.delete(keys.GATE + self._cells.owner(cell.key))
-        self._cells.refresh(cell)
+    def tidy(self, activation: Activation) -> None:
+        """Removes a mailbox that holds nothing back."""
+        mailbox = activation.mailbox
+        if mailbox is not None and mailbox.holder is None and not mailbox.mail and not mailbox.holder_mail:
+            activation.mailbox = None
+            self._changed.pop(activation.key, None)
+            self._counts["$gates"] -= 1
+            self._store.discard(keyspaces.MAILBOX, self._activations.owner(activation.key))
+        self._activations.refresh(activation)
 
-    def park(self, cell: Cell, envelope: Envelope, *, from_holder: bool) -> None:
-        gate = self.gate(cell)
-        lane = gate.holder_mail if from_holder else gate.mail
-        self._site.ledger.add(
-            self._key(cell, lane, lane.next), stored.ENVELOPE.encode(envelope, self._site.env.format)
-        )
+    def park(self, activation: Activation, envelope: Envelope, *, from_holder: bool) -> None:
+        mailbox = self.open(activation)
+        lane = mailbox.holder_mail if from_holder else mailbox.mail
+        self._store.save(*self._place(activation, lane, lane.next), envelope, is_new=True)
         lane.next += 1
-        self._site.counts["$mail"] += 1
+        self._counts["$mail"] += 1
 
-    def hold(self, cell: Cell, delivery: Delivery) -> Gate:
+    def hold(self, delivery: Delivery) -> Gate:
         """Keeps a message that has begun to run at the head of its lane."""
-        gate = self.gate(cell)
+        mailbox = self.open(delivery.activation)
         if not delivery.is_parked:
-            self.park(cell, delivery.envelope, from_holder=gate.holder is not None)
-            delivery.is_parked = True
-        return gate
+            self.park(delivery.activation, delivery.envelope, from_holder=mailbox.holder is not None)
+            delivery.is_parked, delivery.is_routine = True, False
+        return mailbox
 
-    def read(self, cell: Cell, lane: Lane, index: int = 0) -> Envelope:
-        return self._site.ledger.require(self._key(cell, lane, lane.first + index), stored.ENVELOPE)
+    def read(self, activation: Activation, lane: Lane, index: int = 0) -> Envelope:
+        space, rest = self._place(activation, lane, lane.first + index)
+        return self._store.require(space.prefix + rest, stored.ENVELOPE)
 
-    def finish(self, cell: Cell, delivery: Delivery) -> None:
+    def pop(self, activation: Activation, lane: Lane) -> None:
+        mailbox = self.open(activation)
+        self._store.discard(*self._place(activation, lane, lane.first))
+        lane.first += 1
+        self._counts["$mail"] -= 1
+        mailbox.failures, mailbox.waiting = 0, ""
+
+    def finish(self, delivery: Delivery) -> None:
         """Takes a message off the head of the running lane, if it is there."""
-        if delivery.is_parked and (lane := cell.lane) is not None:
-            gate = self.gate(cell)
-            self._site.ledger.delete(self._key(cell, lane, lane.first))
-            lane.first += 1
-            self._site.counts["$mail"] -= 1
-            gate.failures, gate.waiting = 0, ""
+        if delivery.is_parked and (lane := delivery.activation.lane) is not None:
+            self.pop(delivery.activation, lane)
             delivery.is_parked = False
 
-    def wait(self, cell: Cell, delivery: Delivery, why: str, wait_ms: int | None) -> None:
+    def wait(self, delivery: Delivery, why: str, wait_ms: int | None) -> None:
         """Without `wait_ms`, the message is tried again only when the shard next starts."""
-        site, gate = self._site, self.hold(cell, delivery)
-        gate.failures, gate.waiting = delivery.failures, why[:500]
+        mailbox = self.hold(delivery)
+        mailbox.failures, mailbox.waiting = delivery.failures, why[:500]
         if wait_ms is not None:
-            gate.wake_ms = site.now_ms + wait_ms
-            site.counts["$waiting"] += 1
-            site.set_timer(gate.wake_ms, Timer(TimerKind.WAKE, self._cells.type.name, cell.key))
+            mailbox.wake_ms = self._clock.wall_ms + wait_ms
+            self._counts["$waiting"] += 1
+            wake = Timer(TimerKind.WAKE, self._activations.type.name, delivery.activation.key)
+            self._timers.set(mailbox.wake_ms, wake)
 
-    def wake(self, cell: Cell) -> None:
-        gate = self.gate(cell)
-        if gate.wake_ms:
-            self._site.counts["$waiting"] -= 1
-        gate.wake_ms, gate.waiting = 0, ""
+    def wake(self, activation: Activation) -> None:
+        mailbox = self.open(activation)
+        if mailbox.wake_ms:
+            self._counts["$waiting"] -= 1
+        mailbox.wake_ms, mailbox.waiting = 0, ""
 
     def flush(self) -> None:
-        for key, cell in self._changed.items():
-            if cell.gate is not None:
-                self._site.ledger.put(
-                    keys.GATE + self._cells.owner(key), stored.GATE.encode(cell.gate, self._site.env.format)
-                )
+        for key, activation in self._changed.items():
+            if activation.mailbox is not None:
+                self._store.save(keyspaces.MAILBOX, self._activations.owner(key), activation.mailbox)
         self._changed.clear()
 
-    def _key(self, cell: Cell, lane: Lane, sequence: int) -> bytes:
-        kind = keys.HOLDER_MAIL if cell.gate is not None and lane is cell.gate.holder_mail else keys.MAIL
-        return kind + self._cells.owner(cell.key) + keys.number(sequence)
+    def _place(self, activation: Activation, lane: Lane, sequence: int) -> tuple[Keyspace[Envelope], bytes]:
+        is_holders = activation.mailbox is not None and lane is activation.mailbox.holder_mail
+        space = keyspaces.HOLDER_MAIL if is_holders else keyspaces.MAIL
+        return space, self._activations.owner(activation.key) + keys.number(sequence)

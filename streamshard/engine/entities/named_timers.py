@@ -2,90 +2,128 @@
 
 One that falls due goes through its owner's mailbox and is checked again at the head, so an earlier
 message can still replace it, and missed repeats do not pile up.
+
+Putting a timer off is what most messages do, so that is cheap: its record is written once for each batch,
+and its entry among the shard's timers stays where it is, to be moved when that time comes.
 """
 
 from collections.abc import Iterable
 
-from streamshard.engine.entities.cell import Cell
-from streamshard.engine.entities.cells import Cells
-from streamshard.wire import keys, stored
-from streamshard.wire.options import LATEST_MS
-from streamshard.wire.stored import Envelope, NamedTimer, Send, Timer, TimerChange, TimerKind
-
-TTL = "$ttl"
+from streamshard.engine.environment import Environment
+from streamshard.engine.messaging.intake import Intake
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.time.timers import Timers
+from streamshard.wire import keys, keyspaces
+from streamshard.wire.stored import Envelope, NamedTimer, Timer, TimerChange, TimerKind
 
 
 class NamedTimers:
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
-        self._site = cells.site
+    def __init__(
+        self,
+        env: Environment,
+        clock: ShardClock,
+        store: SystemStore,
+        timers: Timers,
+        intake: Intake,
+        type_name: str,
+    ) -> None:
+        self._env = env
+        self._clock = clock
+        self._store = store
+        self._timers = timers
+        self._intake = intake
+        self._type_name = type_name
+        self._put_off: dict[tuple[bytes, str], NamedTimer] = {}
+        """Newer than their records, until the end of the batch."""
 
-    def apply(self, cell: Cell, changes: Iterable[TimerChange]) -> None:
+    def get(self, key: bytes, name: str) -> NamedTimer | None:
+        return self._put_off.get((key, name)) or self._store.load(
+            keyspaces.NAMED_TIMER, self._rest(key, name)
+        )
+
+    def first(self, key: bytes, limit: int) -> list[tuple[str, NamedTimer]]:
+        prefix = keys.NAMED_TIMER + self._rest(key, "")
+        names = [found[len(prefix) :].decode() for found, _ in self._store.scan(prefix, limit=limit)]
+        return [(name, timer) for name in names if (timer := self.get(key, name)) is not None]
+
+    def apply(self, key: bytes, changes: Iterable[TimerChange]) -> None:
         for change in changes:
             if change.name is not None:
-                self._set(cell, change.name, change.timer)
-            elif self._site.counts["$named"]:
-                prefix = self._prefix(cell)
-                for key, _ in list(self._site.ledger.each(prefix)):
-                    self._set(cell, key[len(prefix) :].decode(), None)
+                old, new = self.get(key, change.name), change.timer
+                if old is None or new is None or not _is_same_series(old, new):
+                    self._replace(key, change.name, old, new)
+            elif self._store.counts["$named"]:
+                prefix = keys.NAMED_TIMER + self._rest(key, "")
+                for found, _ in list(self._store.each(prefix)):
+                    self.set(key, found[len(prefix) :].decode(), None)
 
-    def renew_ttl(self, cell: Cell) -> None:
-        if (ttl_ms := self._cells.type.ttl_ms) is not None:
-            due_ms = min(self._site.now_ms + ttl_ms, LATEST_MS)
-            self._set(cell, TTL, NamedTimer(due_ms, 0, Send("", None, None, 0, [])))
+    def set(self, key: bytes, name: str, timer: NamedTimer | None) -> None:
+        self._replace(key, name, self.get(key, name), timer)
 
-    def first(self, cell: Cell, limit: int) -> list[tuple[str, NamedTimer]]:
-        ledger, prefix = self._site.ledger, self._prefix(cell)
-        return [
-            (key[len(prefix) :].decode(), ledger.decode(key, data, stored.NAMED_TIMER))
-            for key, data in ledger.scan(prefix, limit=limit)
-        ]
-
-    def envelope(self, cell: Cell, name: str, timer_id: str) -> Envelope | None:
-        """The message for a timer that has fallen due."""
-        timer = self._get(cell, name)
+    def envelope(self, key: bytes, name: str, due_ms: int, timer_id: str) -> Envelope | None:
+        """The message for an entry that has fallen due. None if its timer was put off, or is gone."""
+        timer = self.get(key, name)
         if timer is None:
             return None
-        send, topic = timer.send, self._site.env.topics.inbox(self._cells.type.name)
-        value, headers = (send.value, send.headers) if self.is_own(cell, timer) else (None, [])
-        return Envelope(
-            timer_id, topic, self._site.number, -1, timer.due_ms, value, headers, name, timer.sequence
-        )
+        if timer.due_ms > due_ms:
+            # Under the same sequence number, so that its message has the same id on a rerun.
+            timer.indexed_ms, self._put_off[key, name] = 0, timer
+            self._timers.add(timer.due_ms, timer.sequence, Timer(TimerKind.NAMED, self._type_name, key, name))
+            return None
+        value, headers = (timer.send.value, timer.send.headers) if self.is_own(key, timer) else (None, [])
+        place = self._intake.topic, self._intake.partition, -1
+        return Envelope(timer_id, *place, timer.due_ms, value, headers, name, timer.sequence)
 
-    def is_own(self, cell: Cell, timer: NamedTimer) -> bool:
-        return timer.send.key == cell.key and timer.send.topic == self._site.env.topics.inbox(
-            self._cells.type.name
-        )
+    def is_own(self, key: bytes, timer: NamedTimer) -> bool:
+        return timer.send.key == key and timer.send.topic == self._intake.topic
 
-    def current(self, cell: Cell, envelope: Envelope) -> NamedTimer | None:
+    def current(self, key: bytes, envelope: Envelope) -> NamedTimer | None:
         """The timer that made this message, unless it has been replaced or cancelled since."""
-        timer = self._get(cell, envelope.timer_name or "")
+        timer = self.get(key, envelope.timer_name or "")
         return timer if timer is not None and timer.sequence == envelope.timer_sequence else None
 
-    def fired(self, cell: Cell, envelope: Envelope) -> None:
-        if envelope.timer_name is not None and (timer := self.current(cell, envelope)) is not None:
+    def fired(self, key: bytes, envelope: Envelope) -> None:
+        """Removes the timer that made this message, or sets its next repeat."""
+        if (timer := self.current(key, envelope)) is not None:
+            following = None
             if timer.every_ms:
-                missed = max(self._site.now_ms - timer.due_ms, 0) // timer.every_ms
-                timer.due_ms += (missed + 1) * timer.every_ms
-            self._set(cell, envelope.timer_name, timer if timer.every_ms else None)
+                missed = max(self._clock.wall_ms - timer.due_ms, 0) // timer.every_ms
+                following = NamedTimer(
+                    timer.due_ms + (missed + 1) * timer.every_ms, timer.every_ms, timer.send
+                )
+            self._replace(key, envelope.timer_name or "", timer, following)
 
-    def _prefix(self, cell: Cell) -> bytes:
-        return keys.NAMED_TIMER + self._cells.owner(cell.key)
+    def flush(self) -> None:
+        for (key, name), timer in self._put_off.items():
+            self._store.save(keyspaces.NAMED_TIMER, self._rest(key, name), timer)
+        self._put_off.clear()
 
-    def _get(self, cell: Cell, name: str) -> NamedTimer | None:
-        return self._site.ledger.read(self._prefix(cell) + name.encode(), stored.NAMED_TIMER)
-
-    def _set(self, cell: Cell, name: str, timer: NamedTimer | None) -> None:
-        site, prefix = self._site, self._prefix(cell)
-        key = prefix + name.encode()
-        old = site.ledger.read(key, stored.NAMED_TIMER)
+    def _replace(self, key: bytes, name: str, old: NamedTimer | None, new: NamedTimer | None) -> None:
+        store = self._store
         if old is not None:
-            site.timers.cancel(old.due_ms, old.sequence)
-        site.counts["$named"] += (timer is not None) - (old is not None)
-        if timer is not None:
-            entry = Timer(TimerKind.NAMED, self._cells.type.name, cell.key, name)
-            timer.sequence = site.set_timer(timer.due_ms, entry)
-            write = site.ledger.add if old is None else site.ledger.put
-            write(key, stored.NAMED_TIMER.encode(timer, self._site.env.format), prefix)
+            indexed_ms = old.indexed_ms or old.due_ms
+            # An entry that is later than any time so far cannot have fired.
+            if new is not None and self._clock.now_ms < indexed_ms <= new.due_ms and self._env.format >= 2:
+                new.sequence, new.indexed_ms, self._put_off[key, name] = old.sequence, indexed_ms, new
+                return
+            self._timers.cancel(indexed_ms, old.sequence)
+            self._put_off.pop((key, name), None)
+        store.counts["$named"] += (new is not None) - (old is not None)
+        if new is not None:
+            new.sequence = self._timers.set(new.due_ms, Timer(TimerKind.NAMED, self._type_name, key, name))
+            store.save(keyspaces.NAMED_TIMER, self._rest(key, name), new, is_new=old is None)
         elif old is not None:
-            site.ledger.delete(key)
+            store.discard(keyspaces.NAMED_TIMER, self._rest(key, name))
+
+    def _rest(self, key: bytes, name: str) -> bytes:
+        return keys.owner(self._type_name, key) + name.encode()
+
+
+def _is_same_series(old: NamedTimer, new: NamedTimer) -> bool:
+    """A repeating timer that is set again keeps its phase, unless `at` names a time outside it."""
+    if not new.every_ms or new.every_ms != old.every_ms:
+        return False
+    if new.is_anchored and ((new.due_ms - old.due_ms) % new.every_ms or new.due_ms > old.due_ms):
+        return False
+    return (new.send.topic, new.send.key, new.send.value) == (old.send.topic, old.send.key, old.send.value)

@@ -11,6 +11,11 @@ class Life(Enum):
     PASSIVATING = "passivating"
     WAITING_FOR_RESTART = "waiting for restart"
 
+    __hash__ = object.__hash__
+
+
+# Looking up a member on its class is slow.
+STOPPED, ACTIVE, PASSIVATING = Life.STOPPED, Life.ACTIVE, Life.PASSIVATING
 
 TRANSITIONS: dict[Life, frozenset[Life]] = {
     Life.STOPPED: frozenset({Life.ACTIVE, Life.REMEMBERED}),

@@ -12,6 +12,10 @@ class Inbox:
         """Everything below has taken effect. Inputs that this code does not know are carried along."""
         self.moved: dict[Partition, int] = {}
         self.size = 0
+        self.stalled: dict[str, int] = {}
+        """Topics that wait for a service, and until when."""
+        self.held: Collection[str] = ()
+        """Topics that the region holds back for a moment."""
         self._queues: dict[Partition, deque[Sequence[Incoming]]] = {}
         self._fetched: dict[Partition, int] = {}
         for name, offset in stored.items():
@@ -32,9 +36,12 @@ class Inbox:
             self._queues.setdefault(partition, deque()).append(records)
             self.size += len(records)
 
-    def next(self, stalled: Collection[str]) -> tuple[Partition, Sequence[Incoming]] | None:
+    def is_blocked(self, topic: str) -> bool:
+        return topic in self.stalled or topic in self.held
+
+    def next(self) -> tuple[Partition, Sequence[Incoming]] | None:
         for partition, queue in self._queues.items():
-            if partition[0] not in stalled:
+            if not self.is_blocked(partition[0]):
                 return partition, queue[0]
         return None
 

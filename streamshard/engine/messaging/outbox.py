@@ -3,7 +3,9 @@
 import logging
 
 from streamshard.codec import RecordCodec, decode_to_json
-from streamshard.engine.environment import Environment
+from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
+from streamshard.engine.messaging.signals import Signal, signal_of
+from streamshard.engine.state.write_set import WriteSet
 from streamshard.errors import InvalidData, InvalidValue, TryLater
 from streamshard.wire import dead_letters, failures, messages, replies
 from streamshard.wire.limits import ENGINE_RECORD_BYTES, RESENT_BYTES, record_size, too_large
@@ -18,15 +20,36 @@ log = logging.getLogger("streamshard.engine")
 class Outbox:
     def __init__(self, env: Environment, shard: int, counts: dict[str, int]) -> None:
         self.records: list[Outgoing] = []
-        """Always this one list, since contexts append to it directly."""
+        self.signals: list[Signal] = []
+        """The region takes these, to hand them over or to add them to the records."""
         self._env = env
-        self._shard = shard
+        self.shard = shard
         self._counts = counts
 
     def take(self) -> list[Outgoing]:
-        records = self.records[:]
-        self.records.clear()
+        if self.signals:
+            raise RuntimeError("A batch was taken before its signals were.")
+        records, self.records = self.records, []
         return records
+
+    def publish(self, writes: WriteSet) -> None:
+        """Moves what was sent and emitted out of the write set."""
+        if records := writes.records:
+            self.records += records
+            records.clear()
+        if signals := writes.signals:
+            self.signals += signals
+            signals.clear()
+        self._env.budget.add(writes.size - RECORD_OVERHEAD_BYTES)
+        writes.size = 0
+
+    def release(self, record: Outgoing, cause: str) -> None:
+        """Sends what was stored for later, in order with its sender's other messages."""
+        if record[0] in self._env.entity_topics.values():
+            self.signals.append(signal_of(record, cause))
+            self._env.budget.add(len(record[1] or b""))
+        else:
+            self.add(record)
 
     def add(self, record: Outgoing) -> None:
         self.records.append(record)
@@ -51,11 +74,11 @@ class Outbox:
         if options.caller is not None:
             self.check_type(options.caller.workflow, "workflow")
 
-    def render(self, request: Envelope, result: bytes | None, codec: RecordCodec | None = None) -> bytes:
+    def render(self, request: bytes | None, result: bytes | None, codec: RecordCodec | None = None) -> bytes:
         """A result as a client's reply, in the form of its request. `codec` is a hint that saves time."""
         if result is None:
             return replies.result(None)
-        if (request.value or b"").startswith(AVRO):
+        if request and request.startswith(AVRO):
             return result
         directory = self._env.directory
         if codec is not None and result.startswith(codec.schema.prefix):
@@ -69,7 +92,7 @@ class Outbox:
         return reply
 
     def succeed(
-        self, request: Envelope, options: Options, result: bytes | None, reply: bytes | None = None
+        self, request: bytes | None, options: Options, result: bytes | None, reply: bytes | None = None
     ) -> None:
         """Answers whoever asked, if anyone did. `reply` is the result, if it is already rendered."""
         if options.caller is not None:
@@ -111,7 +134,7 @@ class Outbox:
 
     def dead_letter(self, key: bytes | None, envelope: Envelope, failure: Failure) -> None:
         env = self._env
-        self.add(dead_letters.encode(env.topics.dead_letters, self._shard, key, envelope, failure))
+        self.add(dead_letters.encode(env.topics.dead_letters, self.shard, key, envelope, failure))
         self._counts["$dead_letters"] += 1
         count = env.counters["dead_letters"] = env.counters["dead_letters"] + 1
         if count <= 10 or count.bit_count() == 1:

@@ -4,33 +4,106 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamshard.codec import dump_json
-from streamshard.engine.environment import Environment
+from streamshard.codec.json.text import dump_object
+from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
+from streamshard.engine.messaging.signals import Signal
+from streamshard.engine.state.write_set import WriteSet
 from streamshard.errors import InvalidValue
 from streamshard.model.call import Call
 from streamshard.model.context import UserHeaders
 from streamshard.model.source import Registered
-from streamshard.wire.limits import RECORD_BYTES, encode_key, encode_text, record_size, too_large
+from streamshard.wire.limits import (
+    KEY_BYTES,
+    NAME_BYTES,
+    OPERATION_OUTPUT_BYTES,
+    RECORD_BYTES,
+    encode_text,
+    record_size,
+    too_large,
+)
 from streamshard.wire.options import Options
-from streamshard.wire.records import BY_KEY, Headers, Outgoing
+from streamshard.wire.records import BY_KEY, Headers, Outgoing, Partition
 from streamshard.wire.stored import Send
+
+_NOT_JSON = (Registered, bytes, bytearray, memoryview, type(None))
+
+
+class Sender:
+    """What the contexts of entities and of sources share. It only adds to a write set."""
+
+    __slots__ = ("_env", "_outputs", "key_bytes", "writes")
+
+    def __init__(self, env: Environment) -> None:
+        self.writes = WriteSet()
+        self.key_bytes: bytes | None = None
+        """The key of an emit that names none."""
+        self._env = env
+        self._outputs = env.checked_outputs
+
+    def emit(
+        self, topic: str, value: Any, key: str | bytes | None = None, headers: UserHeaders | None = None
+    ) -> None:
+        # It has no keyword-only parameters, because Python calls such functions more slowly.
+        record: Outgoing
+        if (
+            key is None
+            and headers is None
+            and type(value) is dict
+            and topic in self._outputs
+            and (key := self.key_bytes) is not None
+            and (size := len(data := dump_object(value))) <= RECORD_BYTES - len(key)
+        ):
+            record = topic, data, key, BY_KEY, None
+        else:
+            record = output_for(self._env, topic, value, self.key_bytes if key is None else key, headers)
+            size = record_size(record[2], record[1], record[4])
+        writes = self.writes
+        writes.records.append(record)
+        writes.size += size + RECORD_OVERHEAD_BYTES
+        if writes.size > OPERATION_OUTPUT_BYTES:
+            raise self._too_much()
+
+    def _send(self, call: Call[Any], options: Options, cause: str) -> None:
+        env, writes = self._env, self.writes
+        target, key, value = _checked(env, call, options)
+        if call.type_name in env.entity_topics:
+            writes.signals.append(Signal(target, key, value, options, cause, len(writes.signals)))
+        else:
+            writes.records.append((target[0], value, key, target[1], options.headers()))
+        writes.size += len(value) + RECORD_OVERHEAD_BYTES
+        if writes.size > OPERATION_OUTPUT_BYTES:
+            raise self._too_much()
+
+    def _too_much(self) -> InvalidValue:
+        return too_large("What was sent for this one message", self.writes.size, OPERATION_OUTPUT_BYTES)
 
 
 def message_for(env: Environment, call: Call[Any], options: Options) -> Outgoing:
+    (topic, partition), key, value = _checked(env, call, options)
+    return topic, value, key, partition, options.headers()
+
+
+def _checked(env: Environment, call: Call[Any], options: Options) -> tuple[Partition, bytes, bytes]:
+    """Where a call goes, its key, and its value with the arguments as they are now."""
     if not isinstance(call, Call):
         raise InvalidValue(
             f"Expected a call such as Account.deposit(key, 5), not {type(call).__name__}. "
             "Build it on the class: on self, an operation is an ordinary method."
         )
     value, name = call.encode(), call.type_name
-    if name not in env.app.entities and name not in env.app.workflows:
-        if env.directory.kind_of(name) is None:
-            raise InvalidValue(f"{env.app.name} has no entity type or workflow named {name!r}.")
-        if call.signature is not None:
-            env.new_schemas.append(call.signature.arguments.schema)
-    key, headers = encode_key(call.key), options.headers()
-    if len(value) > RECORD_BYTES // 2 and (size := record_size(key, value, headers)) > RECORD_BYTES:
+    if (topic := env.entity_topics.get(name)) is None:
+        topic = env.topics.inbox(name)
+        if name not in env.app.workflows:
+            if env.directory.kind_of(name) is None:
+                raise InvalidValue(f"{env.app.name} has no entity type or workflow named {name!r}.")
+            if call.signature is not None:
+                env.new_schemas.append(call.signature.arguments.schema)
+    key = encode_text(call.key, "The key", KEY_BYTES)
+    if options.id is not None:
+        encode_text(options.id, "The message id", NAME_BYTES)
+    if len(value) > RECORD_BYTES // 2 and (size := record_size(key, value, options.headers())) > RECORD_BYTES:
         raise too_large(f"The message {name}.{call.operation}", size, RECORD_BYTES)
-    return env.topics.inbox(name), value, key, env.partition_for(call.key, env.app.shards), headers
+    return (topic, env.partition_for(call.key, env.app.shards)), key, value
 
 
 def output_for(
@@ -41,7 +114,7 @@ def output_for(
     if topic not in env.checked_outputs or key is None:
         env.directory.check_output(topic, key is not None)
         env.checked_outputs.add(topic)
-    if headers is None and type(value) is dict and type(key) is bytes:
+    if headers is None and type(key) is bytes and not isinstance(value, _NOT_JSON):
         return _sized(topic, dump_json(value), key, None)
     encoded = _headers(headers)
     if isinstance(value, Registered):

@@ -5,128 +5,146 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from streamshard.engine.environment import USER_ERRORS
-from streamshard.engine.messaging import intake, sending
-from streamshard.engine.site import Site
+from streamshard.engine.environment import TRY_LATER_MS, USER_ERRORS, Environment
+from streamshard.engine.messaging.inbox import Inbox
+from streamshard.engine.messaging.intake import UNREADABLE_HEADERS, Intake
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.messaging.sending import Sender
+from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue, TryLater
 from streamshard.model.call import Call
-from streamshard.model.context import UserHeaders
 from streamshard.model.durations import Duration, due_ms, to_datetime
-from streamshard.model.source import Record, RecordParts
+from streamshard.model.signature import refuse_unrun
+from streamshard.model.source import Record, RecordParts, Source
 from streamshard.wire import failures, options
-from streamshard.wire.limits import OPERATION_OUTPUT_BYTES, too_large
 from streamshard.wire.messages import Failure
-from streamshard.wire.options import LATEST_MS, Options
-from streamshard.wire.records import Headers, Incoming, Outgoing, headers_of
-from streamshard.wire.stored import Envelope
+from streamshard.wire.options import LATEST_MS, NO_OPTIONS, Options
+from streamshard.wire.records import UNREADABLE_HEADER, Incoming, headers_of
 
 log = logging.getLogger("streamshard.engine")
 
-_STALL_MS = 1_000
 
+class _Context(Sender):
+    __slots__ = ("_clock", "cause", "options")
 
-class _Context:
-    def __init__(self, site: Site, key: bytes | None, timestamp_ms: int, trace: Headers | None) -> None:
-        self.records: list[Outgoing] = []
-        self._site = site
-        self._key = key
-        self._timestamp_ms = timestamp_ms
-        self._trace = trace
-        self._size = 0
+    def __init__(self, env: Environment, clock: ShardClock) -> None:
+        super().__init__(env)
+        self.cause = ""
+        self.options = NO_OPTIONS
+        """What its sends carry on from the record in hand."""
+        self._clock = clock
 
     @property
     def now(self) -> datetime:
-        return to_datetime(self._site.now_ms)
+        return to_datetime(self._clock.now_ms)
 
     def send(
         self,
         call: Call[Any],
-        *,
         id: str | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
     ) -> None:
-        at_ms = due_ms(self._site.now_ms, delay, at)
-        chosen = Options(id=id, at_ms=at_ms, timestamp_ms=self._timestamp_ms, trace=self._trace)
-        self._add(sending.message_for(self._site.env, call, chosen))
-
-    def emit(
-        self, topic: str, value: Any, *, key: str | bytes | None = None, headers: UserHeaders | None = None
-    ) -> None:
-        self._add(
-            sending.output_for(self._site.env, topic, value, self._key if key is None else key, headers)
-        )
-
-    def _add(self, record: Outgoing) -> None:
-        self._size += len(record[1] or b"") + 100
-        if self._size > OPERATION_OUTPUT_BYTES:
-            raise too_large("What the source sent for one record", self._size, OPERATION_OUTPUT_BYTES)
-        self.records.append(record)
+        chosen = self.options
+        if not (id is None and delay is None and at is None):
+            at_ms = None if delay is None and at is None else due_ms(self._clock.wall_ms, delay, at)
+            chosen = Options(id, at_ms, None, None, chosen.timestamp_ms, False, chosen.trace)
+        self._send(call, chosen, self.cause)
 
 
 class SourceHost:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, env: Environment, clock: ShardClock, inbox: Inbox, outbox: Outbox) -> None:
+        self._env = env
+        self._clock = clock
+        self._inbox = inbox
+        self._outbox = outbox
+        self._context = _Context(env, clock)
         self._has_warned = False
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        site = self._site
-        for index, record in enumerate(records):
-            try:
-                self._route(record, intake.envelope_of(topic, partition, record))
-            except TryLater as error:
-                site.stalled[topic] = site.wall_ms + _STALL_MS
-                if not self._has_warned:
-                    log.warning("Shard %d waits to read %s: %s", site.number, topic, error)
-                self._has_warned = True
-                return index
-            self._has_warned = False
-            if site.env.budget.halt:
-                return index + 1
-        return len(records)
-
-    def _route(self, record: Incoming, envelope: Envelope) -> None:
-        site, key = self._site, record.key()
-        failure = site.verdict or (intake.UNREADABLE_HEADERS if headers_of(record) is None else None)
-        if envelope.topic == site.env.topics.redriven:
-            try:
-                _restore_origin(envelope)
-            except InvalidValue as error:
-                failure = failures.capture(error, with_traceback=False)
-        source = site.env.app.sources.get(envelope.topic)
-        if source is not None and source.role != site.env.settings.role:
-            return
-        if failure is None:
-            missing = Failure("InvalidData", f"{site.env.app.name} has no source for {envelope.topic}.")
-            failure = missing if source is None else self._run(key, envelope)
-        if failure is not None:
-            site.outbox.dead_letter(key, envelope, failure)
-
-    def _run(self, key: bytes | None, envelope: Envelope) -> Failure | None:
-        site, env = self._site, self._site.env
-        trace = options.trace_context(envelope.headers) if envelope.headers else None
-        timestamp_ms = min(max(envelope.timestamp_ms, 0), LATEST_MS)
-        context = _Context(site, key, timestamp_ms, trace)
-        parts = RecordParts(key, envelope.value, envelope.headers, envelope.offset, envelope.timestamp_ms)
-        record = Record(parts, envelope.topic, envelope.partition, env.registry, site.now_ms)
+        env, budget, taken = self._env, self._env.budget, 0
+        intake, source = self._intake(topic, partition), env.app.sources.get(topic)
         try:
-            env.app.sources[envelope.topic].handler(context, record)
-        except USER_ERRORS as error:
-            return failures.capture(error)
-        for outgoing in context.records:
-            site.outbox.add(outgoing)
-        return None
+            for record in records:
+                if source is None:
+                    self._redrive(intake, record, None)
+                else:
+                    self._run(source, intake, record, f"{intake.id_prefix}{record.offset()}")
+                taken += 1
+                if budget.halt:
+                    break
+        except TryLater as error:
+            self._inbox.stalled[topic] = self._clock.wall_ms + TRY_LATER_MS
+            if taken or not self._has_warned:
+                log.warning("Shard %d waits to read %s: %s", self._outbox.shard, topic, error)
+            self._has_warned = True
+        else:
+            self._has_warned = False
+        return taken
+
+    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
+        intake = self._intake(topic, partition)
+        if topic in self._env.app.sources:
+            self._fail(intake, record, verdict)
+        else:
+            self._redrive(intake, record, verdict)
+        return True
+
+    def _run(self, source: Source, intake: Intake, raw: Incoming, cause: str) -> None:
+        env, context = self._env, self._context
+        try:
+            headers = raw.headers()
+        except UNREADABLE_HEADER:
+            return self._fail(intake, raw, UNREADABLE_HEADERS)
+        timestamp_ms, trace = intake.time_of(raw), options.trace_context(headers) if headers else None
+        if timestamp_ms != context.options.timestamp_ms or trace is not context.options.trace:
+            context.options = Options(None, None, None, None, min(timestamp_ms, LATEST_MS), False, trace)
+        context.key_bytes, context.cause = raw.key(), cause
+        record = Record(raw, intake.topic, intake.partition, env.registry, timestamp_ms)
+        try:
+            if (result := env.user_context().run(source.handler, context, record)) is not None:
+                refuse_unrun(result, f"The source of {source.topic}")
+        except (*USER_ERRORS, TryLater) as error:
+            context.writes.clear()
+            if isinstance(error, TryLater):
+                raise
+            return self._fail(intake, raw, failures.capture(error))
+        self._outbox.publish(context.writes)
+
+    def _redrive(self, intake: Intake, record: Incoming, verdict: Failure | None) -> None:
+        """Every role reads the records that were sent again, and takes those of its own sources."""
+        app, cause = self._env.app, f"{intake.id_prefix}{record.offset()}"
+        if headers_of(record) is None:
+            return self._fail(intake, record, UNREADABLE_HEADERS)
+        try:
+            topic, partition, original = _original(record)
+        except InvalidValue as error:
+            return self._fail(intake, record, failures.capture(error, with_traceback=False))
+        source, intake = app.sources.get(topic), self._intake(topic, partition)
+        if source is None:
+            self._fail(intake, original, Failure("InvalidData", f"{app.name} has no source for {topic}."))
+        elif source.role == self._env.settings.role:
+            self._fail(intake, original, verdict) if verdict else self._run(source, intake, original, cause)
+
+    def _fail(self, intake: Intake, record: Incoming, failure: Failure) -> None:
+        self._outbox.dead_letter(record.key(), intake.envelope_of(record), failure)
+
+    def _intake(self, topic: str, partition: int) -> Intake:
+        return Intake(self._env, self._clock, self._outbox, topic, partition)
 
 
-def _restore_origin(envelope: Envelope) -> None:
-    """Makes a redriven record look as it did on its own topic."""
-    found = dict(envelope.headers)
+def _original(record: Incoming) -> tuple[str, int, Incoming]:
+    """A record that was sent again, as it looked on its own topic and partition."""
+    headers = record.headers() or []
+    found, ours = dict(headers), (options.SOURCE, options.REDRIVE, options.TIMESTAMP)
     try:
         topic, partition, offset = (found.get(options.SOURCE) or b"").decode().split(":")
-        position = int(partition), int(offset), int(found.get(options.TIMESTAMP) or envelope.timestamp_ms)
+        timestamp_ms = int(found.get(options.TIMESTAMP) or record.timestamp()[1])
+        own = [header for header in headers if header[0] not in ours]
+        return (
+            topic,
+            int(partition),
+            RecordParts(record.key(), record.value(), own, int(offset), timestamp_ms),
+        )
     except ValueError:
         raise InvalidValue(f"The header {options.SOURCE} must be topic:partition:offset.") from None
-    envelope.topic = topic
-    envelope.partition, envelope.offset, envelope.timestamp_ms = position
-    ours = (options.SOURCE, options.REDRIVE, options.TIMESTAMP)
-    envelope.headers = [header for header in envelope.headers if header[0] not in ours]

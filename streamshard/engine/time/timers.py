@@ -2,9 +2,8 @@
 
 import heapq
 
-from streamshard.engine.environment import Environment
 from streamshard.engine.state.system_store import SystemStore
-from streamshard.wire import keys, stored
+from streamshard.wire import keys, keyspaces, stored
 from streamshard.wire.stored import Timer
 
 _WINDOW = 1_000
@@ -14,17 +13,22 @@ _EVERYTHING = b"\xff"
 class Timers:
     """Keeps only the keys of the earliest timers in memory: all of those up to `_boundary`."""
 
-    def __init__(self, env: Environment, ledger: SystemStore, counts: dict[str, int]) -> None:
-        self._env = env
-        self._ledger = ledger
-        self._counts = counts
+    def __init__(self, store: SystemStore) -> None:
+        self._store = store
+        self._counts = store.counts
         self._heap: list[bytes] = []
-        self._near: set[bytes] = set()
+        self._near = set[bytes]()
         self._boundary = b""
+
+    def set(self, due_ms: int, timer: Timer) -> int:
+        """Returns the sequence number that, with the due time, cancels it."""
+        sequence = self._store.next_sequence()
+        self.add(due_ms, sequence, timer)
+        return sequence
 
     def add(self, due_ms: int, sequence: int, timer: Timer) -> None:
         key = keys.timer(due_ms, sequence)
-        self._ledger.add(key, stored.TIMER.encode(timer, self._env.format), keys.TIMER)
+        self._store.save(keyspaces.TIMER, key[len(keys.TIMER) :], timer, is_new=True)
         self._counts["$timers"] += 1
         if key <= self._boundary:
             self._near.add(key)
@@ -35,12 +39,12 @@ class Timers:
     def cancel(self, due_ms: int, sequence: int) -> None:
         """Does nothing if it has fired."""
         key = keys.timer(due_ms, sequence)
-        if key in self._near or self._ledger.get(key) is not None:
+        if key in self._near or self._store.get(key) is not None:
             self.remove(key)
 
     def remove(self, key: bytes) -> None:
         self._near.discard(key)
-        self._ledger.delete(key)
+        self._store.delete(key)
         self._counts["$timers"] -= 1
 
     def skip(self, key: bytes) -> None:
@@ -48,7 +52,7 @@ class Timers:
         self._near.discard(key)
 
     def read(self, key: bytes) -> Timer:
-        return self._ledger.require(key, stored.TIMER)
+        return self._store.require(key, stored.TIMER)
 
     def first(self) -> bytes | None:
         heap = self._heap
@@ -59,7 +63,7 @@ class Timers:
                 return heap[0]
             if self._boundary == _EVERYTHING:
                 return None
-            heap[:] = [key for key, _ in self._ledger.scan(keys.TIMER, self._boundary, _WINDOW)]
+            heap[:] = [key for key, _ in self._store.scan(keys.TIMER, self._boundary, _WINDOW)]
             self._near = set(heap)
             self._boundary = heap[-1] if len(heap) == _WINDOW else _EVERYTHING
 

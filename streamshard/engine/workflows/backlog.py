@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamshard.engine.site import Host
+from streamshard.engine.work import Host
 from streamshard.engine.workflows.endings import Endings
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance

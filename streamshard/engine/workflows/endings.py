@@ -16,7 +16,6 @@ log = logging.getLogger("streamshard.engine")
 
 _MAX_CLIENTS = 1_000
 _TOO_MANY = Failure("TooManyCalls", f"{_MAX_CLIENTS:,} later calls wait for this workflow. Ask again.")
-_FORMS = {True: Envelope("", "", 0, 0, 0, AVRO, []), False: Envelope("", "", 0, 0, 0, b"", [])}
 _FRAMES = 30
 _ENGINE = __file__.rpartition("endings")[0]
 
@@ -209,6 +208,6 @@ class Endings:
         reply = None if waiter.token is None else (waiter.partition, waiter.token)
         options = Options(reply=reply, caller=waiter.caller)
         if failure is None:
-            self._outbox.succeed(_FORMS[waiter.wants_avro], options, result)
+            self._outbox.succeed(AVRO if waiter.wants_avro else None, options, result)
         else:
             self._outbox.refuse(options, failure)

@@ -37,7 +37,7 @@ class Events:
             self._instances.push(
                 instance, _queue(name), lane, stored.ENVELOPE.encode(envelope, self._site.env.format)
             )
-        outbox.succeed(envelope, options, None)
+        outbox.succeed(envelope.value, options, None)
 
     def first_awaited(
         self, instance: WorkflowInstance, waits: dict[int, Step]

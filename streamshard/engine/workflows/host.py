@@ -6,14 +6,15 @@ Every input is either taken by the code at once or stored with the run, for the 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from streamshard.engine.messaging import intake
-from streamshard.engine.site import Site
+from streamshard.engine.environment import TRY_LATER_MS
+from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.workflows import requests, status
 from streamshard.engine.workflows.backlog import Backlog
 from streamshard.engine.workflows.endings import Endings, waiter_for
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
-from streamshard.engine.workflows.runner import TRY_LATER_MS, Runner
+from streamshard.engine.workflows.runner import Runner
+from streamshard.engine.workflows.site import Site
 from streamshard.errors import InvalidData, InvalidValue, NoSuchWorkflow, TryLater
 from streamshard.model.workflow import Workflow
 from streamshard.wire import failures, keys, messages
@@ -35,6 +36,9 @@ class WorkflowHost:
     def __init__(self, site: Site, workflow: Workflow[..., Any]) -> None:
         self._site = site
         self._workflow = workflow
+        self._intake = Intake(
+            site.env, site.clock, site.outbox, site.env.topics.inbox(workflow.name), site.number
+        )
         self._instances = instances = Instances(site, workflow)
         self._events = Events(instances)
         self._endings = Endings(instances, self._events)
@@ -46,44 +50,46 @@ class WorkflowHost:
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
         budget, count = self._site.env.budget, 0
         for record in records:
-            if not self.take(topic, record):
+            if not self._take(record, None):
                 break
             count += 1
             if budget.halt:
                 break
         return count
 
-    def take(self, topic: str, record: Incoming) -> bool:
+    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
+        return self._take(record, verdict)
+
+    def _take(self, record: Incoming, verdict: Failure | None) -> bool:
         try:
-            if not self._receive_answer(record):
-                self._receive(topic, record)
+            if verdict is not None or not self._receive_answer(record):
+                self._receive(record, verdict)
         except TryLater:
-            self._site.stalled[topic] = self._site.wall_ms + TRY_LATER_MS
+            self._site.inbox.stalled[self._intake.topic] = self._site.wall_ms + TRY_LATER_MS
             return False
         return True
 
-    def fire(self, timer: Timer, due_ms: int, timer_id: str) -> None:
-        site = self._site
+    def fire(self, timer: Timer, due_ms: int, timer_id: str, verdict: Failure | None = None) -> None:
         if timer.kind is TimerKind.FORGET and timer.name:
             self._events.forget(timer.key, timer.name, due_ms)
             return
         instance = self._instances.get(timer.key)
         if timer.envelope is not None:
-            self._deliver_scheduled(instance, timer, timer.envelope)
+            self._deliver_scheduled(instance, timer, timer.envelope, verdict)
         elif timer.kind is TimerKind.FORGET:
             self._endings.expire(instance, due_ms)
         elif instance.run.state is not _RUNNING:
             return
-        elif site.verdict is not None:
-            self._endings.finish(instance, State.FAILED, None, site.verdict)
+        elif verdict is not None:
+            self._endings.finish(instance, State.FAILED, None, verdict)
         elif not timer.name:
             self._runner.try_again(instance)
         else:
             self._backlog.take_alarm(instance, timer.name, due_ms)
         self._backlog.proceed(instance)
 
-    def resume(self, key: bytes) -> None:
-        instance, verdict = self._instances.get(key), self._site.verdict
+    def resume(self, key: bytes, verdict: Failure | None = None) -> None:
+        instance = self._instances.get(key)
         run = instance.run
         if verdict is not None and run.state is _RUNNING:
             # The culprit is a step of `ctx.run`, which can fail alone, or else the workflow's own code.
@@ -128,7 +134,7 @@ class WorkflowHost:
     def _receive_answer(self, record: Incoming) -> bool:
         """The hot path: an answer that this region made, or a reply whose key is known from memory."""
         value, key, instances, backlog = record.value(), record.key(), self._instances, self._backlog
-        if not value or not key or self._site.verdict is not None:
+        if not value or not key:
             return False
         is_reply, is_direct = value.startswith(_REPLY), record.offset() < 0
         if not is_direct and (
@@ -150,25 +156,28 @@ class WorkflowHost:
         backlog.proceed(instance)
         return True
 
-    def _receive(self, topic: str, record: Incoming) -> None:
-        site = self._site
-        # A workflow would wait for ever for an answer that became a dead letter, so it takes the verdict.
-        is_answer = site.verdict is not None and (record.value() or b"").startswith(_REPLY + _GRANTED)
-        verdict, site.verdict = (site.verdict, None) if is_answer else (None, site.verdict)
-        if (admitted := intake.admit(site, topic, record)) is None:
+    def _receive(self, record: Incoming, verdict: Failure | None) -> None:
+        if (admitted := self._intake.admit(record)) is None:
             return
         key, envelope, options = admitted
+        # A workflow would wait for ever for an answer that became a dead letter, so it takes the verdict.
+        if verdict is not None and not (envelope.value or b"").startswith(_REPLY + _GRANTED):
+            self._site.outbox.dead_letter(key, envelope, verdict)
+            self._site.outbox.refuse(options, verdict)
+            return
         instance = self._instances.get(key)
         if verdict is not None and instance.run.state is _RUNNING:
             self._endings.finish(instance, State.FAILED, None, verdict)
         self._accept(instance, envelope, options, is_due=False)
         self._backlog.proceed(instance)
 
-    def _deliver_scheduled(self, instance: WorkflowInstance, timer: Timer, envelope: Envelope) -> None:
+    def _deliver_scheduled(
+        self, instance: WorkflowInstance, timer: Timer, envelope: Envelope, verdict: Failure | None
+    ) -> None:
         site, options = self._site, parse_options(envelope.headers)
-        if site.verdict is not None:
-            site.outbox.dead_letter(instance.key, envelope, site.verdict)
-            site.outbox.refuse(options, site.verdict)
+        if verdict is not None:
+            site.outbox.dead_letter(instance.key, envelope, verdict)
+            site.outbox.refuse(options, verdict)
             return
         try:
             self._accept(instance, envelope, options, is_due=True)

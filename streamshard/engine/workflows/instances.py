@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from streamshard.codec import VersionedCodec
 from streamshard.engine.effects import Task
-from streamshard.engine.site import Site
 from streamshard.engine.state.activations import ActivationCache, Stamp
 from streamshard.engine.workflows.machine import Machine
+from streamshard.engine.workflows.site import Site
 from streamshard.model.workflow import Workflow
 from streamshard.wire import journal, keys
 from streamshard.wire.journal import Cause, Entry, Page, Run, State, Unfinished
@@ -134,7 +134,6 @@ class Instances:
             ledger.add(
                 keys.UNFINISHED + instance.owner,
                 journal.UNFINISHED.encode(Unfinished(self.site.now_ms), self.site.env.format),
-                self.markers,
             )
         elif run.is_unfinished and not is_unfinished:
             ledger.delete(keys.UNFINISHED + instance.owner)

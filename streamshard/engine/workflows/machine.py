@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 from streamshard.codec import Schemas, decode_to_json
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, USER_ERRORS
-from streamshard.engine.site import Site
 from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.context import ContinueAsNew, WorkflowContext
 from streamshard.engine.workflows.rules import Halt, Mismatch, describe
 from streamshard.engine.workflows.sections import Block
+from streamshard.engine.workflows.site import Site
 from streamshard.engine.workflows.steps import Fiber, Promise, Step, cancelled, timed_out
 from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.app import App

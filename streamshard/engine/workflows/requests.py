@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamshard.codec import UnknownArgument, UnknownOperation
-from streamshard.engine.site import Site
+from streamshard.engine.workflows.site import Site
 from streamshard.errors import DeclarationError, InvalidValue, NeedsNewerCode
 from streamshard.model.names import check_name
 from streamshard.model.workflow import Workflow

@@ -7,6 +7,7 @@ Methods that take an input return whether it is dealt with.
 import logging
 from typing import Any
 
+from streamshard.engine.environment import TRY_LATER_MS
 from streamshard.engine.workflows.context import ContinueAsNew
 from streamshard.engine.workflows.endings import Endings, failure_of
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
@@ -21,7 +22,6 @@ from streamshard.wire.stored import Timer, TimerKind
 
 log = logging.getLogger("streamshard.engine")
 
-TRY_LATER_MS = 1_000
 _ANSWERED = (Kind.CALL, Kind.RUN, Kind.COMMIT)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 from streamshard.codec import RecordCodec
 from streamshard.engine import probation
 from streamshard.engine.effects import Task
+from streamshard.engine.environment import TRY_LATER_MS
 from streamshard.engine.workflows.context import Job, copied
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
-from streamshard.engine.workflows.runner import TRY_LATER_MS, Runner
+from streamshard.engine.workflows.runner import Runner
 from streamshard.engine.workflows.steps import Step
 from streamshard.errors import InvalidValue, OperationError, TryLater
 from streamshard.wire import failures

@@ -54,7 +54,7 @@ class Feed:
     def throttle(self, run: RunningShard, *, is_working: bool) -> None:
         """Stops fetching for a shard that holds records which it cannot take yet."""
         shard = run.shard
-        is_stuck = shard.inbox.size > 0 and (bool(shard.site.stalled) or not is_working)
+        is_stuck = shard.inbox.size > 0 and (bool(shard.inbox.stalled or shard.inbox.held) or not is_working)
         wanted = [p for p in run.inputs if shard.inbox.waiting(p)] if is_stuck else []
         if wanted != run.paused:
             self.reader.resume([p for p in run.paused if p not in wanted])
@@ -74,6 +74,13 @@ class Feed:
         if any(inbox.waiting(p) for p in behind):
             return False
         return all(position >= ends[p] for p, position in self.reader.positions(behind).items())
+
+    def behind(self, ends: Mapping[Partition, int]) -> set[Partition]:
+        """Those inputs of running entities and workflows that have not taken effect up to these offsets."""
+        inboxes = {each: self._runs[each[1]].shard.inbox for each in ends if each[1] in self._runs}
+        unsure = [each for each, inbox in inboxes.items() if inbox.next_offsets[each] < ends[each]]
+        positions = self.reader.positions(unsure) if unsure else {}
+        return {each for each in unsure if inboxes[each].reached(each, positions.get(each, 0)) < ends[each]}
 
     def advance_horizon(self, run: RunningShard) -> None:
         if run.horizon is not None and self.has_reached(run, run.horizon[1]):

@@ -123,7 +123,7 @@ class Handoff:
                 if run.is_open:
                     self._scheduler.guard(run, functools.partial(_stop_entities, run, now_ms))
             is_running = any(
-                task.post is not None for r in runs if r.is_open for task in r.shard.site.running
+                task.post is not None for r in runs if r.is_open for task in r.shard.queue.running
             )
             if not is_running or self._clock.monotonic_s() >= deadline_s:
                 return
@@ -134,7 +134,7 @@ def _stop_entities(run: RunningShard, now_ms: int) -> None:
     run.shard.set_time(now_ms)
     run.shard.stop()
     # One that has not started never will, and its entity can stop without it.
-    for task in [task for task in run.shard.site.running if task.post is None and not task.cancelled]:
+    for task in [task for task in run.shard.queue.running if task.post is None and not task.cancelled]:
         task.cancel()
 
 

@@ -39,6 +39,9 @@ class Hosting:
         self.layout = layout = Layout(env.app, env.settings.role)
         self.assignments: dict[int, ShardAssignment] = {}
         self.runs: dict[int, RunningShard] = {}
+        self.linked: set[int] = set()
+        """Shards whose open batches rest on each other's, since a message went between them directly."""
+        self.starts = 0
         self.feed = Feed(world, layout, self.runs)
         self.restorer = Restorer(world.kafka, world.clock, world.stores, layout, self.fail)
         self._world = world
@@ -223,7 +226,8 @@ class Hosting:
         number, env = assignment.number, self._env
         self.restorer.stop(number)
         replica = self.restorer.replicas[number]
-        shard = Shard(env, number, replica.store, self._region, is_rewind=self._was_last_owner(number))
+        now_ms, is_rewind = self._world.clock.now_ms(), self._was_last_owner(number)
+        shard = Shard(env, number, replica.store, self._region, now_ms, is_rewind=is_rewind)
         try:
             next_offsets = origins.resume(shard, replica.store, self.layout, found)
         except BaseException as error:
@@ -234,7 +238,7 @@ class Hosting:
                 return self.rewind([number])
             raise
         self._first_epochs.setdefault(number, shard.epoch)
-        shard.set_time(self._world.clock.now_ms())
+        self.starts += 1
         ends = {partition: found.end_offsets[partition] for partition in next_offsets}
         run = self.runs[number] = RunningShard(shard, replica, found, list(next_offsets), ends)
         assignment.state = "running"
@@ -254,3 +258,6 @@ class Hosting:
             run.is_open = False
             run.shard.close()
             self.feed.detach(run)
+            if number in self.linked:
+                others, self.linked = self.linked - {number}, set()
+                self.rewind(sorted(others))

@@ -20,11 +20,11 @@ _ABSENT = ""
 
 def resume(shard: Shard, store: Store, layout: Layout, snapshot: OffsetSnapshot) -> dict[Partition, int]:
     """Raises `DataLoss`. The shard's first batch then holds every input's offset, and the topics' ids."""
-    ledger, number = shard.site.ledger, shard.number
-    origins = ledger.read(keys.ORIGINS, stored.ORIGINS)
+    own, number = shard.store, shard.number
+    origins = own.read(keys.ORIGINS, stored.ORIGINS)
     if origins is None and store.scan(b"\xff", b"\xff\xff", 1):
         raise DataLoss(
-            f"Shard {number} has state, but {ledger.topic} has no checkpoint for it, so its input would be "
+            f"Shard {number} has state, but {own.topic} has no checkpoint for it, so its input would be "
             "applied twice. That topic was recreated. Restore it, or reset the app."
         )
     recorded = origins.topic_ids if origins else {}
@@ -50,13 +50,13 @@ def resume(shard: Shard, store: Store, layout: Layout, snapshot: OffsetSnapshot)
         if partition not in offsets and ids.get(partition[0]) != known.get(partition[0]):
             del shard.inbox.next_offsets[partition]
     if ids != recorded:
-        _put(shard, Origins(ids, max(shard.site.env.format, origins.format if origins else formats.FIRST)))
+        _put(shard, Origins(ids, max(shard.env.format, origins.format if origins else formats.FIRST)))
     return offsets
 
 
 def seal(shard: Shard) -> None:
     """Once this has committed, code that lacks the latest format stops as it starts the shard."""
-    origins = shard.site.ledger.require(keys.ORIGINS, stored.ORIGINS)
+    origins = shard.store.require(keys.ORIGINS, stored.ORIGINS)
     if origins.format < formats.LATEST:
         _put(shard, Origins(origins.topic_ids, formats.LATEST))
 
@@ -67,7 +67,7 @@ def is_sealed(store: Store) -> bool:
 
 
 def _put(shard: Shard, origins: Origins) -> None:
-    shard.site.ledger.put(keys.ORIGINS, stored.ORIGINS.encode(origins, origins.format))
+    shard.store.put(keys.ORIGINS, stored.ORIGINS.encode(origins, origins.format))
 
 
 def _next_offset(
@@ -90,7 +90,7 @@ def _next_offset(
         said, instead = f"{where} ends at offset {end:,}, but {next_offset:,} were processed", end
     else:
         return next_offset
-    if not shard.site.env.settings.skip_missing_input:
+    if not shard.env.settings.skip_missing_input:
         raise DataLoss(
             f"Shard {shard.number} has a gap in its input: {said}. "
             "To accept that and go on, run once with --set skip_missing_input=true."

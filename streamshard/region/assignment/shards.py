@@ -8,6 +8,7 @@ Any of them can fall back to fencing, at once or through a backoff.
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.shard import Shard
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot
 from streamshard.region.restore.replica import Replica
@@ -44,5 +45,7 @@ class RunningShard:
     is_announced: bool = False
     """Its first checkpoint has committed."""
     paused: list[Partition] = field(default_factory=list)
+    signals: dict[str, list[Signal]] = field(default_factory=dict)
+    """From this region's open batch, by topic, until they are handed over or left to Kafka."""
     horizon: tuple[int, dict[Partition, int]] | None = None
     """A time, and the inputs' ends as of then, which the shard has yet to reach."""

@@ -10,7 +10,8 @@ from streamshard.region.assignment.coordinator_log import CoordinatorLog
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.assignment.shards import RunningShard
 from streamshard.region.commit.committer import Batch, Committer, Verdict
-from streamshard.region.commit.local_delivery import LocalDelivery
+from streamshard.region.commit.local_requests import LocalRequests
+from streamshard.region.commit.local_signals import LocalSignals
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.tasks import Tasks
 from streamshard.region.world import World
@@ -48,7 +49,8 @@ class Batches:
         """The number of the last batch that was sent, and of the last that committed."""
         self.commit_counts = [0] * (len(COMMIT_BUCKETS_S) + 1)
         self.commit_total_s = 0.0
-        self.local_delivery = LocalDelivery(world, env, hosting)
+        self.signals = LocalSignals(world, env, hosting)
+        self.requests = LocalRequests(world, env, hosting, self.signals)
         self._world = world
         self._env = env
         self._directory = directory
@@ -85,20 +87,21 @@ class Batches:
         if not committer.is_idle or (has_backlog and not self.is_full and now_s - self._began_s < _BACKLOG_S):
             return False
         room = self._env.settings.max_tasks - self._tasks.count
-        local_delivery = "none" if is_last else self.local_delivery.take(room, may_hold=not has_backlog)
-        if local_delivery == "hold":
+        if not is_last and self.signals.should_hold(self.is_full):
             return True
-        runs, effects = [], []
+        self.signals.send_rest(has_backlog or self.is_full)
+        if not is_last and self.requests.take(room, may_hold=not has_backlog) == "hold":
+            return True
+        taken = {}
         for run in [run for run in self._hosting.runs.values() if run.shard.has_effects]:
             try:
-                effects.append(run.shard.take_effects())
-                runs.append(run)
+                taken[run] = run.shard.take_effects() if run.is_open else None
             except StoreError as error:
-                if local_delivery == "taken":
-                    self.local_delivery.fail(run, error)
-                    effects = []
-                    break
                 self._hosting.fail(run.shard.number, error)
+        # A shard that failed takes those that are linked to it along.
+        runs = [run for run in taken if run.is_open]
+        effects = [each for run in runs if (each := taken[run]) is not None]
+        self._hosting.linked = set()
         self.taken = self._env.budget.size = 0
         self._began_s = now_s
         if not effects:
@@ -108,6 +111,7 @@ class Batches:
             s for s in self._directory.take_unpublished() if s not in committer.unpublished
         ]
         self.started += 1
+        self.signals.committing()
         committer.start(effects, member.metadata())
         return True
 
@@ -135,6 +139,7 @@ class Batches:
     def _settle(self, batch: Batch) -> None:
         runs, self._flying, self.unstarted = self._flying, [], 0
         counters = self._env.counters
+        self.signals.settled()
         if batch.verdict is not Verdict.COMMITTED:
             counters["aborts" if batch.verdict is Verdict.ABORTED else "unknown_commits"] += 1
             if not batch.is_abandoned:
@@ -162,7 +167,7 @@ class Batches:
                 continue
             shard.landed()
             if effects.tasks:
-                for task in effects.tasks if shard.site.is_stopping else ():
+                for task in effects.tasks if shard.queue.is_stopping else ():
                     task.cancel()
                 self._tasks.start(run, effects.tasks)
             if not run.is_announced:

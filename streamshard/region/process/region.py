@@ -204,12 +204,18 @@ class Region:
             self.world.runner.wait(hosting.feed.future, _BRIEF_S)
             return 0
         if commit is None and self._committer.is_idle and self._batches.has_effects:
-            return _BRIEF_S if self._batches.local_delivery.holds else 0
+            return _BRIEF_S if self._batches.requests.holds or self._batches.signals.is_catching_up else 0
         if hosting.restorer.is_busy and not hosting.is_settled:
             return 0
         if hosting.is_restoring:
             return _BRIEF_S
-        if commit is not None or self._tasks.count or scheduler.awaits_horizon or scheduler.marked:
+        if (
+            commit is not None
+            or self._tasks.count
+            or scheduler.awaits_horizon
+            or scheduler.marked
+            or self._batches.signals.is_catching_up
+        ):
             wait_s = min(wait_s, _BRIEF_S)
         elif self._tasks.background:
             wait_s = min(wait_s, _IDLE_TASKS_S)

@@ -62,10 +62,10 @@ def _shard_report(hosting: Hosting, assignment: ShardAssignment) -> ShardReport:
         shard = run.shard
         report.epoch = shard.epoch
         report.lag = sum(max(end - shard.inbox.next_offsets[p], 0) for p, end in run.ends.items())
-        report.counts = {name: count for name, count in shard.site.counts.items() if count}
+        report.counts = {name: count for name, count in shard.store.counts.items() if count}
         report.active = sum(len(residents) for residents in shard.residents)
-        if shard.site.stalled:
-            report.problem = f"It waits for a service, to read {', '.join(shard.site.stalled)}."
+        if shard.inbox.stalled:
+            report.problem = f"It waits for a service, to read {', '.join(shard.inbox.stalled)}."
         elif shard.watch.level:
             report.problem = "Its last host died, so it goes in small steps until it has caught up."
     elif (replica := hosting.restorer.reading.get(assignment.number)) is not None:

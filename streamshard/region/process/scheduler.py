@@ -57,23 +57,25 @@ class Scheduler:
         env.active.turn += 1
         env.budget.halt = env.budget.size > BATCH_BYTES
         has_worked = self.deliver(now_ms)
-        self._room = env.settings.max_tasks - self._tasks.count - batches.unstarted
-        self._room -= sum([len(run.shard.site.new_tasks) for run in runs.values()])
+        self._room = self._find_room()
         self.has_work = self.has_input = self.awaits_horizon = False
         self.due, self.next_wake_ms, taken = [], None, batches.taken
         if self.marked is not None and not self.marked.is_open:
             self.marked = None
+        if batches.signals.has_work:
+            has_worked |= self._deliver_signals(now_ms)
         order = list(runs.values())
         start = (self._last + 1) % (len(order) or 1)
         for index in (*range(start, len(order)), *range(start)):
             run, before = order[index], batches.taken
             try:
-                self._turn(run, now_ms)
+                if run.is_open:
+                    self._turn(run, now_ms)
             except (StoreError, TryLater) as error:
                 self._hosting.fail(run.shard.number, error)
             if batches.taken != before:
                 self._last = index
-        has_worked |= self._mark()
+        has_worked |= self._deliver_signals(now_ms) | self._mark()
         return has_worked or batches.taken != taken
 
     def evict(self) -> None:
@@ -91,6 +93,25 @@ class Scheduler:
         except (StoreError, TryLater) as error:
             self._hosting.fail(run.shard.number, error)
 
+    def _deliver_signals(self, now_ms: int) -> bool:
+        signals = self._batches.signals
+        runs = signals.deliver(now_ms, self._room)
+        for run in runs:
+            self.guard(run, functools.partial(self._note_work, run, now_ms))
+        self._room = self._find_room() if runs else self._room
+        self.has_work |= signals.has_work
+        return bool(runs) or signals.is_catching_up
+
+    def _find_room(self) -> int:
+        asked = sum([len(run.shard.queue.new_tasks) for run in self._hosting.runs.values()])
+        return self._env.settings.max_tasks - self._tasks.count - self._batches.unstarted - asked
+
+    def _note_work(self, run: RunningShard, now_ms: int) -> None:
+        if run.is_open:
+            self.has_work |= run.shard.has_work
+            if (wake_ms := run.shard.next_wake_ms) is not None:
+                self._note_wake(run, wake_ms, now_ms)
+
     def _turn(self, run: RunningShard, now_ms: int) -> None:
         shard, feed = run.shard, self._hosting.feed
         shard.set_time(now_ms)
@@ -106,9 +127,9 @@ class Scheduler:
             self.awaits_horizon |= has_work
             has_work = False
         elif has_work and self.may_work and not self._env.budget.halt:
-            started = len(shard.site.new_tasks)
+            started = len(shard.queue.new_tasks)
             self._batches.taken += shard.work(min(_SLICE, self._room))
-            self._room -= len(shard.site.new_tasks) - started
+            self._room -= len(shard.queue.new_tasks) - started
             if run.horizon is not None:
                 feed.advance_horizon(run)
             has_work = shard.has_work
@@ -116,7 +137,7 @@ class Scheduler:
         if shard.inbox.size or run.paused:
             # One message at a time is too slow for the other shards' input to wait for.
             is_working = shard.watch.level != probation.SINGLES and shard.has_work
-            self.has_input |= is_working and shard.inbox.next(shard.site.stalled) is not None
+            self.has_input |= is_working and shard.inbox.next() is not None
             feed.throttle(run, is_working=is_working)
         if (wake_ms := shard.next_wake_ms) is not None:
             self._note_wake(run, wake_ms, now_ms)
@@ -126,7 +147,7 @@ class Scheduler:
             self.next_wake_ms = min(wake_ms, self.next_wake_ms or wake_ms)
         elif (due_ms := run.shard.next_due_ms) is not None and run.shard.horizon_ms < due_ms <= now_ms:
             self.awaits_horizon = True
-            if run.horizon is None:
+            if run.horizon is None and run not in self.due:
                 self.due.append(run)
 
     def _try(self, run: RunningShard, now_ms: int) -> bool:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from streamshard.clock import Clock
-from streamshard.engine.state.system_store import Changes
+from streamshard.engine.state.overlay import Changes
 from streamshard.errors import DataLoss, StoreError
 from streamshard.region.layout import Layout
 from streamshard.region.restore import store_checkpoint

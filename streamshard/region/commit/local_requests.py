@@ -13,7 +13,7 @@ from typing import Literal
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
 from streamshard.errors import StoreError, StreamshardError, TryLater
 from streamshard.region.assignment.hosting import Hosting
-from streamshard.region.assignment.shards import RunningShard
+from streamshard.region.commit.local_signals import LocalSignals
 from streamshard.region.world import Job, World
 from streamshard.wire import messages
 from streamshard.wire.options import CALLER
@@ -55,13 +55,14 @@ class Handed:
         return 1, self._time_ms
 
 
-class LocalDelivery:
-    def __init__(self, world: World, env: Environment, hosting: Hosting) -> None:
+class LocalRequests:
+    def __init__(self, world: World, env: Environment, hosting: Hosting, signals: LocalSignals) -> None:
         self.holds = 0
         """Turns for which the open batch has waited for its shards to take the last one's requests."""
         self._world = world
         self._env = env
         self._hosting = hosting
+        self._signals = signals
         app, inbox, role = env.app, env.topics.inbox, env.settings.role
         self._entities = {inbox(name) for name, each in app.entities.items() if each.role == role}
         self._workflows = {inbox(name) for name, each in app.workflows.items() if each.role == role}
@@ -71,26 +72,23 @@ class LocalDelivery:
         self._was_on_probation = False
 
     def take(self, room: int, *, may_hold: bool) -> Literal["none", "taken", "hold"]:
-        """Just before a commit. Once any is taken, the shards' open batches stand or fall together.
-
-        `room` is how many tasks the batch may ask for.
-        """
+        """Just before a commit. `room` is how many tasks the batch may ask for."""
         runs = self._hosting.runs
         if not self._workflows or not self._entities:
             return "none"
-        if self.holds and self.holds < _MOST_HOLDS and may_hold and self._behind(self._awaited):
+        if self.holds and self.holds < _MOST_HOLDS and may_hold and self._hosting.feed.behind(self._awaited):
             self.holds += 1
             return "hold"
         # Probation finds a message that kills its process by that message's place in Kafka.
         was_on_probation = self._was_on_probation
         self._was_on_probation = any(run.shard.watch.stored is not None for run in runs.values())
-        entities, outboxes = self._entities, [run.shard.site.outbox.records for run in runs.values()]
+        entities, outboxes = self._entities, [run.shard.outbox.records for run in runs.values()]
         requests = [r for records in outboxes for r in records if r[0] in entities and self._is_request(r)]
         may_hold &= self._has_left_requests and not self.holds
         self.holds, self._has_left_requests = 0, bool(requests)
         if not requests or was_on_probation or self._was_on_probation or (ends := self._ends()) is None:
             return "none"
-        behind = self._behind(ends)
+        behind = self._hosting.feed.behind(ends)
         if may_hold and behind:
             # Otherwise each batch's requests would send the next one's through Kafka too.
             self.holds, self._awaited = 1, {partition: ends[partition] for partition in behind}
@@ -113,7 +111,7 @@ class LocalDelivery:
             return None
         runs = self._hosting.runs.values()
         partitions = [each for run in runs for each in run.inputs if each[0] in self._entities]
-        self._look = look = self._world.runner.submit("shortcuts", self._ask(partitions))
+        self._look = look = self._world.runner.submit("requests", self._ask(partitions))
         self._world.runner.wait(look, _LOOK_TIMEOUT_S)
         try:
             return look.result() if look.done() else None
@@ -124,20 +122,14 @@ class LocalDelivery:
         yield
         return self._world.kafka.admin.end_offsets(partitions)
 
-    def _behind(self, ends: dict[Partition, int]) -> set[Partition]:
-        runs = self._hosting.runs
-        inboxes = {each: runs[each[1]].shard.inbox for each in ends if each[1] in runs}
-        unsure = [each for each, inbox in inboxes.items() if inbox.next_offsets[each] < ends[each]]
-        positions = self._hosting.feed.reader.positions(unsure) if unsure else {}
-        return {each for each in unsure if inboxes[each].reached(each, positions.get(each, 0)) < ends[each]}
-
     def _deliver(self, clear: set[Partition], hops: int, room: int) -> None:
         runs, budget, workflows = self._hosting.runs, self._env.budget, self._workflows
         now_ms = self._world.clock.now_ms()
         queue: deque[Outgoing] = deque()
+        self._hosting.linked |= runs.keys()
         for run in runs.values():
-            queue += run.shard.site.outbox.take()
-            room -= len(run.shard.site.new_tasks)
+            queue += run.shard.outbox.take()
+            room -= len(run.shard.queue.new_tasks)
         # Only an answer to what is handed over here is itself handed over.
         earlier = len(queue)
         left: list[Outgoing] = []
@@ -157,15 +149,16 @@ class LocalDelivery:
                 continue
             if is_near and not (passed and (topic, key) in passed):
                 shard = runs[number].shard
-                sent, tasks = shard.site.outbox.records, len(shard.site.new_tasks)
+                tasks = len(shard.queue.new_tasks)
                 try:
                     is_near = shard.take_directly(topic, Handed(record, now_ms))
                 except (StoreError, TryLater) as error:
-                    self.fail(runs[number], error)
+                    self._hosting.fail(number, error)
                     return
-                queue += sent
-                sent.clear()
-                room -= len(shard.site.new_tasks) - tasks
+                if shard.outbox.signals:
+                    queue += self._signals.through_kafka(shard.outbox)
+                queue += shard.outbox.take()
+                room -= len(shard.queue.new_tasks) - tasks
                 if is_near:
                     handed += 1
                     budget.size -= RECORD_OVERHEAD_BYTES
@@ -174,11 +167,6 @@ class LocalDelivery:
             left.append(record)
         left += queue
         # In one list, an effect never comes before its cause, whichever shards they stem from.
-        home.shard.site.outbox.records += left
+        home.shard.outbox.records += left
         self._has_left_requests = any(map(self._is_request, left))
         self._env.counters["shortcuts"] += handed
-
-    def fail(self, run: RunningShard, error: BaseException) -> None:
-        """The other shards' open batches rest on this one's, so they are dropped with it."""
-        self._hosting.fail(run.shard.number, error)
-        self._hosting.rewind(self._hosting.runs)

@@ -1,0 +1,178 @@
+"""Invoke: runs one operation, and leaves what it asks for in a write set, or else leaves no trace.
+
+Each operation gets one function. Middleware and tracing are part of it only where they are declared.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeAlias
+
+from streamshard.engine.entities import middleware
+from streamshard.engine.entities.context import Context, TaskContext
+from streamshard.engine.entities.delivery import Delivery
+from streamshard.engine.entities.read_only import seal, watch
+from streamshard.engine.environment import Environment, Tracer
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.state.write_set import WriteSet
+from streamshard.errors import InvalidValue
+from streamshard.model.entity_type import EntityType, Method
+from streamshard.model.signature import refuse_unrun
+from streamshard.wire import failures
+from streamshard.wire.limits import ENGINE_RECORD_BYTES, RECORD_BYTES, record_size, too_large
+from streamshard.wire.options import NO_OPTIONS
+from streamshard.wire.stored import Tentative
+
+Invoke: TypeAlias = Callable[[Delivery, Any], bool]
+"""Takes the message and the entity, and says whether its state is to be stored."""
+
+_TENTATIVE_BYTES = ENGINE_RECORD_BYTES - 20_000
+
+
+class Invoker:
+    def __init__(self, env: Environment, entity_type: EntityType, outbox: Outbox) -> None:
+        self._codec = entity_type.state
+        self._outbox = outbox
+        self._tracer = env.tracer
+        self._middlewares = tuple(env.app.middlewares)
+
+    def compile(self, method: Method, context: Context) -> Invoke:
+        """For a plain operation. It runs on the entity itself, which is undone if it fails."""
+        function, middlewares, is_readonly = (
+            method.signature.positional,
+            self._middlewares,
+            method.policy.readonly,
+        )
+        settle, undo, finish, writes = self._codec.settle, self._codec.undo, self._finish, context.writes
+
+        def invoke(delivery: Delivery, entity: Any) -> bool:
+            activation, state = delivery.activation, entity.__dict__
+            context.key, context.key_bytes, context.delivery = activation.name, activation.key, delivery
+            before, has_run = state.copy(), True
+            try:
+                if middlewares:
+                    result, has_run = middleware.run(middlewares, delivery, function, entity, reset, before)
+                else:
+                    result = function(entity, *delivery.payload)
+                is_changed = settle(state, before, RECORD_BYTES)
+                if result is not None or delivery.options is not NO_OPTIONS or is_readonly:
+                    finish(delivery, method, entity, writes, result, is_changed)
+            except BaseException:
+                reset(state, before)
+                raise
+            return is_changed or (not activation.exists and has_run and not is_readonly)
+
+        def reset(state: dict[str, Any], before: dict[str, Any]) -> None:
+            undo(state, before)
+            writes.clear()
+
+        if (tracer := self._tracer) is None:
+            return invoke
+
+        def traced(delivery: Delivery, entity: Any) -> bool:
+            if delivery.options.trace is None:
+                return invoke(delivery, entity)
+            with _span(tracer, delivery, method, context):
+                return invoke(delivery, entity)
+
+        return traced
+
+    async def run_task(self, delivery: Delivery, method: Method, copy: Any, context: TaskContext) -> WriteSet:
+        """For an async or a threaded operation. It runs on a copy, which is dropped if it fails."""
+        writes, state, codec, exists = context.writes, copy.__dict__, self._codec, delivery.activation.exists
+        before = state.copy()
+
+        def reset(state: dict[str, Any], before: dict[str, Any]) -> None:
+            codec.undo(state, before)
+            writes.clear()
+
+        span: AbstractContextManager[None] = nullcontext()
+        if self._tracer is not None and delivery.options.trace is not None:
+            span = _span(self._tracer, delivery, method, context)
+        try:
+            with span:
+                function = _awaitable(method)
+                result, has_run = await middleware.run_async(
+                    self._middlewares, delivery, function, copy, reset, before
+                )
+                is_changed = codec.settle(state, before, RECORD_BYTES)
+                self._finish(delivery, method, copy, writes, result, is_changed)
+            if is_changed or (not exists and has_run and not method.policy.readonly):
+                writes.state = codec.dump(copy)
+        finally:
+            # Here, before any task that it left behind can run.
+            context.is_closed, context.writes = True, WriteSet()
+            seal(copy)
+        watch(copy, codec, context.key)
+        writes.copy = copy
+        return writes
+
+    def _finish(
+        self, delivery: Delivery, method: Method, entity: Any, writes: WriteSet, result: Any, is_changed: bool
+    ) -> None:
+        """Raises for whatever would not let the write set be applied."""
+        signature, options = method.signature, delivery.options
+        if result is not None:
+            refuse_unrun(result, signature.where)
+        if method.policy.readonly and (is_changed or (writes.commands and writes.commands.delete)):
+            raise InvalidValue(f"{signature.where} is readonly, but it changed the entity.")
+        if options.reply is not None or options.id is not None or options.caller is not None:
+            writes.result = data = signature.result.encode((result,))
+            if len(data) > RECORD_BYTES:
+                raise too_large(f"The result of {signature.where}", len(data), RECORD_BYTES)
+            if options.reply is not None:
+                writes.reply = self._outbox.render(delivery.value, data, signature.result)
+            if options.caller is not None and (tentative := delivery.activation.tentative) is not None:
+                self._check_room(tentative, entity, writes)
+
+    def _check_room(self, tentative: Tentative, entity: Any, writes: WriteSet) -> None:
+        """A transaction's work waits in one record."""
+        size, sends = len(self._codec.dump(entity)), tentative.sends[:]
+        for change in tentative.timers + (writes.commands.timers if writes.commands else []):
+            size += len((change.name or "").encode()) + 50
+            if change.timer is not None:
+                sends.append(change.timer.send)
+        for send in sends:
+            size += record_size(send.key, send.value, send.headers) + len(send.topic) + 30
+        for topic, value, key, _, headers in [*writes.records, *(s.record(2) for s in writes.signals)]:
+            size += record_size(key, value, headers) + len(topic) + 30
+        if size > _TENTATIVE_BYTES:
+            raise too_large("The entity's state and sends in this transaction", size, _TENTATIVE_BYTES)
+
+
+def _awaitable(method: Method) -> Callable[..., Any]:
+    function = method.signature.positional
+
+    async def call(*arguments: Any) -> Any:
+        if not method.policy.is_async:
+            return await asyncio.to_thread(function, *arguments)
+        # A plain decorator around an `async def` may answer in its place.
+        result = function(*arguments)
+        return await result if inspect.isawaitable(result) else result
+
+    return call
+
+
+@contextmanager
+def _span(tracer: Tracer, delivery: Delivery, method: Method, context: Context) -> Iterator[None]:
+    envelope, options = delivery.envelope, delivery.options
+    attributes: dict[str, str | int] = {
+        "messaging.destination.name": envelope.topic,
+        "messaging.destination.partition.id": str(envelope.partition),
+        "messaging.kafka.offset": envelope.offset,
+        "messaging.kafka.message.key": delivery.activation.name,
+        "messaging.message.id": options.id or envelope.id,
+    }
+    span = tracer.start(method.signature.where, options.trace or [], attributes)
+    context.span = span.headers
+    try:
+        with span.activate():
+            yield
+    except BaseException as error:
+        span.end(failures.capture(error))
+        raise
+    else:
+        span.end(None)
+    finally:
+        context.span = None

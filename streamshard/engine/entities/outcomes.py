@@ -1,0 +1,191 @@
+"""Apply: ends a message with its write set, with a retry or with its failure, and moves its entity on."""
+
+import logging
+from collections.abc import Callable
+
+from streamshard.engine.entities.activation import Activation
+from streamshard.engine.entities.activations import Activations, copy_private
+from streamshard.engine.entities.deduplication import Deduplicator
+from streamshard.engine.entities.delivery import Delivery
+from streamshard.engine.entities.lifecycle import Lifecycle
+from streamshard.engine.entities.mailbox import Mailboxes
+from streamshard.engine.entities.named_timers import NamedTimers
+from streamshard.engine.entities.states import ACTIVE
+from streamshard.engine.environment import TRY_LATER_MS, Environment
+from streamshard.engine.messaging import sending
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.state.write_set import Commands, WriteSet
+from streamshard.errors import NeedsNewerCode, OperationError, TryLater
+from streamshard.model.retry import Retry
+from streamshard.wire import failures
+from streamshard.wire.messages import Failure
+from streamshard.wire.options import NO_OPTIONS
+from streamshard.wire.stored import Tentative, TimerChange
+
+log = logging.getLogger("streamshard.engine")
+
+
+class Outcomes:
+    def __init__(
+        self,
+        env: Environment,
+        outbox: Outbox,
+        activations: Activations,
+        mailboxes: Mailboxes,
+        timers: NamedTimers,
+        deduplicator: Deduplicator,
+        lifecycle: Lifecycle,
+        make_ready: Callable[[bytes], None],
+    ) -> None:
+        self._env = env
+        self._outbox = outbox
+        self._activations = activations
+        self._mailboxes = mailboxes
+        self._timers = timers
+        self._deduplicator = deduplicator
+        self._lifecycle = lifecycle
+        self._make_ready = make_ready
+
+    def apply(self, delivery: Delivery, writes: WriteSet, is_changed: bool) -> None:
+        activation, options = delivery.activation, delivery.options
+        if not delivery.is_routine:
+            self._consume(delivery)
+        if activation.is_ready or (tentative := activation.tentative) is None:
+            if writes.copy is not None:
+                self._adopt(activation, writes)
+            elif is_changed:
+                activation.exists = activation.is_dirty = True
+            if writes.size:
+                self._outbox.publish(writes)
+            if not activation.is_ready and activation.exists:
+                self._lifecycle.remember(activation)
+            if (commands := writes.commands) is not None:
+                writes.commands = None
+                self.carry_out(activation, commands)
+        else:
+            self._keep(activation, tentative, writes, is_changed)
+        if options is not NO_OPTIONS:
+            if options.id is not None:
+                self._deduplicator.record(delivery, writes.result, None)
+            if options.reply is not None or options.caller is not None:
+                self._outbox.succeed(delivery.value, options, writes.result, writes.reply)
+        if not activation.is_ready:
+            self.move_on(activation)
+
+    def publish(self, activation: Activation, tentative: Tentative, cause: str) -> None:
+        """Applies the write set that a transaction kept."""
+        for number, send in enumerate(tentative.sends):
+            self._outbox.release(sending.from_send(send), f"{cause}/{number}")
+        self._timers.apply(activation.key, tentative.timers)
+        is_deleted = tentative.changed and tentative.state is None
+        if tentative.changed and not is_deleted:
+            self._activations.replace(activation, tentative.state)
+            self._lifecycle.remember(activation)
+        self.carry_out(activation, Commands(delete=is_deleted, passivate=tentative.passivate))
+
+    def carry_out(self, activation: Activation, commands: Commands) -> None:
+        if commands.delete:
+            self._activations.replace(activation, None)
+            activation.exists = False
+        self._timers.apply(activation.key, _timer_changes(commands))
+        if commands.delete or commands.passivate:
+            self._lifecycle.forget(activation)
+            self._lifecycle.passivate(activation)
+
+    def fail(self, delivery: Delivery, error: BaseException, retry: Retry, *, is_ours: bool = False) -> None:
+        """`is_ours` tells the engine's own `NeedsNewerCode` from one that users' code let through."""
+        wait_ms: int | None = None
+        if isinstance(error, TryLater):
+            should_wait, wait_ms = True, TRY_LATER_MS
+        elif is_ours and isinstance(error, NeedsNewerCode):
+            should_wait = True
+        else:
+            delivery.failures += 1
+            wait_ms = retry.wait_ms(error, delivery.failures)
+            should_wait = wait_ms is not None
+        # Only a release can be behind a lock holder's call, and then no one wants that call any more.
+        mailbox = delivery.activation.mailbox
+        if should_wait and not (mailbox is not None and len(mailbox.holder_mail) > 1):
+            self._wait(delivery, error, wait_ms)
+            return
+        is_expected = isinstance(error, OperationError) and delivery.options.is_call
+        failure = failures.capture(error, with_traceback=not is_expected or type(error) is OperationError)
+        self._deduplicator.record(delivery, None, failure)
+        self.reject(delivery, failure)
+
+    def reject(self, delivery: Delivery, failure: Failure) -> None:
+        if self._deduplicator.is_pending(delivery):
+            self._deduplicator.record(delivery, None, failure)
+        self._env.counters["failures"] += 1
+        self._outbox.fail(delivery.activation.key, delivery.envelope, delivery.options, failure)
+        self.skip(delivery)
+
+    def convict(self, delivery: Delivery, verdict: Failure) -> None:
+        """Even a call leaves a dead letter."""
+        if delivery.options.is_call:
+            self._outbox.dead_letter(delivery.activation.key, delivery.envelope, verdict)
+        self.reject(delivery, verdict)
+
+    def skip(self, delivery: Delivery) -> None:
+        """Is done with a message that changed nothing."""
+        self._consume(delivery)
+        self.move_on(delivery.activation)
+
+    def move_on(self, activation: Activation) -> None:
+        self._mailboxes.tidy(activation)
+        if activation.mailbox is None:
+            self._lifecycle.settle(activation)
+        elif activation.lane and not activation.mailbox.waiting and activation.task is None:
+            self._make_ready(activation.key)
+
+    def _consume(self, delivery: Delivery) -> None:
+        if delivery.is_parked:
+            self._mailboxes.finish(delivery)
+        if delivery.timer_name is not None:
+            self._timers.fired(delivery.activation.key, delivery.envelope)
+
+    def _adopt(self, activation: Activation, writes: WriteSet) -> None:
+        """Takes over what a task did to its copy."""
+        if writes.state is not None:
+            self._activations.replace(activation, writes.state)
+            self._activations.reload(activation)
+        if activation.entity is not None:
+            copy_private(writes.copy, activation.entity)
+
+    def _keep(self, activation: Activation, tentative: Tentative, writes: WriteSet, is_changed: bool) -> None:
+        """In a transaction, the write set waits in the mailbox's record for the decision."""
+        self._mailboxes.open(activation)
+        commands, format = writes.commands or Commands(), self._env.format
+        tentative.sends += map(
+            sending.to_send, [*writes.records, *(s.record(format) for s in writes.signals)]
+        )
+        tentative.timers += _timer_changes(commands)
+        tentative.passivate |= commands.passivate
+        writes.clear()
+        if commands.delete:
+            tentative.changed, tentative.state = True, None
+        elif is_changed:
+            tentative.changed = activation.exists = True
+            tentative.state = writes.state or self._activations.codec.dump(activation.entity)
+        if activation.life is ACTIVE:
+            if commands.delete or writes.state is not None:
+                self._activations.reload(activation)
+            if writes.copy is not None:
+                copy_private(writes.copy, activation.entity)
+
+    def _wait(self, delivery: Delivery, error: BaseException, wait_ms: int | None) -> None:
+        failure, counters = failures.capture(error, with_traceback=False), self._env.counters
+        reason = "newer code" if wait_ms is None else "a retry"
+        self._mailboxes.wait(delivery, f"{reason}: {failure.type_name}: {failure.message}", wait_ms)
+        counter = "waits_for_newer_code" if wait_ms is None else "retries"
+        count = counters[counter] = counters[counter] + 1
+        if count <= 10 or count.bit_count() == 1:
+            log.warning(
+                "%s %r waits for %s: %s: %s",
+                *(self._activations.type.name, delivery.activation.name, reason),
+                *(failure.type_name, failure.message[:300]),
+            )
+
+
+def _timer_changes(commands: Commands) -> list[TimerChange]:
+    return [TimerChange(None)] if commands.delete else commands.timers

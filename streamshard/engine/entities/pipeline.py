@@ -1,0 +1,89 @@
+"""The one way in which an operation runs, whatever brought its message.
+
+    decode -> admit -> invoke -> apply
+
+Each stage has its own module. This one joins them, and turns a failure into a retry or an answer.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+
+from streamshard.engine.effects import Task
+from streamshard.engine.entities.activations import Activations
+from streamshard.engine.entities.admission import Admission
+from streamshard.engine.entities.context import Context
+from streamshard.engine.entities.delivery import Delivery
+from streamshard.engine.entities.invocation import Invoker
+from streamshard.engine.entities.mailbox import Mailboxes
+from streamshard.engine.entities.outcomes import Outcomes
+from streamshard.engine.entities.read_only import seal
+from streamshard.engine.environment import USER_ERRORS, Environment
+from streamshard.engine.state.write_set import WriteSet
+from streamshard.engine.work import WorkQueue
+from streamshard.errors import TryLater
+from streamshard.model.entity_type import Method
+
+
+class Pipeline:
+    def __init__(
+        self,
+        env: Environment,
+        work: WorkQueue,
+        context: Context,
+        activations: Activations,
+        mailboxes: Mailboxes,
+        admission: Admission,
+        invoker: Invoker,
+        outcomes: Outcomes,
+    ) -> None:
+        self._env = env
+        self._work = work
+        self._context = context
+        self._activations = activations
+        self._mailboxes = mailboxes
+        self._admission = admission
+        self._invoker = invoker
+        self._outcomes = outcomes
+        methods = activations.type.operations.values()
+        self._plain = {m: invoker.compile(m, context) for m in methods if not m.policy.is_task}
+
+    def run(self, deliveries: Iterable[Delivery]) -> None:
+        plain, user_context, writes = self._plain, self._env.user_context, self._context.writes
+        admit, apply = self._admission.admit, self._outcomes.apply
+        for delivery in deliveries:
+            activation, method = delivery.activation, delivery.method
+            is_next = (delivery.is_routine and activation.is_ready and method is not None) or admit(delivery)
+            if not is_next or method is None:
+                continue
+            if (invoke := plain.get(method)) is None:
+                self._start_task(delivery, method)
+                continue
+            try:
+                is_changed = user_context().run(invoke, delivery, activation.entity)
+            except (*USER_ERRORS, TryLater) as error:
+                self._outcomes.fail(delivery, error, method.policy.retry)
+            else:
+                apply(delivery, writes, is_changed)
+
+    def _start_task(self, delivery: Delivery, method: Method) -> None:
+        """Its message waits in the mailbox meanwhile, so it runs again after a crash."""
+        activation, policy = delivery.activation, method.policy
+        context = self._context.for_task(activation, delivery)
+        copy = self._activations.copy(activation.entity, context)
+        self._mailboxes.hold(delivery)
+
+        def done(writes: WriteSet, error: BaseException | None) -> None:
+            context.is_closed = True
+            seal(copy)
+            self._activations.get(activation.key).task = None
+            if error is None:
+                self._outcomes.apply(delivery, writes, writes.state is not None)
+            elif not (task.cancelled and isinstance(error, asyncio.CancelledError)):
+                self._outcomes.fail(delivery, error, policy.retry)
+
+        run = partial(self._invoker.run_task, delivery, method, copy, context)
+        task = activation.task = Task(
+            method.signature.where, run, done, policy.timeout_ms, policy.concurrency
+        )
+        self._work.start(task)
