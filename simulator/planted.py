@@ -19,6 +19,7 @@ from streamshard.engine.state.overlay import Table
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.time.id_expiry import IdExpiry
+from streamshard.engine.workflows.acquisition import Acquirer
 from streamshard.kafka.protocol import MustAbort, TransactorLost
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.commit.committer import Committer
@@ -193,3 +194,28 @@ def message_overtakes_a_retry(admission: Any, real: Any, delivery: Any) -> Any:
 def rollback_publishes_tentative_work(locks: Any, real: Any, delivery: Any, release: Any) -> None:
     release.commit = True
     real(locks, delivery, release)
+
+
+@_bug(Acquirer, "_give_back", "", "transfer inspect")
+def later_locks_kept_while_waiting(*_: Any) -> None:
+    pass
+
+
+@_bug(Acquirer, "take", "", "transfer inspect")
+def busy_entity_taken_for_locked(acquirer: Any, real: Any, instance: Any, answer: Any) -> None:
+    answer.is_busy = False
+    real(acquirer, instance, answer)
+
+
+@_bug(Locks, "release", "", "retire deposit")
+def work_on_a_copy_lost_before_the_next_call(locks: Any, real: Any, delivery: Any, release: Any) -> None:
+    release.work = None if release.keeps_lock else release.work
+    real(locks, delivery, release)
+
+
+@_bug(Locks, "_copy", "", "transfer deposit")
+def copy_taken_from_the_disk_alone(locks: Any, real: Any, activation: Any) -> Any:
+    if (copy := real(locks, activation)) is not None:
+        table = locks._activations.table
+        copy.state = table._store.get(table._prefix + activation.key)
+    return copy

@@ -173,6 +173,7 @@ class Process:
             runner=self,
             loop=self,
             resources={fuse: lambda: self.crash("by a poisonous message")},
+            ticket=machine.name.encode(),
             replay_always=stage.random.random() < 0.2,
         )
         stage.trace.note("starts")

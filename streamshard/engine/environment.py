@@ -97,6 +97,8 @@ class Environment:
     """The newest format that every live region reads. It only ever rises."""
     incarnation: str = ""
     """Differs after a reset, and on new topics. Empty for an app that was created in format 1."""
+    ticket: bytes = b"ticket"
+    """Given with each copy of an entity, to know it again. A region's is its secret."""
     budget: BatchBudget = field(default_factory=BatchBudget)
     counters: Counter[str] = field(default_factory=Counter)
     """Events since the region started, committed or not, for metrics."""

@@ -67,6 +67,7 @@ class Shard:
             if each.role == role
         }
         site = Site(env, clock, store, timers, inbox, outbox, queue)
+        site.copy_runners = {env.topics.inbox(name): host.copy_runner for name, host in entities.items()}
         workflows = {
             name: WorkflowHost(site, each) for name, each in env.app.workflows.items() if each.role == role
         }

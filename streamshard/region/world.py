@@ -1,5 +1,6 @@
 """Everything outside a region, so that the same code runs in production, in tests and in the simulator."""
 
+import secrets
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -59,6 +60,7 @@ class World:
     resources: Mapping[Resource[Any], object] = field(default_factory=dict)
     """Stand-ins, in place of what those resources' generators would yield."""
     replay_always: bool = False
+    ticket: bytes = field(default_factory=lambda: secrets.token_bytes(12))
 
 
 class InlineRunner:

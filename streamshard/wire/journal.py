@@ -12,7 +12,7 @@ from typing import Any
 
 from streamshard.codec import VersionedCodec
 from streamshard.wire import keys
-from streamshard.wire.formats import engine_codec
+from streamshard.wire.formats import engine_codec, since
 from streamshard.wire.messages import Caller, EntityId, Failure
 from streamshard.wire.stored import Lane, Send
 
@@ -112,6 +112,18 @@ class Section:
 
 
 @dataclass(slots=True)
+class Acquisition:
+    """The round of lock requests that is out, for the section's entities from `start` up to `stop`."""
+
+    step: int
+    start: int
+    stop: int
+    unanswered: int
+    held: int
+    """The place of the first entity that was busy, or else `stop`."""
+
+
+@dataclass(slots=True)
 class Waiter:
     """Whom to give the result."""
 
@@ -160,6 +172,7 @@ class Run:
     failure: Failure | None = None
     expires_ms: int = 0
     expiry_sequence: int = 0
+    acquisition: Acquisition | None = since(2, None)  # noqa: RUF009
 
 
 @dataclass(slots=True)

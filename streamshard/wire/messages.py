@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamshard.codec import VersionedCodec, dump_json
-from streamshard.wire.formats import engine_codec
+from streamshard.wire.formats import engine_codec, since
 
 AVRO = b"\xc3\x01"
 PREFIX_BYTES = 10
@@ -69,6 +69,24 @@ class LockRequest:
     entities: list[EntityId]
     index: int
     transaction: bool
+    place: int = since(2, -1)
+    """If it asks one entity alone, that entity's place among those of the section."""
+    may_wait: bool = since(2, True)
+    """Otherwise an entity that is not free answers so at once."""
+    wants_copy: bool = since(2, False)
+
+
+@dataclass(slots=True)
+class Copy:
+    """An entity as it was locked, on which its holder may run operations."""
+
+    state: bytes | None
+    schema: bytes
+    """The prefix of the state that the entity's region writes."""
+    now_ms: int
+    wall_ms: int
+    ticket: bytes
+    """Work on the copy comes back with it. Who may only write to the entity's topic cannot know it."""
 
 
 @dataclass(slots=True)
@@ -77,6 +95,11 @@ class LockGranted:
 
     holder: Caller
     entities: list[EntityId]
+    place: int = since(2, -1)
+    """As in the request."""
+    is_busy: bool = since(2, False)
+    """The request could not wait, and got no lock."""
+    copy: Copy | None = since(2, None)  # noqa: RUF009
 
 
 @dataclass(slots=True)
@@ -86,6 +109,11 @@ class Release:
     """Publishes a transaction's tentative work. Otherwise it is discarded."""
     confirm_step: int = -1
     """If not negative, the entity answers with an empty `Reply` for this step."""
+    work: bytes | None = since(2, None)
+    """What was done on the entity's copy, as an encoded `Tentative`."""
+    ticket: bytes = since(2, b"")
+    keeps_lock: bool = since(2, False)
+    """It gives up only the copy."""
 
 
 @dataclass(slots=True)

@@ -144,6 +144,8 @@ class Gate:
     wake_ms: int = 0
     waiting: str = ""
     """Why the head does not run, for people to read."""
+    ticket: bytes = since(2, b"")
+    """Set while the holder has a copy."""
 
 
 @dataclass(slots=True)
@@ -183,6 +185,7 @@ ENVELOPE = engine_codec(Envelope)
 TIMER = engine_codec(Timer)
 NAMED_TIMER = engine_codec(NamedTimer)
 GATE = engine_codec(Gate)
+TENTATIVE = engine_codec(Tentative, since=2)
 SEEN = engine_codec(Seen)
 REMEMBERED = engine_codec(Remembered)
 APPLIED_TTL = engine_codec(AppliedTtl, since=2)
@@ -194,6 +197,7 @@ CODECS: list[VersionedCodec[Any]] = [
     TIMER,
     NAMED_TIMER,
     GATE,
+    TENTATIVE,
     SEEN,
     REMEMBERED,
     APPLIED_TTL,

@@ -141,5 +141,9 @@ def copy_private(source: Any, target: Any) -> None:
     taken.update({name: value for name, value in list(given.items()) if _is_private(name)})
 
 
+def has_private(entity: Any) -> bool:
+    return any(map(_is_private, entity.__dict__))
+
+
 def _is_private(name: str) -> bool:
     return name[0] == "_" and not name.startswith(_CODEC_PREFIX)

@@ -95,6 +95,9 @@ class Admission:
         is_clear = not activation.lane if from_holder else activation.mailbox is None
         if is_clear and activation.life is not PASSIVATING:
             return True
+        if isinstance(payload, LockRequest) and not payload.may_wait:
+            self._locks.refuse(payload)
+            return False
         self._mailboxes.park(activation, delivery.envelope, from_holder=from_holder)
         self._outcomes.move_on(activation)
         return False

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.admission import Admission
 from streamshard.engine.entities.context import Context
+from streamshard.engine.entities.copies import CopyRunner
 from streamshard.engine.entities.decoding import Decoder
 from streamshard.engine.entities.deduplication import Deduplicator
 from streamshard.engine.entities.delivery import Delivery
@@ -97,6 +98,7 @@ class EntityHost:
             Queries(env.directory, outbox, activations, mailboxes, named),
         )
         invoker = Invoker(env, entity_type, outbox)
+        self.copy_runner = CopyRunner(env, entity_type, intake, invoker)
         self._lifecycle, self._outcomes = lifecycle, outcomes
         self._decoder = Decoder(env, entity_type, intake, activations)
         self._pipeline = Pipeline(env, work, context, activations, mailboxes, admission, invoker, outcomes)

@@ -1,7 +1,8 @@
 """An entity's side of a lock, and of a transaction."""
 
 from streamshard.engine.entities.activation import Activation
-from streamshard.engine.entities.activations import Activations
+from streamshard.engine.entities.activations import Activations, has_private
+from streamshard.engine.entities.copies import COPY_BYTES, can_copy
 from streamshard.engine.entities.delivery import Delivery
 from streamshard.engine.entities.lifecycle import Lifecycle
 from streamshard.engine.entities.mailbox import Mailboxes
@@ -10,9 +11,9 @@ from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue
-from streamshard.wire import messages
+from streamshard.wire import messages, stored
 from streamshard.wire.limits import encode_key
-from streamshard.wire.messages import Caller, Failure, LockGranted, LockRequest, Release
+from streamshard.wire.messages import Caller, Copy, Failure, LockGranted, LockRequest, Release
 from streamshard.wire.options import check_caller, parse_options
 from streamshard.wire.stored import Tentative
 
@@ -58,6 +59,10 @@ class Locks:
             for following in here[1:]:
                 self._outbox.check_type(following.type_name, "entity")
                 encode_key(following.key)
+        elif message.work is not None and holds(delivery.activation, message.holder):
+            mailbox = delivery.activation.mailbox
+            if mailbox is None or not mailbox.ticket or mailbox.ticket != message.ticket:
+                raise InvalidValue("The release brings work on a copy that this entity did not give.")
 
     def acquire(self, delivery: Delivery, request: LockRequest) -> None:
         activation, format = delivery.activation, self._env.format
@@ -75,8 +80,13 @@ class Locks:
                 following.type_name, following.key, messages.LOCK_REQUEST.encode(request, format)
             )
         else:
-            granted = messages.LOCK_GRANTED.encode(LockGranted(request.holder, request.entities), format)
-            self._outbox.tell(request.holder.workflow, request.holder.id, granted)
+            copy = self._copy(activation) if request.wants_copy and request.transaction else None
+            mailbox.ticket = b"" if copy is None else copy.ticket
+            self._answer(LockGranted(request.holder, request.entities, request.place, False, copy))
+
+    def refuse(self, request: LockRequest) -> None:
+        """For a request that may not wait, at an entity that is not free."""
+        self._answer(LockGranted(request.holder, request.entities, request.place, is_busy=True))
 
     def accept_release(self, activation: Activation, release: Release) -> bool:
         """False if it is stale. Otherwise the holder's call before it no longer waits for a retry."""
@@ -92,6 +102,13 @@ class Locks:
         activation, mailboxes, holder = delivery.activation, self._mailboxes, release.holder
         mailboxes.finish(delivery)
         mailbox = mailboxes.open(activation)
+        if release.work is not None and mailbox.ticket:
+            mailbox.tentative = stored.TENTATIVE.decode(release.work)
+            self._lifecycle.roll_back(activation)
+        mailbox.ticket = b""
+        if release.keeps_lock:
+            self._outcomes.move_on(activation)
+            return
         # Whatever the holder queued behind its own release must not run under the next holder's lock.
         while mailbox.holder_mail:
             self._outbox.refuse(
@@ -106,6 +123,20 @@ class Locks:
             self._lifecycle.roll_back(activation)
         self._confirm(release, None)
         self._outcomes.move_on(activation)
+
+    def _copy(self, activation: Activation) -> Copy | None:
+        activations, clock = self._activations, self._clock
+        if not can_copy(activations.type) or (
+            activation.entity is not None and has_private(activation.entity)
+        ):
+            return None
+        if len((state := activations.committed(activation)) or b"") > COPY_BYTES:
+            return None
+        return Copy(state, activations.codec.schema.prefix, clock.now_ms, clock.wall_ms, self._env.ticket)
+
+    def _answer(self, answer: LockGranted) -> None:
+        holder = answer.holder
+        self._outbox.tell(holder.workflow, holder.id, messages.LOCK_GRANTED.encode(answer, self._env.format))
 
     def _confirm(self, release: Release, failure: Failure | None) -> None:
         if release.confirm_step >= 0:

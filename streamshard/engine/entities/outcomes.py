@@ -108,8 +108,7 @@ class Outcomes:
         if should_wait and not (mailbox is not None and len(mailbox.holder_mail) > 1):
             self._wait(delivery, error, wait_ms)
             return
-        is_expected = isinstance(error, OperationError) and delivery.options.is_call
-        failure = failures.capture(error, with_traceback=not is_expected or type(error) is OperationError)
+        failure = failure_of(error, is_call=delivery.options.is_call)
         self._deduplicator.record(delivery, None, failure)
         self.reject(delivery, failure)
 
@@ -155,18 +154,10 @@ class Outcomes:
     def _keep(self, activation: Activation, tentative: Tentative, writes: WriteSet, is_changed: bool) -> None:
         """In a transaction, the write set waits in the mailbox's record for the decision."""
         self._mailboxes.open(activation)
-        commands, format = writes.commands or Commands(), self._env.format
-        tentative.sends += map(
-            sending.to_send, [*writes.records, *(s.record(format) for s in writes.signals)]
-        )
-        tentative.timers += _timer_changes(commands)
-        tentative.passivate |= commands.passivate
-        writes.clear()
-        if commands.delete:
-            tentative.changed, tentative.state = True, None
-        elif is_changed:
-            tentative.changed = activation.exists = True
-            tentative.state = writes.state or self._activations.codec.dump(activation.entity)
+        commands = writes.commands or Commands()
+        state = (writes.state or self._activations.codec.dump(activation.entity)) if is_changed else None
+        keep(tentative, writes, state, self._env.format)
+        activation.exists |= is_changed and not commands.delete
         if activation.life is ACTIVE:
             if commands.delete or writes.state is not None:
                 self._activations.reload(activation)
@@ -185,6 +176,23 @@ class Outcomes:
                 *(self._activations.type.name, delivery.activation.name, reason),
                 *(failure.type_name, failure.message[:300]),
             )
+
+
+def keep(tentative: Tentative, writes: WriteSet, state: bytes | None, format: int) -> None:
+    """Moves a write set into a transaction's work. `state` is the entity's, if it has changed."""
+    commands = writes.commands or Commands()
+    tentative.sends += map(sending.to_send, [*writes.records, *(s.record(format) for s in writes.signals)])
+    tentative.timers += _timer_changes(commands)
+    tentative.passivate |= commands.passivate
+    if commands.delete or state is not None:
+        tentative.changed, tentative.state = True, None if commands.delete else state
+    writes.clear()
+
+
+def failure_of(error: BaseException, *, is_call: bool) -> Failure:
+    """A refusal that goes to a caller is routine, and spared its traceback."""
+    is_expected = isinstance(error, OperationError) and is_call
+    return failures.capture(error, with_traceback=not is_expected or type(error) is OperationError)
 
 
 def _timer_changes(commands: Commands) -> list[TimerChange]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamshard.engine.work import Host
+from streamshard.engine.workflows.acquisition import Acquirer
 from streamshard.engine.workflows.endings import Endings
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
@@ -29,9 +30,17 @@ class Backlog:
         self._events = events
         self._endings = endings
         self._runner = runner
+        self._acquirer = Acquirer(instances, endings, self._take_locks, self.take_reply)
         self._tasks = Tasks(instances, runner, self.take_reply, self.proceed)
 
     def take_grant(self, instance: WorkflowInstance, granted: LockGranted) -> None:
+        if granted.place < 0:
+            self._take_locks(instance, granted)
+        else:
+            self._acquirer.take(instance, granted)
+
+    def _take_locks(self, instance: WorkflowInstance, granted: LockGranted) -> None:
+        """All of a section's."""
         runner = self._runner
         if (_is_behind(instance) and runner.is_awaited(instance, granted)) or not runner.grant(
             instance, granted

@@ -11,6 +11,7 @@ from streamshard.engine.workflows.site import Site
 from streamshard.model.workflow import Workflow
 from streamshard.wire import journal, keys
 from streamshard.wire.journal import Cause, Entry, Page, Run, State, Unfinished
+from streamshard.wire.messages import Copy
 from streamshard.wire.stored import Lane
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class WorkflowInstance:
     """One id of a workflow."""
 
     __slots__ = (
+        "copies",
         "fresh",
         "has_more",
         "id",
@@ -52,6 +54,8 @@ class WorkflowInstance:
         """The last few entries, not yet encoded. A run that completes in its batch is spared it."""
         self.machine: Machine | None = None
         self.tasks: dict[int, Task] = {}
+        self.copies: dict[int, Copy] = {}
+        """Of the entities that it has locked so far, by their places in its section."""
 
 
 class Instances:
@@ -97,7 +101,7 @@ class Instances:
         for number in range(first_page, run.pages.next + 1):
             key = journal.part_key(instance.owner, journal.PAGES, number)
             for data in run.tail if number == run.pages.next else ledger.require(key, journal.PAGE).entries:
-                self._fit(instance, len(data))
+                self.fit(instance, len(data))
                 yield ledger.decode(key, data, journal.ENTRY)
 
     def append(self, instance: WorkflowInstance, entry: Entry) -> None:
@@ -177,10 +181,10 @@ class Instances:
             self.push(
                 instance, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail), self.site.env.format)
             )
-            self._fit(instance, len(data))
+            self.fit(instance, len(data))
             run.tail = []
 
-    def _fit(self, instance: WorkflowInstance, entry_bytes: int) -> None:
+    def fit(self, instance: WorkflowInstance, entry_bytes: int) -> None:
         # The code's variables cannot be measured. Its largest input stands for them.
         if _INSTANCE_BYTES + entry_bytes > instance.size:
             self.residents.resize(instance, _INSTANCE_BYTES + entry_bytes)

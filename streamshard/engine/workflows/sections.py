@@ -4,7 +4,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from streamshard.engine.messaging import sending
-from streamshard.engine.workflows import rules
+from streamshard.engine.workflows import lock_requests, rules
 from streamshard.engine.workflows.steps import Fiber, Promise, Step
 from streamshard.errors import Cancelled, InvalidValue, TryLater
 from streamshard.model.durations import Duration, duration_ms
@@ -12,7 +12,7 @@ from streamshard.model.entity_type import type_of
 from streamshard.wire import messages
 from streamshard.wire.journal import Kind, Section, StepCommand
 from streamshard.wire.limits import NAME_BYTES, encode_key, encode_text, too_large
-from streamshard.wire.messages import Caller, EntityId, LockRequest, Release
+from streamshard.wire.messages import Caller, EntityId, Release
 from streamshard.wire.options import LATEST_MS
 from streamshard.wire.stored import Send
 
@@ -155,7 +155,7 @@ class Block:
         return Caller(machine.workflow.name, machine.id, machine.run_id, self.step, self.step)
 
     def _request(self, command: StepCommand) -> None:
-        machine, first = self._machine, self._entities[0]
+        machine = self._machine
         if (site := machine.site) is None:
             return
         try:
@@ -166,8 +166,8 @@ class Block:
         if self._timeout_ms is not None:
             command.due_ms = min(machine.time_ms + self._timeout_ms, LATEST_MS)
             command.sequence = site.next_sequence()
-        request = LockRequest(self._holder(), self._entities, 0, self.is_transaction)
-        machine.tell(first.type_name, first.key, messages.LOCK_REQUEST.encode(request, site.env.format))
+        section = Section(command.step, self._entities, self.is_transaction)
+        lock_requests.ask(machine.tell, self._holder(), section, range(len(self._entities)), site.env.format)
 
     def _release(self) -> None:
         machine = self._machine

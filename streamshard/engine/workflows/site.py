@@ -1,6 +1,7 @@
 """The parts of its shard that a workflow host works with."""
 
 from streamshard.engine.effects import Task
+from streamshard.engine.entities.copies import CopyRunner
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.outbox import Outbox
@@ -26,6 +27,8 @@ class Site:
         self.env, self.clock, self.ledger, self.timers = env, clock, store, timers
         self.inbox, self.outbox, self.work = inbox, outbox, work
         self.number, self.counts = outbox.shard, store.counts
+        self.copy_runners: dict[str, CopyRunner] = {}
+        """By the topic of each entity type that this region hosts."""
 
     @property
     def now_ms(self) -> int:

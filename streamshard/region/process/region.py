@@ -83,6 +83,7 @@ class Region:
             *(app, settings, directory, registry, kafka.partition_for, world.tracer, world.replay_always),
             format=catalog.format,
             incarnation=catalog.incarnation,
+            ticket=world.ticket,
             user_context=self._resources.user_context,
             new_schemas=new_schemas,
         )
