@@ -16,6 +16,7 @@ from streamshard.errors import StreamshardError
 from streamshard.kafka.confluent.failures import NO_TOPIC, PASSING, Attempt, failure
 from streamshard.kafka.confluent.metadata import refresh, topic_error
 from streamshard.kafka.confluent.monitor import warn
+from streamshard.kafka.confluent.prefetch import Prefetch
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import KafkaFailure, OutOfRange
 from streamshard.wire.records import Fetched, Partition
@@ -34,7 +35,10 @@ _clock = SystemClock()
 class ConfluentReader:
     def __init__(self, settings: Settings, group: str = _UNUSED_GROUP) -> None:
         self._monitor = settings.monitor()
-        self._consumer = settings.open(Consumer, settings.reader(group), self._monitor)
+        self._settings = settings
+        self._config = settings.reader(group)
+        self._prefetch = Prefetch(int(self._config["fetch.max.bytes"]))
+        self._consumer = self._open()
         self._next_offsets: dict[Partition, int] = {}
         self._seen: set[Partition] = set()
         self._fetching: set[Partition] = set()
@@ -94,7 +98,8 @@ class ConfluentReader:
     def positions(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         next_offsets = self._next_offsets
         # librdkafka sees a commit marker at once, while the end-of-partition event takes another fetch.
-        if not self._must_rewind and (known := self._delivering.intersection(partitions)):
+        is_current = not self._must_rewind and not self._prefetch.held
+        if is_current and (known := self._delivering.intersection(partitions)):
             for found in self._consumer.position([TopicPartition(*partition) for partition in known]):
                 partition = (found.topic, found.partition)
                 next_offsets[partition] = max(next_offsets[partition], found.offset)
@@ -105,6 +110,7 @@ class ConfluentReader:
             self._is_closed = True
             self._fetching.clear()
             self._delivering.clear()
+            self._prefetch.held.clear()
             self._monitor.is_quiet = True
             self._consumer.close()
 
@@ -112,15 +118,40 @@ class ConfluentReader:
         if max_records <= 0:
             _clock.sleep(max(timeout_s, 0))
             return []
-        # `consume` with a timeout would wait for a full batch.
-        messages = self._consumer.consume(min(max_records, 1_000_000), 0)
-        if messages or timeout_s <= 0:
-            return messages
-        # librdkafka rounds down to milliseconds, and a caller with less than one left would spin.
-        first = self._consumer.poll(max(timeout_s, 0.001))
-        if first is None:
-            return messages
-        return [first, *self._consumer.consume(min(max_records, 1_000_000) - 1, 0)]
+        prefetch = self._prefetch
+        if not prefetch.held:
+            prefetch.drain(self._consumer, None)
+            # librdkafka rounds down to milliseconds, and a caller with less than one left would spin.
+            if not prefetch.held and timeout_s > 0:
+                first = self._consumer.poll(max(timeout_s, 0.001))
+                if first is not None:
+                    prefetch.drain(self._consumer, first)
+            if prefetch.resize(_clock.monotonic_s(), self._lag):
+                self._reopen()
+        return prefetch.take(max_records)
+
+    def _lag(self) -> int:
+        """Of the partitions that have delivered, as of their last fetch."""
+        ends = self._consumer.get_watermark_offsets
+        return sum(
+            max(ends(TopicPartition(*partition), cached=True)[1] - self._next_offsets[partition], 0)
+            for partition in self._delivering
+        )
+
+    def _open(self) -> Consumer:
+        # librdkafka refuses a fetch that is smaller than `message.max.bytes`, which a consumer never uses.
+        sizes = {"fetch.max.bytes": self._prefetch.fetch_bytes, "message.max.bytes": 1000}
+        return self._settings.open(Consumer, self._config | sizes, self._monitor)
+
+    def _reopen(self) -> None:
+        """librdkafka's properties are fixed for a client's life."""
+        fetching = list(self._fetching)
+        self._prefetch.held.clear()
+        self._delivering.clear()
+        old, self._consumer = self._consumer, self._open()
+        self._start(fetching)
+        refresh(self._consumer, {topic for topic, _ in fetching})
+        old.close()
 
     def _sort(self, messages: list[Message]) -> list[Fetched]:
         # The hot path: each step over the records runs in C.
@@ -193,6 +224,7 @@ class ConfluentReader:
     def _rewind(self) -> None:
         fetching = list(self._fetching)
         self._stop(fetching)
+        self._prefetch.held.clear()
         self._start(fetching)
         self._must_rewind = False
 
@@ -209,6 +241,8 @@ class ConfluentReader:
             self._fetching -= fetching
             self._delivering -= fetching
             self._silent -= fetching
+            held = self._prefetch.held
+            held[:] = [each for each in held if (each.topic(), each.partition()) not in fetching]
             self._consumer.incremental_unassign([TopicPartition(*partition) for partition in fetching])
 
     def _check_open(self) -> None:
