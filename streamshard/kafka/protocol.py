@@ -32,6 +32,30 @@ class MustAbort(KafkaFailure):
     """The open transaction did not commit and never will. After `abort`, the transactor works again."""
 
 
+class Refused(MustAbort):
+    """Kafka will never take these records, however often they are sent.
+
+    A transactor may say so only when they are sent a second time, and raise a plain `MustAbort` at first.
+    """
+
+    def __init__(self, topic: str, reason: str, keys: Iterable[bytes | None] = ()) -> None:
+        super().__init__(f"Kafka refused a record for {topic}: {reason}")
+        self.topic = topic
+        self.keys = set(keys)
+        """Of the records that may be at fault. Kafka refuses whole batches."""
+
+
+class ClockRefused(Refused):
+    """The topic's limits on timestamps rule out any record from this machine."""
+
+    def __init__(self, topic: str) -> None:
+        super().__init__(
+            topic,
+            "its timestamp is too far from the broker's time. Set this machine's clock right. By default "
+            "Kafka 4 refuses a clock that is an hour ahead (message.timestamp.after.max.ms).",
+        )
+
+
 class TransactorLost(KafkaFailure):
     """The transactor was fenced, or its transaction's outcome is unknown. It must be replaced."""
 
@@ -177,7 +201,7 @@ class Reader(Protocol):
 class Rebalances(Protocol):
     """Called inside a member's `poll` and `leave`, with partition numbers of the topic it subscribes to.
 
-    `revoked` and `lost` may call the member's `unassign` and `metadata`; none may call `assign` or raise.
+    They may use the member, apart from `leave` and `close`, and may not raise. Inside one, `poll` only reads.
     """
 
     def assigned(self, numbers: Sequence[int]) -> None:
@@ -233,12 +257,19 @@ class Transactor(Protocol):
     or a `ConfigurationError` for a missing right. After any failed `write`, `commit` fails too.
     """
 
+    @property
+    def was_cut_off(self) -> bool:
+        """Whether it has lost a broker. It may then wait for a coordinator that has moved. For any thread."""
+
     def begin(self) -> None: ...
 
     def write(self, records: Iterable[Outgoing]) -> None: ...
 
     def write_tracked(self, records: Iterable[Outgoing]) -> None:
         """Like `write`, and `commit` reports where they landed. Slower for each record."""
+
+    def flush(self) -> None:
+        """Waits until Kafka has taken every tracked record, and fails as `commit` would."""
 
     def send_offsets(self, offsets: Mapping[Partition, GroupOffset], metadata: object) -> None: ...
 
@@ -272,10 +303,11 @@ class Kafka(Protocol):
 
     def producer(self) -> Producer: ...
 
-    def transactor(self, transactional_id: str, timeout_s: float) -> Transactor:
+    def transactor(self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None) -> Transactor:
         """Initialises the id, which fences its last holder and ends that one's open transaction.
 
-        `timeout_s` is how long the broker lets a transaction stay open.
+        `timeout_s` is how long the broker lets a transaction stay open. `batch_bytes` is for a topic whose
+        `max.message.bytes` is small, since that limits a whole batch.
         """
 
     def close(self) -> None: ...

@@ -43,6 +43,7 @@ class ConfluentMember(ConfluentReader):
         self._rebalances = rebalances
         self._is_cooperative = membership.assignor == "cooperative-sticky"
         self._was_called_back = False
+        self._is_in_callback = False
         self._has_joined = False
         self._has_left = False
         self._group_error: StreamshardError | None = None
@@ -57,6 +58,8 @@ class ConfluentMember(ConfluentReader):
         )
 
     def poll(self, timeout_s: float, max_records: int) -> list[Fetched]:
+        if self._is_in_callback:
+            return super().poll(timeout_s, max_records)
         self._check_open()
         deadline_s = _clock.monotonic_s() + timeout_s
         while True:
@@ -166,4 +169,8 @@ class ConfluentMember(ConfluentReader):
     def _call_back(self, callback: Callable[[Sequence[int]], None], partitions: list[TopicPartition]) -> None:
         self._was_called_back = True
         if not self._is_closed:
-            callback(sorted(found.partition for found in partitions))
+            self._is_in_callback = True
+            try:
+                callback(sorted(found.partition for found in partitions))
+            finally:
+                self._is_in_callback = False

@@ -18,11 +18,12 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from streamshard.clock import SystemClock
 from streamshard.errors import StreamshardError
+from streamshard.kafka.confluent.deliveries import Deliveries
 from streamshard.kafka.confluent.failures import NO_TOPIC, Attempt, failure, missing_acl, unmasked
 from streamshard.kafka.confluent.member import GroupMetadata
 from streamshard.kafka.confluent.metadata import topic_error, warm_up
 from streamshard.kafka.confluent.settings import Settings
-from streamshard.kafka.protocol import GroupOffset, MustAbort, TransactorLost
+from streamshard.kafka.protocol import GroupOffset, MustAbort, Refused, TransactorLost
 from streamshard.wire.records import Outgoing, Partition
 
 Report = Callable[[Any, Any], None] | None
@@ -31,21 +32,27 @@ _INIT_TIMEOUT_S = 30.0
 _REGISTER_TIMEOUT_S = 2.0
 _MOST_HELD_RECORDS = 4000
 _LONGEST_HOLD_S = 0.25
+_MISSING_LOOKS = 2
+"""In a row, since a broker may hear of a new topic late."""
 
 _clock = SystemClock()
 
 
 class ConfluentTransactor:
-    def __init__(self, settings: Settings, transactional_id: str, timeout_s: float) -> None:
+    def __init__(self, settings: Settings, transactional_id: str, timeout_s: float, batch_bytes: int | None) -> None:
         self._id = transactional_id
         self._timeout_s = max(timeout_s, 1.0)
         self._monitor = settings.monitor()
         config = settings.transactor(transactional_id, timeout_s)
+        if batch_bytes is not None:
+            config["batch.size"] = min(int(config["batch.size"]), batch_bytes)
         self._client = settings.open(confluent_kafka.Producer, config, self._monitor)
         self._is_open = False
         self._failed: StreamshardError | None = None
         """Why the open transaction must not commit. A `TransactorLost` stays for good."""
-        self._landed: dict[Partition, int] = {}
+        self._deliveries = Deliveries()
+        self._reports_all = False
+        """A report for each record is slow, so only the transaction after one that failed gets them."""
         self._topics: set[str] = set()
         self._sent_offsets = False
         self._room_to_hold = 0
@@ -53,6 +60,7 @@ class ConfluentTransactor:
         """When the last commit's markers are probably written. A wrong guess only costs time."""
         self._held: list[tuple[list[Outgoing], Report]] = []
         self._holding = threading.RLock()
+        self._serving = threading.Lock()
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="streamshard-transactor", daemon=True)
         self._watcher.start()
@@ -62,20 +70,33 @@ class ConfluentTransactor:
             self.close()
             raise
 
+    @property
+    def was_cut_off(self) -> bool:
+        return self._monitor.all_down or bool(self._monitor.cause)
+
     def begin(self) -> None:
         self._call(lambda: self._client.begin_transaction(), self._attempt("begin a transaction"))
         self._is_open = True
-        self._landed = {}
-        self._topics.clear()
+        self._deliveries, self._topics = Deliveries(), set()
         must_hold = self._sent_offsets and _clock.monotonic_s() < self._clear_at_s
         self._room_to_hold = _MOST_HELD_RECORDS if must_hold else 0
         self._sent_offsets = False
 
     def write(self, records: Iterable[Outgoing]) -> None:
-        self._write(records, None)
+        self._write(records, self._deliveries.note if self._reports_all else None)
 
     def write_tracked(self, records: Iterable[Outgoing]) -> None:
-        self._write(records, self._track)
+        self._write(records, self._deliveries.track)
+
+    def flush(self) -> None:
+        self._release()
+        attempt = self._attempt("write records")
+        self._call(lambda: self._client.flush(self._timeout_s), attempt)
+        self._serve_events()
+        if self._deliveries.refusal is not None:
+            raise self._fail(self._deliveries.refusal)
+        if len(self._client) or self._deliveries.has_failed:
+            raise self._fail(TransactorLost(str(self._monitor.timed_out(attempt.doing))))
 
     def send_offsets(self, offsets: Mapping[Partition, GroupOffset], metadata: object) -> None:
         if not isinstance(metadata, GroupMetadata):
@@ -95,12 +116,15 @@ class ConfluentTransactor:
         self._release()
         started_s = _clock.monotonic_s()
         self._end(lambda: self._client.commit_transaction(self._timeout_s), "commit a transaction")
-        ended_s = _clock.monotonic_s()
+        ended_s, self._reports_all = _clock.monotonic_s(), False
         self._clear_at_s = ended_s + (ended_s - started_s) / 2
-        return self._landed
+        if (topic := self._deliveries.unplaced_topic) is not None:
+            raise self._fail(TransactorLost(f"Kafka did not say where a record for {topic} landed."))
+        return self._deliveries.landed
 
     def abort(self) -> None:
         self._drop_held()
+        self._reports_all = True
         if not isinstance(self._failed, TransactorLost):
             self._failed = None
             if not self._is_open:
@@ -178,13 +202,29 @@ class ConfluentTransactor:
 
     def _watch(self) -> None:
         """Sends the records of a transaction that is left open, which other clients may be waiting to see."""
-        seen = None
+        seen, seen_topics, missing_looks = None, None, 0
         while not self._closing.wait(_LONGEST_HOLD_S):
             # A failure is kept, and the next call raises it.
             with self._holding, contextlib.suppress(StreamshardError):
                 if self._held and self._held is seen:
                     self._release()
                 seen = self._held
+            # Events that nobody serves pile up for as long as Kafka is away.
+            self._serve_events()
+            topics, is_waiting = self._topics, self._topics is seen_topics and len(self._client)
+            missing = self._missing(topics) if is_waiting and not self._monitor.cause else None
+            seen_topics, missing_looks = topics, missing_looks + 1 if missing else 0
+            if missing and missing_looks >= _MISSING_LOOKS and topics is self._topics:
+                # librdkafka would wait for the topic until the transaction timed out.
+                self._deliveries.refusal = Refused(missing, "there is no such topic.")
+                self._client.purge()
+
+    def _missing(self, topics: set[str]) -> str | None:
+        for topic in sorted(topics):
+            error = None if self._closing.is_set() else topic_error(self._client, topic)
+            if error is not None and error.code() in NO_TOPIC:
+                return topic
+        return None
 
     def _produce(self, records: Iterable[Outgoing], report: Report) -> None:
         produce: Any = self._client.produce
@@ -216,6 +256,8 @@ class ConfluentTransactor:
 
     def _write_failure(self, error: KafkaError, topic: str) -> StreamshardError:
         attempt = Attempt(f"write to {topic}", "Write", [topic], transactional_id=self._id)
+        if error.code() in NO_TOPIC:
+            return Refused(topic, "there is no such topic or partition.")
         if error.code() not in (KafkaError._STATE, KafkaError._FATAL):
             return missing_acl(error, attempt) or MustAbort(str(failure(error, attempt, self._monitor)))
         if self._is_open:
@@ -225,16 +267,6 @@ class ConfluentTransactor:
             except KafkaException as raised:
                 error = raised.args[0]
         return self._classify(error, attempt)
-
-    def _track(self, error: KafkaError | None, message: Any) -> None:
-        if error is not None:
-            return  # It fails the transaction too.
-        partition, offset = (message.topic(), message.partition()), message.offset()
-        if offset is None or offset < 0:
-            # A broker may confirm a repeated batch without saying where the first went.
-            self._fail(MustAbort(f"Kafka did not say where a record for {partition[0]} landed."))
-        elif offset >= self._landed.get(partition, 0):
-            self._landed[partition] = offset + 1
 
     def _end(self, end: Callable[[], None], doing: str) -> None:
         self._check()
@@ -254,7 +286,7 @@ class ConfluentTransactor:
         if self._failed:
             raise self._fail(TransactorLost(str(self._failed)))
 
-    def _call(self, call: Callable[[], None], attempt: Attempt) -> None:
+    def _call(self, call: Callable[[], object], attempt: Attempt) -> None:
         self._check()
         try:
             with unmasked():
@@ -272,6 +304,8 @@ class ConfluentTransactor:
             self._monitor.denied_topics.clear()
         if denied := missing_acl(error, attempt):
             return denied
+        if self._deliveries.refusal is not None and not error.fatal():
+            return self._deliveries.refusal
         if error.txn_requires_abort() and error.code() in (KafkaError._INCONSISTENT, *NO_TOPIC):
             # A record failed, and librdkafka does not say which.
             for topic in sorted(self._topics):
@@ -284,7 +318,7 @@ class ConfluentTransactor:
     def _serve_events(self) -> None:
         # A fatal error, which `poll` raises once, also fails every later call.
         for _ in range(3):
-            with contextlib.suppress(KafkaException), unmasked():
+            with self._serving, contextlib.suppress(KafkaException), unmasked():
                 self._client.poll(0)
                 return
 

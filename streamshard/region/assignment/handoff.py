@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from streamshard.engine.environment import Environment
 from streamshard.kafka.protocol import Member
@@ -23,6 +23,8 @@ class Handoff:
     """Kafka's callbacks may not raise, so an error waits in `error` for the poll to return."""
 
     member: Member
+    keep_working: Callable[[], bool]
+    """A pass of the region's loop that does not wait. It says whether there was anything to do."""
 
     def __init__(
         self,
@@ -97,6 +99,7 @@ class Handoff:
         runs = [hosting.runs[number] for number in numbers if number in hosting.runs]
         for run in runs:
             hosting.assignments[run.shard.number].state = "handing off"
+        hosting.unassign([number for number in numbers if number not in hosting.runs])
         self._stop(runs, settings.handoff_timeout)
         for run in runs:
             run.shard.release()
@@ -114,7 +117,10 @@ class Handoff:
         hosting.unassign(numbers)
 
     def _stop(self, runs: list[RunningShard], timeout_s: float) -> None:
-        """Gives tasks that are running until the timeout. The rest run on the next owner."""
+        """Gives tasks that are running until the timeout. The rest run on the next owner.
+
+        The group waits for this callback to return, so the shards that stay get their turns from here.
+        """
         deadline_s = self._clock.monotonic_s() + timeout_s
         while runs:
             now_ms = self._clock.now_ms()
@@ -127,7 +133,10 @@ class Handoff:
             )
             if not is_running or self._clock.monotonic_s() >= deadline_s:
                 return
-            self._clock.sleep(_PAUSE_S)
+            self._hosting.unassign([run.shard.number for run in runs if not run.is_open])
+            do_others_stay = len(self.assigned_numbers) > sum(run.is_open for run in runs)
+            if not (do_others_stay and self.keep_working()):
+                self._clock.sleep(_PAUSE_S)
 
 
 def _stop_entities(run: RunningShard, now_ms: int) -> None:

@@ -140,6 +140,8 @@ class Hosting:
                     return None
             except StoreError as error:
                 return self.fail(number, error)
+        if not self.is_restoring and self.restorer.disconnect_if_idle():
+            return None
         expired_s = self._world.clock.monotonic_s() - self._settings.keep_files
         for number, left_s in self._left_s.items():
             if is_ready and number not in self.assignments and left_s <= expired_s:

@@ -141,7 +141,7 @@ class Batches:
         counters = self._env.counters
         self.signals.settled()
         if batch.verdict is not Verdict.COMMITTED:
-            counters["aborts" if batch.verdict is Verdict.ABORTED else "unknown_commits"] += 1
+            counters["unknown_commits" if batch.verdict is Verdict.UNKNOWN else "aborts"] += 1
             if not batch.is_abandoned:
                 log.warning(
                     "A commit failed, so its shards start again from their changelogs. %s", batch.cause

@@ -16,7 +16,8 @@ from streamshard.catalog import Catalog
 from streamshard.codec import Schema
 from streamshard.engine.effects import Effects
 from streamshard.errors import ConfigurationError, StreamshardError, Unavailable
-from streamshard.kafka.protocol import GroupOffset, KafkaFailure, Transactor, TransactorLost
+from streamshard.kafka.protocol import GroupOffset, KafkaFailure, Refused, Transactor, TransactorLost
+from streamshard.region.commit.obstacles import Obstacle, Obstacles, is_about_region
 from streamshard.region.world import Job, World
 from streamshard.wire.records import Outgoing, Partition
 
@@ -29,11 +30,15 @@ _RESEND_PAUSE_MS = 25
 _REPLACE_PAUSE_MS = 500
 _MOST_TIMEOUTS = 4
 """How many transaction timeouts a commit may take, which is more than its steps' own limits."""
+_CUT_OFF_PATIENCE_S = 2.0
+_SLOW_S = 1.0
 
 
 class Verdict(Enum):
     COMMITTED = "committed"
     ABORTED = "aborted"
+    REFUSED = "refused"
+    """Sending it again would not help."""
     UNKNOWN = "unknown"
 
 
@@ -48,6 +53,7 @@ class Batch:
     aborts: int = 0
     verdict: Verdict = Verdict.UNKNOWN
     cause: str = ""
+    refusal: Refused | ConfigurationError | None = None
     next_offsets: dict[Partition, int] = field(default_factory=dict)
     """Once committed: the offset after its last record in each compacted partition."""
 
@@ -60,6 +66,9 @@ class Committer:
         self.retry_ms: int | None = None
         self.unpublished: list[Schema] = []
         self.problem = ""
+        self.obstacles = Obstacles(world.clock, timeout_s)
+        self.batch_bytes: int | None = None
+        """For the next transactor."""
         self._world = world
         self._catalog = catalog
         self._id = catalog.topics.transactional_id(region)
@@ -72,6 +81,11 @@ class Committer:
     @property
     def is_idle(self) -> bool:
         return self.batch is None and self.future is None and self._transactor is not None
+
+    @property
+    def is_slow(self) -> bool:
+        """It waits for Kafka, so there is no hurry in looking for its outcome."""
+        return not self.is_idle and self._world.clock.monotonic_s() - self._sent_s > _SLOW_S
 
     def may_write(self, shard: int) -> bool:
         """Whether something that this region sent for the shard could still commit."""
@@ -88,12 +102,13 @@ class Committer:
         batch, transactor = self.batch, self._transactor
         if batch is None or transactor is None or self.future is not None:
             raise RuntimeError("A batch was sent while the commit lane was busy.")
-        failure, self.retry_ms = None, None
+        failure: StreamshardError | None = None
+        self.retry_ms = None
         try:
             transactor.begin()
             transactor.write(itertools.chain.from_iterable(e.records for e in batch.effects))
             _write_changes(transactor, batch.effects)
-        except KafkaFailure as error:
+        except (KafkaFailure, ConfigurationError) as error:
             failure = error
         job = self._commit(batch, transactor, metadata, self.unpublished[:], failure)
         self._sent_s = self._world.clock.monotonic_s()
@@ -126,10 +141,13 @@ class Committer:
                 pause_ms = _RESEND_PAUSE_MS * max(batch.aborts - _PROMPT_RESENDS, 0)
                 self.retry_ms = self._world.clock.now_ms() + pause_ms
                 return None
-        self.batch = None
-        if batch.verdict is Verdict.UNKNOWN:
-            self._replace()
-        return batch
+        return self._settled(batch)
+
+    def try_out(self, samples: list[Outgoing]) -> None:
+        """While idle. Writes them in a transaction that it aborts. If that fails, an obstacle is found."""
+        transactor, self._transactor = self._transactor, None
+        if transactor is not None:
+            self.future = self._world.runner.submit(self._lane, self._try_out(transactor, samples))
 
     def close(self) -> None:
         self._is_closed = True
@@ -168,6 +186,9 @@ class Committer:
             batch.next_offsets, batch.verdict = transactor.commit(), Verdict.COMMITTED
         except TransactorLost as error:
             batch.verdict, batch.cause = Verdict.UNKNOWN, str(error)
+        except (Refused, ConfigurationError) as error:
+            # The transactor's successor aborts it. This one could wait for a topic that is gone.
+            batch.verdict, batch.cause, batch.refusal = Verdict.REFUSED, str(error), error
         except (KafkaFailure, Unavailable) as error:
             batch.cause = str(error)
             yield
@@ -180,6 +201,26 @@ class Committer:
             if self._is_closed:
                 transactor.close()
         return published
+
+    def _try_out(self, transactor: Transactor, samples: list[Outgoing]) -> Job[None]:
+        try:
+            transactor.begin()
+            transactor.write_tracked(samples)
+            transactor.flush()
+        except StreamshardError as error:
+            if is_about_region(error) or not isinstance(error, Refused):
+                self.obstacles.found = Obstacle(str(error), is_about_region(error), samples)
+        yield from self._initialise(transactor)
+
+    def _settled(self, batch: Batch) -> Batch:
+        self.batch = None
+        if batch.verdict is Verdict.COMMITTED:
+            self.obstacles.note_commit()
+        elif is_about_region(batch.refusal) or not (batch.is_abandoned or batch.refusal):
+            self.obstacles.note_failure(batch.refusal or Unavailable(batch.cause), batch.effects)
+        if batch.verdict in (Verdict.UNKNOWN, Verdict.REFUSED):
+            self._replace()
+        return batch
 
     def _offsets(self, effects: Iterable[Effects]) -> dict[Partition, GroupOffset]:
         offsets = {}
@@ -194,16 +235,19 @@ class Committer:
     def _give_up_if_stuck(self, batch: Batch) -> Batch | None:
         """librdkafka ignores the timeout of `send_offsets` while it looks for the group's coordinator.
 
-        That step gets one timeout, after which Kafka aborts the transaction anyway.
+        That step gets one timeout, after which Kafka aborts the transaction anyway. After a broker's restart
+        it may wait for a connection that it has discarded, so then it gets less.
         """
         limit_s = self._timeout_s * (1 if batch.is_sending_offsets else _MOST_TIMEOUTS)
+        if (batch.is_sending_offsets or batch.is_abandoned) and self._transactor and self._transactor.was_cut_off:
+            limit_s = min(limit_s, _CUT_OFF_PATIENCE_S)
         if self._world.clock.monotonic_s() - self._sent_s <= limit_s:
             return None
         self._stuck_lanes += 1
-        self._lane, self.batch = f"{_LANE}-{self._stuck_lanes}", None
-        self._replace()
+        self._lane = f"{_LANE}-{self._stuck_lanes}"
         # A copy, since the job may yet end and give its own verdict.
-        return replace(batch, verdict=Verdict.UNKNOWN, cause=f"Kafka did not answer within {limit_s:g} s.")
+        cause = f"Kafka did not answer within {limit_s:g} s."
+        return self._settled(replace(batch, verdict=Verdict.UNKNOWN, cause=cause))
 
     def _replace(self) -> None:
         old, self._transactor, self.retry_ms = self._transactor, None, None
@@ -214,17 +258,16 @@ class Committer:
         if old is not None:
             old.close()
         yield
-        self._transactor = self._world.kafka.transactor(self._id, self._timeout_s)
+        self._transactor = self._world.kafka.transactor(self._id, self._timeout_s, self.batch_bytes)
         if self._is_closed:
             self._transactor.close()
 
     def _replaced(self, future: Future[Any]) -> None:
         try:
             future.result()
-        except ConfigurationError:
-            raise
         except StreamshardError as error:
-            if self.problem != str(error):
+            self.obstacles.note_failure(error, [])
+            if self.problem != str(error) and not isinstance(error, ConfigurationError):
                 log.warning("Waiting for Kafka, and nothing is lost meanwhile. %s", error)
             self.problem = str(error)
             self.retry_ms = self._world.clock.now_ms() + _REPLACE_PAUSE_MS

@@ -74,6 +74,14 @@ class Restorer:
             self._feed(fetched)
         return self._advance(self._reader) or bool(batches)
 
+    def disconnect_if_idle(self) -> bool:
+        """A reader that nobody polls piles up its connections' events while Kafka is away."""
+        if self.reading or self._reader is None:
+            return False
+        reader, self._reader = self._reader, None
+        reader.close()
+        return True
+
     def release(self, shard: int) -> None:
         self.stop(shard)
         if (replica := self.replicas.pop(shard, None)) is not None:

@@ -79,6 +79,11 @@ class MemoryCluster:
                 topic.expire(self.clock.now_ms())
             self._broker.changed()
 
+    def validate(self, topic: str, validator: Callable[[bytes | None], bool] | None) -> None:
+        """Has the broker refuse transactions' values that fail it, as one that validates schemas does."""
+        with self._broker:
+            self._broker.topic(topic).validator = validator
+
     def drop_offsets(self, group: str) -> None:
         """Forgets a group's committed offsets, as when they expire."""
         with self._broker:

@@ -30,6 +30,8 @@ class Connection:
         self.broker = broker
         self.crashed = False
         self.frozen = False
+        self.skew_ms = 0
+        """How far its clock, which stamps its transactions' records, is ahead of the cluster's."""
         self._hooks = hooks
         self._sessions: list[Session] = []
         self._admin = MemoryAdmin(self)
@@ -54,7 +56,7 @@ class Connection:
     def producer(self) -> Producer:
         return self._open("kafka.producer", lambda: MemoryProducer(self))
 
-    def transactor(self, transactional_id: str, timeout_s: float) -> Transactor:
+    def transactor(self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None) -> Transactor:
         return self._open("kafka.transactor", lambda: MemoryTransactor(self, transactional_id, timeout_s))
 
     def close(self) -> None:

@@ -1,14 +1,12 @@
 """The in-memory `Member`."""
 
-from collections.abc import Mapping
-
 from streamshard.errors import ConfigurationError
-from streamshard.kafka.protocol import IdentityTaken, KafkaFailure, Membership, Rebalances
+from streamshard.kafka.protocol import IdentityTaken, Membership, Rebalances
 from streamshard.testing.kafka.assignors import ASSIGNORS
 from streamshard.testing.kafka.process import Process, hooked
 from streamshard.testing.kafka.reader import MemoryReader
 from streamshard.testing.kafka.session import Session
-from streamshard.wire.records import Fetched, Partition
+from streamshard.wire.records import Fetched
 
 
 class MemoryMember(MemoryReader):
@@ -25,11 +23,6 @@ class MemoryMember(MemoryReader):
         with self._broker:
             self._session = Session(membership, self._broker.group(membership.group))
             process.adopt(self._session)
-
-    def assign(self, next_offsets: Mapping[Partition, int]) -> None:
-        if self._in_callback:
-            raise KafkaFailure("Partitions cannot be assigned inside a rebalance callback.")
-        super().assign(next_offsets)
 
     @hooked("member.metadata")
     def metadata(self) -> object:
@@ -57,6 +50,8 @@ class MemoryMember(MemoryReader):
         self._process.release(self._session)
 
     def _poll(self, timeout_s: float, max_records: int) -> list[Fetched]:
+        if self._in_callback:
+            return super()._poll(timeout_s, max_records)
         session = self._session
 
         def attempt() -> list[Fetched] | None:

@@ -19,6 +19,7 @@ class Crashed(BaseException):
 class Process(Protocol):
     broker: Broker
     crashed: bool
+    skew_ms: int
 
     def step(self, operation: str, phase: Phase) -> None:
         """Runs the cluster's hook, and raises `Crashed` if the process is dead."""

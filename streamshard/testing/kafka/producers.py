@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 from streamshard.errors import ConfigurationError, InvalidValue, StreamshardError
-from streamshard.kafka.protocol import GroupOffset, MustAbort, TransactorLost, UnknownTopic
+from streamshard.kafka.protocol import ClockRefused, GroupOffset, MustAbort, Refused, TransactorLost, UnknownTopic
 from streamshard.testing.kafka.groups import GroupMetadata
 from streamshard.testing.kafka.log import payload_bytes
 from streamshard.testing.kafka.process import Client, Phase, Process, hooked
@@ -69,6 +69,8 @@ class MemoryProducer(Client):
 class MemoryTransactor(Client):
     """As with a real producer, `begin` and `write` ask the broker nothing, so a refusal shows later."""
 
+    was_cut_off = False
+
     def __init__(self, process: Process, transactional_id: str, timeout_s: float) -> None:
         super().__init__(process)
         if timeout_s > _MAX_TRANSACTION_TIMEOUT_S:
@@ -86,7 +88,7 @@ class MemoryTransactor(Client):
         self._begun = False
         self._used = False
         self._doomed: str | None = None
-        self._undelivered: str | None = None
+        self._undelivered: Refused | None = None
         self._transaction: Transaction | None = None
         self._landed: dict[Partition, int] = {}
 
@@ -103,6 +105,13 @@ class MemoryTransactor(Client):
     @hooked("transactor.write_tracked")
     def write_tracked(self, records: Iterable[Outgoing]) -> None:
         self._write(records, tracked=True)
+
+    @hooked("transactor.flush")
+    def flush(self) -> None:
+        with self._broker:
+            self._check_delivered()
+            if self._is_fenced():
+                self._lose("it was fenced")
 
     @hooked("transactor.send_offsets")
     def send_offsets(self, offsets: Mapping[Partition, GroupOffset], metadata: object) -> None:
@@ -126,8 +135,7 @@ class MemoryTransactor(Client):
         self._require_begun()
         landed = self._landed
         with self._broker:
-            if self._undelivered and not self._is_fenced():
-                self._doom(self._undelivered)
+            self._check_delivered()
             self._end(committed=True)
         return landed
 
@@ -166,7 +174,7 @@ class MemoryTransactor(Client):
             return
         with self._broker:
             transaction = self._open()
-            now_ms = self._broker.clock.now_ms()
+            now_ms, skew_ms = self._broker.clock.now_ms(), self._process.skew_ms
             for record in batch:
                 try:
                     size_bytes = _checked_size(record, _TRANSACTOR_LIMIT_BYTES)
@@ -179,12 +187,24 @@ class MemoryTransactor(Client):
                     topic = self._broker.topic(name)
                     log = topic.admit(key, number, size_bytes)
                 except StreamshardError as error:
-                    self._undelivered = self._undelivered or str(error)
+                    self._undelivered = self._undelivered or Refused(name, str(error), [key])
                     continue
-                log.append(key, value, headers, (topic.timestamp_kind, now_ms), transaction)
+                if not topic.takes_skew(skew_ms):
+                    self._undelivered = self._undelivered or ClockRefused(name)
+                    continue
+                if topic.validator is not None and not topic.validator(value):
+                    reason = "Broker: Broker failed to validate record"
+                    self._undelivered = self._undelivered or Refused(name, reason, [key])
+                    continue
+                log.append(key, value, headers, (topic.timestamp_kind, now_ms + skew_ms), transaction)
                 transaction.unmarked[log.partition] = log
                 if tracked:
                     self._landed[log.partition] = log.end_offset
+
+    def _check_delivered(self) -> None:
+        if self._undelivered and not self._is_fenced():
+            self._doomed = str(self._undelivered)
+            raise self._undelivered
 
     def _open(self) -> Transaction | None:
         """The broker's transaction, whose timeout runs from its first use. None if fenced."""

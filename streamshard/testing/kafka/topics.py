@@ -1,7 +1,7 @@
 """Topics: their settings, and which records they accept."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from streamshard.errors import ConfigurationError, InvalidValue
@@ -76,6 +76,7 @@ class Topic:
         self.config = {**DEFAULT_CONFIG, **provider.defaults}
         self.overrides: dict[str, str] = {}
         self._provider = provider
+        self.validator: Callable[[bytes | None], bool] | None = None
         self._keyless_count = 0
         self.configure(spec.config)
         self.grow(spec.partitions)
@@ -114,6 +115,12 @@ class Topic:
             return self.logs[positive_hash(key) % len(self.logs)]
         self._keyless_count += 1
         return self.logs[self._keyless_count % len(self.logs)]
+
+    def takes_skew(self, skew_ms: int) -> bool:
+        """Whether it takes a timestamp that far ahead of the broker's clock."""
+        if not skew_ms or self.timestamp_kind != 1:
+            return True
+        return abs(skew_ms) <= int(self.config[f"message.timestamp.{'after' if skew_ms > 0 else 'before'}.max.ms"])
 
     def compact(self, now_ms: int) -> None:
         if self.compacts:
