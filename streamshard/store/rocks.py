@@ -1,4 +1,4 @@
-"""Stores in RocksDB: one database for each shard, all within one memory budget.
+"""Stores in RocksDB: one database for each shard, all within one budget of memory and open files.
 
 There is no write-ahead log. Kafka is the log, and a store that loses its latest writes replays them.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 import rocksdict
 
 from streamshard.errors import StoreError
+from streamshard.store import open_files
 from streamshard.store.protocol import Writes
 
 _PREFIX = "shard-"
@@ -88,9 +89,9 @@ class RocksStore:
 
 
 class RocksStores:
-    def __init__(self, directory: Path, budget_bytes: int) -> None:
+    def __init__(self, directory: Path, budget_bytes: int, most_open: int = 1) -> None:
         self._directory = directory
-        self._options = _options(budget_bytes)
+        self._options = _options(budget_bytes, open_files.tables_for_each(most_open))
 
     def path(self, shard: int) -> Path:
         return self._directory / f"{_PREFIX}{shard}"
@@ -114,7 +115,7 @@ class RocksStores:
         return sorted(int(name) for name in names if name.isdecimal())
 
 
-def _options(budget_bytes: int) -> rocksdict.Options:
+def _options(budget_bytes: int, tables: int) -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
     table.set_block_cache(rocksdict.Cache(budget_bytes // 2))
     table.set_bloom_filter(10, False)
@@ -129,7 +130,9 @@ def _options(budget_bytes: int) -> rocksdict.Options:
     options.set_memtable_whole_key_filtering(True)
     options.set_memtable_prefix_bloom_ratio(0.01)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
-    options.set_max_open_files(256)
+    # RocksDB takes ten off for its other files, and rounds the rest up for each part of its cache.
+    options.set_max_open_files(tables + 10)
+    options.set_table_cache_num_shard_bits(0)
     options.set_keep_log_file_num(2)
     options.set_stats_dump_period_sec(0)
     return options

@@ -280,3 +280,28 @@ def test_timer_on_a_revoked_shard_fires_once_though_its_old_owner_is_killed(stag
     a.connection.crash()
     stage.share(b)
     assert_drains(stage, load)
+
+
+def test_shards_that_stay_are_served_while_a_handoff_waits_for_an_operation(stage):
+    stage.share(a := stage.start("a", handoff_timeout=5))
+    for shard in range(4):
+        stage.client.send(slow(f"{stage.key_on(shard)}", 3))
+    stage.settle()
+    keys = {stage.client.core.shard_of(f"free-{n}"): f"free-{n}" for n in range(50)}
+    load, served = Load(stage.client, keys.values()), []
+    sleep = stage.clock.on_sleep
+
+    def look_in(duration_s):
+        if stayed := [n for n in a.shards if a.report(n).state == "running"] if len(a.shards) == 4 else []:
+            if len(stayed) < 4 and not load.sent:
+                load.send(*map(keys.get, stayed))
+            elif len(stayed) < 4:
+                served.append(load.sent.keys() <= stage.outputs().keys())
+        sleep(duration_s)
+
+    stage.clock.on_sleep = look_in
+    stage.share(a, stage.start("b"))
+    assert len(served) > 100
+    assert all(served[5:])
+    stage.advance(4)
+    assert all(stage.outputs()[stage.key_on(shard)] == [[1, 1]] for shard in range(4))
