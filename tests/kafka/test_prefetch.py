@@ -43,7 +43,7 @@ def fetch_sizes(prefetch, drains, *, ratio=1, round_trip_s=0.02, lag=10**9, reco
 
 @pytest.mark.parametrize(
     ("how", "expected"),
-    [({}, 2 * MIB), ({"ratio": 1000}, 16 << 10), ({"lag": 0}, 16 << 10), ({"round_trip_s": 0.001}, 128 << 10)],
+    [({}, MIB), ({"ratio": 1000}, 16 << 10), ({"lag": 0}, 16 << 10), ({"round_trip_s": 0.001}, 128 << 10)],
     ids=["distant broker", "compressed", "no backlog", "near broker"],
 )
 def test_fetches_widen_only_where_that_helps_and_is_safe(how, expected):
@@ -53,7 +53,7 @@ def test_fetches_widen_only_where_that_helps_and_is_safe(how, expected):
 @pytest.mark.parametrize("how", [{"ratio": 100}, {"ratio": 0.001, "times": [60]}], ids=["inflated", "quiet"])
 def test_wide_fetches_narrow_again(how):
     prefetch = Prefetch(2 * MIB)
-    assert fetch_sizes(prefetch, 40) == 2 * MIB
+    assert fetch_sizes(prefetch, 40) == MIB
     assert fetch_sizes(prefetch, 1, **how) == 16 << 10
 
 
