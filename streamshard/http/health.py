@@ -1,6 +1,6 @@
 """The probes and the metrics, for all the regions behind the port.
 
-The port is healthy while any of its regions' loops turns: the supervisor replaces a single worker that died
+The port is healthy while any of its regions turns and may commit: the supervisor replaces a single worker that died
 or hung, and restarting the others would not help. It is ready when all of them are.
 """
 
@@ -51,6 +51,8 @@ class Health:
             return "down"
         if self._clock.monotonic_s() - notice.last_turn_s > STALLED_S:
             return "stalled"
+        if notice.report is not None and notice.report.is_refused:
+            return "cannot commit"
         return "ready" if notice.is_ready else "not ready"
 
 

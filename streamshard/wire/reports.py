@@ -58,6 +58,8 @@ class RegionReport(msgspec.Struct):
     """Commits by duration: one count for each of `COMMIT_BUCKETS_S`, and one for the slower ones."""
     commit_total_s: float
     problem: str = ""
+    is_refused: bool = False
+    """Kafka refuses its commits, for its clock or its account, so it has given up its shards."""
     max_format: int = 1
     """The newest stored format that it agrees to."""
 

@@ -67,8 +67,8 @@ def replay(invocation: Invocation, app: str, verify: bool) -> None:
     note(f"{'Verified' if verify else 'Rebuilt'} {counted(len(rows), 'store')}.")
 
 
-def _stores(invocation: Invocation, directory: Path) -> RocksStores:
-    return RocksStores(directory, invocation.settings.store_bytes)
+def _stores(invocation: Invocation, directory: Path, most_open: int = 1) -> RocksStores:
+    return RocksStores(directory, invocation.settings.store_bytes, most_open)
 
 
 def _replay_slot(
@@ -80,8 +80,8 @@ def _replay_slot(
         shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=slot.directory) as scratch:
         rebuilt, copies = (
-            _stores(invocation, Path(scratch, "rebuilt")),
-            _stores(invocation, Path(scratch, "copy")),
+            _stores(invocation, Path(scratch, "rebuilt"), len(shards)),
+            _stores(invocation, Path(scratch, "copy"), len(shards)),
         )
         if verify:
             # A store may rightly be behind, so a copy of it is brought to the same offsets.

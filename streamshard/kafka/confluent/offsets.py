@@ -19,6 +19,8 @@ from streamshard.wire.records import Partition
 _FIRST_PATIENCE_S = 0.25
 _MOST_PATIENCE_S = 4.0
 _MOST_IDLE = 2
+_KEPT_S = 5.0
+"""An idle consumer keeps looking for its coordinator while Kafka is away, and nobody serves its events."""
 
 _clock = SystemClock()
 
@@ -81,6 +83,7 @@ class CommittedOffsets:
         self._lock = threading.Lock()
         self._idle: list[_Asker] = []
         self._closed = threading.Event()
+        self._expiry: threading.Timer | None = None
 
     def read(
         self, group: str, partitions: Collection[Partition], timeout_s: float
@@ -99,9 +102,26 @@ class CommittedOffsets:
         """A consumer that is in use is closed by its own thread."""
         with self._lock:
             self._closed.set()
+            expiry = self._expiry
+        if expiry is not None:
+            expiry.cancel()
+            expiry.join()
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        with self._lock:
             askers, self._idle = self._idle, []
         for asker in askers:
             asker.close()
+        with self._lock:
+            self._expiry = None
+            self._expire_later()
+
+    def _expire_later(self) -> None:
+        if self._idle and self._expiry is None and not self._closed.is_set():
+            self._expiry = threading.Timer(_KEPT_S, self._close_idle)
+            self._expiry.daemon = True
+            self._expiry.start()
 
     def _take(self, group: str) -> _Asker:
         with self._lock:
@@ -116,5 +136,6 @@ class CommittedOffsets:
             self._idle.insert(0, asker)
             kept = 0 if self._closed.is_set() else _MOST_IDLE
             spare, self._idle = self._idle[kept:], self._idle[:kept]
+            self._expire_later()
         for each in spare:
             each.close()
