@@ -303,7 +303,9 @@ class Kafka(Protocol):
 
     def producer(self) -> Producer: ...
 
-    def transactor(self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None) -> Transactor:
+    def transactor(
+        self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None
+    ) -> Transactor:
         """Initialises the id, which fences its last holder and ends that one's open transaction.
 
         `timeout_s` is how long the broker lets a transaction stay open. `batch_bytes` is for a topic whose

@@ -44,7 +44,9 @@ class ConfluentKafka:
     def producer(self) -> Producer:
         return ConfluentProducer(self._settings)
 
-    def transactor(self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None) -> Transactor:
+    def transactor(
+        self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None
+    ) -> Transactor:
         return ConfluentTransactor(self._settings, transactional_id, timeout_s, batch_bytes)
 
     def close(self) -> None:

@@ -39,7 +39,9 @@ _clock = SystemClock()
 
 
 class ConfluentTransactor:
-    def __init__(self, settings: Settings, transactional_id: str, timeout_s: float, batch_bytes: int | None) -> None:
+    def __init__(
+        self, settings: Settings, transactional_id: str, timeout_s: float, batch_bytes: int | None
+    ) -> None:
         self._id = transactional_id
         self._timeout_s = max(timeout_s, 1.0)
         self._monitor = settings.monitor()

@@ -25,7 +25,13 @@ class Withdrawal:
 
     @property
     def problem(self) -> str:
-        return "" if self.obstacle is None else f"It cannot commit, so it hosts nothing. {self.obstacle.cause}"
+        return (
+            "" if self.obstacle is None else f"It cannot commit, so it hosts nothing. {self.obstacle.cause}"
+        )
+
+    @property
+    def is_refused(self) -> bool:
+        return self.obstacle is not None and self.obstacle.is_refusal
 
     def must_begin(self, *, has_joined: bool) -> bool:
         """True once, when the region should leave. One that Kafka has dropped already only waits."""

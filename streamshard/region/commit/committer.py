@@ -239,7 +239,11 @@ class Committer:
         it may wait for a connection that it has discarded, so then it gets less.
         """
         limit_s = self._timeout_s * (1 if batch.is_sending_offsets else _MOST_TIMEOUTS)
-        if (batch.is_sending_offsets or batch.is_abandoned) and self._transactor and self._transactor.was_cut_off:
+        if (
+            (batch.is_sending_offsets or batch.is_abandoned)
+            and self._transactor
+            and self._transactor.was_cut_off
+        ):
             limit_s = min(limit_s, _CUT_OFF_PATIENCE_S)
         if self._world.clock.monotonic_s() - self._sent_s <= limit_s:
             return None
@@ -251,6 +255,7 @@ class Committer:
 
     def _replace(self) -> None:
         old, self._transactor, self.retry_ms = self._transactor, None, None
+        self._sent_s = self._world.clock.monotonic_s()
         self.future = self._world.runner.submit(self._lane, self._initialise(old))
 
     def _initialise(self, old: Transactor | None) -> Job[None]:

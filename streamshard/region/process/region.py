@@ -20,6 +20,7 @@ from streamshard.region.assignment.handoff import Handoff
 from streamshard.region.assignment.hosting import CONTROL, Hosting
 from streamshard.region.assignment.orphans import Orphans
 from streamshard.region.assignment.shards import RunningShard
+from streamshard.region.assignment.withdrawal import Withdrawal
 from streamshard.region.commit.batches import Batches
 from streamshard.region.commit.committer import Committer
 from streamshard.region.directory import KafkaDirectory
@@ -41,6 +42,7 @@ _SWEEP_S = 1.0
 _BRIEF_S = 0.002
 """A poll cannot be woken, so this is the longest that news from another thread goes unnoticed."""
 _IDLE_TASKS_S = 0.02
+_OUTAGE_S = 0.05
 
 
 class Region:
@@ -104,7 +106,9 @@ class Region:
         self._handoff = Handoff(world, env, hosting, batches, self._scheduler, coordinator_log)
         self._format_switch = FormatSwitch(world, env, catalog, hosting, self._producer, name)
         self._trimmer = Trimmer(world, catalog, hosting.layout, settings.keep_input)
+        self._handoff.keep_working = self._serve_shards
         self._duplicate_guard = DuplicateMemberGuard(world, coordinator_log)
+        self._withdrawal = Withdrawal(world.clock, committer)
         # A standby joins only once it has caught up, and answers questions in the meantime.
         hosting.feed.reader = kafka.reader() if settings.standby else self._join()
         opened.callback(lambda: hosting.feed.reader.close())
@@ -155,12 +159,8 @@ class Region:
             if self._must_stop:
                 self._stop()
                 return True
-            has_happened = self._poll(self._wait(wait_s))
-            has_happened |= self._tend_shards()
-            if not self._format_switch.advance():
-                self.world.clock.sleep(_CHORES_S)
-                return has_happened
-            has_happened |= self._work()
+            has_happened = self._serve_shards(wait_s)
+            has_happened |= self._tend_membership()
             return self._do_chores() or has_happened
         finally:
             self.is_working = region_thread.is_turning = False
@@ -185,17 +185,33 @@ class Region:
             commit_counts=batches.commit_counts[:],
             commit_total_s=batches.commit_total_s,
             max_format=env.settings.max_format,
-            problem=self._committer.problem or hosting.feed.problem,
+            problem=self._withdrawal.problem or self._committer.problem or hosting.feed.problem,
+            is_refused=self._withdrawal.is_refused,
         )
 
     def close(self) -> None:
         self.is_stopped = True
         self._opened.close()
 
+    def _serve_shards(self, wait_s: float = 0.0) -> bool:
+        """A handoff calls it too, from inside the poll."""
+        self.last_turn_s = self.world.clock.monotonic_s()
+        has_happened = self._poll(self._wait(wait_s))
+        has_happened |= self._tend_shards()
+        if not self._format_switch.advance():
+            self.world.clock.sleep(_CHORES_S)
+            return has_happened
+        has_happened |= self._work()
+        self.is_working = False
+        return has_happened
+
     def _wait(self, wait_s: float) -> float:
         """Waits for another thread if that is what comes next, and returns how long the poll may wait."""
         scheduler, hosting, commit = self._scheduler, self._hosting, self._committer.future
         if wait_s <= 0 or self._tasks.has_outcomes or (scheduler.has_work and scheduler.may_work):
+            return 0
+        if commit is not None and self._committer.is_slow and not hosting.restorer.is_busy:
+            self.world.runner.wait(commit, min(wait_s, _OUTAGE_S))
             return 0
         is_held_up = scheduler.has_input or scheduler.marked or self._batches.unstarted
         if commit is not None and (is_held_up or self._batches.has_effects):
@@ -262,12 +278,26 @@ class Region:
         if not hosting.is_settled:
             has_happened |= hosting.restorer.poll(0)
             has_happened |= hosting.advance()
-            if self._member is None and hosting.is_warm and self._duplicate_guard.error is None:
-                log.info("The standby copies have caught up, so this region joins its group.")
-                self._read_with(self._join())
-        if self._duplicate_guard.is_ruled_out():
-            self._read_with(self._join())
         return has_happened
+
+    def _tend_membership(self) -> bool:
+        """Leaves the group while it cannot commit, and joins once nothing keeps it out."""
+        handoff, withdrawal, guard = self._handoff, self._withdrawal, self._duplicate_guard
+        if withdrawal.must_begin(has_joined=handoff.has_joined) and self._member is not None:
+            handoff.drop(handoff.assigned_numbers)
+            handoff.leave()
+            self._member = None
+            self._read_with(self.world.kafka.reader())
+            return True
+        if self._member is not None:
+            return False
+        may_return = withdrawal.has_ended() | guard.is_ruled_out()
+        if withdrawal.obstacle is not None or guard.error is not None or not self._hosting.is_warm:
+            return False
+        if not may_return:
+            log.info("The standby copies have caught up, so this region joins its group.")
+        self._read_with(self._join())
+        return True
 
     def _work(self) -> bool:
         scheduler, batches = self._scheduler, self._batches
@@ -291,7 +321,7 @@ class Region:
         self._chores_s = now_s + _CHORES_S
         hosting.feed.pass_markers()
         if now_s >= self._sweep_s:
-            self._sweep_s = now_s + _SWEEP_S
+            self._sweep_s, self.is_working = now_s + _SWEEP_S, True
             for run in list(hosting.runs.values()):
                 self._scheduler.guard(run, run.shard.sweep)
         self.is_working = False

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
 
 from streamshard.clock import SystemClock
-from streamshard.errors import Unavailable
+from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka import KafkaFailure, connect
 from streamshard.kafka.registry import open_registry
 from streamshard.model.app import App
@@ -48,7 +48,7 @@ def serve(
         kafka = connect(settings.brokers, settings.kafka)
         # A job that still waits for a broker is inside a client, which must then stay open.
         opened.callback(lambda: kafka.close() if runner.close() else None)
-        stores = RocksStores(slot.directory, settings.store_bytes)
+        stores = RocksStores(slot.directory, settings.store_bytes, app.shards)
         world = World(kafka, SystemClock(), stores, runner, loop, open_registry(settings), find_tracer())
         region = Region(app, settings, Identity(slot.name, socket.gethostname(), os.getpid(), http), world)
         opened.callback(region.close)
@@ -71,6 +71,8 @@ def _run_until_idle(region: Region) -> None:
     check: Future[bool] | None = None
     next_check_s = 0.0
     while not region.is_stopped:
+        if region.latest_report.is_refused:
+            raise ConfigurationError(f"This region will never be idle. {region.latest_report.problem}")
         if region.turn(_WAIT_S / 4) or not region.is_quiet:
             continue
         if check is not None and check.done():

@@ -56,7 +56,9 @@ class Connection:
     def producer(self) -> Producer:
         return self._open("kafka.producer", lambda: MemoryProducer(self))
 
-    def transactor(self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None) -> Transactor:
+    def transactor(
+        self, transactional_id: str, timeout_s: float, batch_bytes: int | None = None
+    ) -> Transactor:
         return self._open("kafka.transactor", lambda: MemoryTransactor(self, transactional_id, timeout_s))
 
     def close(self) -> None:

@@ -4,7 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 from streamshard.errors import ConfigurationError, InvalidValue, StreamshardError
-from streamshard.kafka.protocol import ClockRefused, GroupOffset, MustAbort, Refused, TransactorLost, UnknownTopic
+from streamshard.kafka.protocol import (
+    ClockRefused,
+    GroupOffset,
+    MustAbort,
+    Refused,
+    TransactorLost,
+    UnknownTopic,
+)
 from streamshard.testing.kafka.groups import GroupMetadata
 from streamshard.testing.kafka.log import payload_bytes
 from streamshard.testing.kafka.process import Client, Phase, Process, hooked

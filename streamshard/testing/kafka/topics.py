@@ -1,7 +1,7 @@
 """Topics: their settings, and which records they accept."""
 
 import re
-from collections.abc import Callable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from streamshard.errors import ConfigurationError, InvalidValue
@@ -120,7 +120,9 @@ class Topic:
         """Whether it takes a timestamp that far ahead of the broker's clock."""
         if not skew_ms or self.timestamp_kind != 1:
             return True
-        return abs(skew_ms) <= int(self.config[f"message.timestamp.{'after' if skew_ms > 0 else 'before'}.max.ms"])
+        return abs(skew_ms) <= int(
+            self.config[f"message.timestamp.{'after' if skew_ms > 0 else 'before'}.max.ms"]
+        )
 
     def compact(self, now_ms: int) -> None:
         if self.compacts:
