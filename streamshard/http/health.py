@@ -1,7 +1,7 @@
 """The probes and the metrics, for all the regions behind the port.
 
-The port is healthy while any of its regions turns and may commit: the supervisor replaces a single worker that died
-or hung, and restarting the others would not help. It is ready when all of them are.
+The port is healthy while any of its regions turns and may commit: the supervisor replaces a single worker
+that died or hung, and restarting the others would not help. It is ready when all of them are.
 """
 
 from collections.abc import Callable

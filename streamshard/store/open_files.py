@@ -20,8 +20,8 @@ def tables_for_each(stores: int) -> int:
     if limit < least:
         raise ConfigurationError(
             f"A region may have to host all {stores:,} shards, which needs {least:,} open files, but this "
-            f"process may open only {limit:,}. Raise its hard limit: `ulimit -n`, LimitNOFILE= under systemd, "
-            "or `--ulimit nofile=` for Docker."
+            f"process may open only {limit:,}. Raise its hard limit: `ulimit -n`, LimitNOFILE= under "
+            "systemd, or `--ulimit nofile=` for Docker."
         )
     return min(_LEAST_TABLES + (limit - least) // (2 * stores), _MOST_TABLES)
 
