@@ -63,19 +63,19 @@ _REFUSED = {
 }
 
 _ANY = 2**31 - 1
-_LARGEST = "the largest record would fail every commit that holds it"
 _HASTY = "a commit would fail whenever a broker is slow"
 _RANGES = {
     "batch.size": (1, RECORD_BYTES, "a topic would refuse a larger batch, and so every commit under load"),
-    "message.max.bytes": (ENGINE_TOPIC_BYTES, _ANY, _LARGEST),
-    "queue.buffering.max.kbytes": (2 * ENGINE_TOPIC_BYTES // 1024, _ANY, _LARGEST),
-    "queue.buffering.max.messages": (1_000, _ANY, "a commit would outlast its timeout waiting for room"),
+    "message.max.bytes": (
+        ENGINE_TOPIC_BYTES,
+        _ANY,
+        "the largest record would fail every commit that holds it",
+    ),
     "receive.message.max.bytes": (8 << 20, _ANY, "the largest record could not be read back"),
     "request.timeout.ms": (1_000, _ANY, _HASTY),
     "socket.timeout.ms": (1_000, _ANY, _HASTY),
     "retry.backoff.max.ms": (1, 5_000, "one retry would outlast a commit's timeout"),
 }
-_UNLIMITED = ("queue.buffering.max.messages", 0)
 
 _SECRET = re.compile(
     r"password|passphrase|secret|jaas|credential|user\.info|token$|key\.pem|^ssl[._]key$"
@@ -124,9 +124,9 @@ def _check_range(name: str, value: object) -> None:
         return
     least, most, reason = limits
     # librdkafka would read "1MB" as 1, and "010" as 8.
-    if not re.fullmatch(r"0|[1-9][0-9]*", str(value).strip()):
+    if not re.fullmatch(r"[1-9][0-9]*", str(value).strip()):
         raise ConfigurationError(f"The Kafka property {name} must be a whole number, with no unit.")
-    if not least <= (number := int(str(value))) <= most and (name, number) != _UNLIMITED:
+    if not least <= (number := int(str(value))) <= most:
         bound = f"at least {least}" if number < least else f"at most {most}"
         raise ConfigurationError(f"The Kafka property {name} must be {bound}: {reason}.")
 

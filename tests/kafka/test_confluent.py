@@ -298,14 +298,14 @@ def test_users_properties_reach_each_client_without_a_warning(broker, topic, own
     properties = {"compression.codec": "lz4", "topic.request.timeout.ms": "9000", "fetch.min.bytes": "1"}
     properties |= {
         "queue.buffering.max.ms": "2",
-        "message.max.bytes": "2000",
+        "message.max.bytes": "3000000",
         "max.poll.interval.ms": "60000",
     }
     kafka = own(connect(broker.address, properties))
     producer = own(kafka.producer())
-    with pytest.raises(InvalidValue):
-        producer.write((topic, b"x" * 3000, None, 0, None))
-    producer.write((topic, b"x", None, 0, None))
+    # Only the user's limit lets this into the queue, and only their compression into the topic.
+    producer.write((topic, b"x" * 2_000_000, None, 0, None))
+    producer.flush(60)
     own(kafka.transactor(topic, 30))
     read_all(own(joined(kafka, topic, f"{topic}.shards")), topic, 1)
     assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []

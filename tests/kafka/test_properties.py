@@ -65,8 +65,6 @@ def test_unknown_property_or_bad_value_is_refused_without_the_value(name, says):
         ("batch.size", 4_000_000, "at most 1000000"),
         ("batch.size", "1MB", "no unit"),
         ("message.max.bytes", "1000000", "at least 2097164"),
-        ("queue.buffering.max.kbytes", "512", "at least 4096"),
-        ("queue.buffering.max.messages", "1", "at least 1000"),
         ("topic.request.timeout.ms", "5", "at least 1000"),
     ],
 )
@@ -79,6 +77,7 @@ def test_value_that_would_fail_commits_is_refused(name, value, says):
     "properties",
     [
         {name: least for name, (least, _, _) in _RANGES.items() if "timeout" not in name},
+        {"queue.buffering.max.kbytes": "1", "queue.buffering.max.messages": "1"},
         {"batch.size": 1_000_000, "message.max.bytes": 100_000_000, "linger.ms": 100},
     ],
 )

@@ -72,6 +72,7 @@ _WRITING: dict[str, object] = {
     "queue.buffering.max.kbytes": 24 * 1024,
     "batch.size": _MIB // 8,
 }
+_LEAST_QUEUE = {"queue.buffering.max.messages": 10_000, "queue.buffering.max.kbytes": 4 * 1024}
 _WRITING_FIXED: dict[str, object] = {
     "enable.idempotence": True,
     "acks": "all",
@@ -167,6 +168,10 @@ class Settings:
             "message.max.bytes": 16 * _MIB,
         }
         config = {**_WRITING, **tuned, **self._users(_FOR_CONSUMERS), **_WRITING_FIXED}
+        # A small queue is a sender's way to wait for Kafka. Here it would fail a commit, or outlast it.
+        for name, least in _LEAST_QUEUE.items():
+            if not str(config[name]).isdecimal() or 0 < int(str(config[name])) < least:
+                config[name] = least
         # librdkafka derives these from the transaction's timeout, and refuses longer ones.
         config.pop("message.timeout.ms", None)
         config.pop("socket.timeout.ms", None)
