@@ -69,7 +69,7 @@ def _problem(
     machine = Machine(app, workflow, schemas, id, run, None)
     try:
         if run.start is not None:
-            workflow.decoder.decode(run.start, schemas)
+            workflow.decoder.decode_stored(run.start, schemas)
         machine.replay(entries)
         return None if machine.fault is None else str(machine.fault)
     except (InvalidData, InvalidValue, NeedsNewerCode) as error:

@@ -10,7 +10,7 @@ from streamshard.client import runs
 from streamshard.client.core import STATUS, Core, EntityRef, name_of
 from streamshard.client.link import Link
 from streamshard.client.status import EntityStatus, HeldLock, WorkflowStatus, WorkflowSummary
-from streamshard.codec import dump_json, parse_json
+from streamshard.codec import dump_arguments, parse_json
 from streamshard.errors import DeclarationError, InvalidValue
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration
@@ -245,7 +245,7 @@ def _event(core: Core, workflow: WorkflowRef, id: str, event: Event[Any] | str, 
         raise InvalidValue(str(error)) from None
     declared = workflow if isinstance(workflow, Workflow) else core.app and core.app.workflows.get(name)
     if declared and (known := declared.events.get(event)) is not None:
-        known.codec.from_json({"value": parse_json(dump_json(value))})
+        known.codec.from_json({"value": parse_json(dump_arguments(value))})
     return Call.named(name, messages.EVENT, id, {"name": event, "value": value})
 
 

@@ -2,7 +2,8 @@
 
 from streamshard.codec.avro.schema import NO_SCHEMAS, Schema, Schemas
 from streamshard.codec.avro.trees import decode_to_json
-from streamshard.codec.json.text import dump_json, parse_json
+from streamshard.codec.json.dumping import dump_arguments, dump_json
+from streamshard.codec.json.text import parse_json
 from streamshard.codec.messages import MessageDecoder, UnknownOperation
 from streamshard.codec.records import ClassCodec, RecordCodec, UnknownArgument, ValueCodec
 from streamshard.codec.state.codec import StateCodec
@@ -27,6 +28,7 @@ __all__ = [
     "ValueCodec",
     "VersionedCodec",
     "decode_to_json",
+    "dump_arguments",
     "dump_json",
     "parse_json",
 ]

@@ -14,6 +14,7 @@ from streamshard.codec.avro.schema import NO_SCHEMAS, Schema, Schemas, writer_of
 from streamshard.codec.avro.trees import read_tree, tree_to_json
 from streamshard.codec.json import openapi
 from streamshard.codec.json.fromjson import FromJson, UnknownField
+from streamshard.codec.types.constraints import Constraint
 from streamshard.codec.types.faults import Fault, show
 from streamshard.codec.types.hints import shape_of, shape_of_fields
 from streamshard.codec.types.scalars import SCALARS
@@ -59,7 +60,9 @@ class ValueCodec:
     def __init__(self, hint: Any, where: str) -> None:
         self.shape = hint if isinstance(hint, Shape) else shape_of(hint, where)
         self.where = where
-        self._has_records = any(part.kind == "record" for part in self.shape.reachable())
+        self._runs_users_code = any(
+            part.kind == "record" or part.constraints for part in self.shape.reachable()
+        )
 
     @cached_property
     def encode(self) -> Callable[[Any], bytes]:
@@ -67,6 +70,16 @@ class ValueCodec:
         body = encoding(b"", Encoders(source).write(self.shape, "value"), self.where)
         encode: Callable[[Any], bytes] = source.function("encode", "value", body)
         return encode
+
+    @cached_property
+    def check(self) -> Callable[[Any], object] | None:
+        """Refuses a value that breaks a constraint. `encode` does not, as what was stored must stay valid."""
+        if not self.shape.has_constraints:
+            return None
+        source = CodeBuilder(self.where)
+        body = encoding(b"", Encoders(source, lambda _: True).write(self.shape, "value"), self.where)
+        check: Callable[[Any], object] = source.function("check", "value", body)
+        return check
 
     @cached_property
     def decode(self) -> Callable[[bytes], Any]:
@@ -98,7 +111,7 @@ class ValueCodec:
 
     def checked(self, converted: Any) -> Any:
         """A class's constructor or defaults may have put anything into a value made from JSON."""
-        return self.copy(converted) if self._has_records else converted
+        return self.copy(converted) if self._runs_users_code else converted
 
     def json_schema(self) -> dict[str, Any]:
         return openapi.json_schema(self.shape)
@@ -120,9 +133,13 @@ class RecordCodec:
     """Named values as a single object: an operation's arguments, a result or an event."""
 
     encode: Callable[[tuple[Any, ...]], bytes]
+    encode_stored: Callable[[tuple[Any, ...]], bytes]
+    """`encode` without the constraints."""
     decode: Callable[[bytes, Schemas], tuple[Any, ...]]
     decode_own: Callable[[bytes], tuple[Any, ...]]
     """For data that is known to start with our own prefix."""
+    decode_new: Callable[[bytes], tuple[Any, ...]]
+    """`decode_own`, and then `rechecked`."""
 
     def __init__(
         self,
@@ -144,27 +161,40 @@ class RecordCodec:
         is_arguments = about.get("kind") == "operation"
         self._evolution = Evolution(self.shape, where, dropped=dropped, is_arguments=is_arguments)
         source = CodeBuilder(where)
-        self.encode = source.function("encode", "values", self._encode_body(source))
+        self.encode = self.encode_stored = self._encoder(lambda _: False)
         read = [
             f"at = {PREFIX_SIZE}",
             *guarded(Decoders(source).body(self.shape, "0"), where),
             "return value",
         ]
         self.decode_own = source.function("decode_own", "data", read)
+        self.decode_new = self.decode_own
+        self._recheck = None
+        if self.shape.has_constraints:
+            self.encode = self._encoder(lambda _: True)
+            self._recheck = self._encoder(lambda constraint: constraint.is_repeatable)
+            self.decode_new = lambda data: self.rechecked(self.decode_own(data))
         other = f"{source.constant(self._decode_other)}(data, schemas)"
         check = f"if data[:{PREFIX_SIZE}] != {self.schema.prefix!r}: return {other}"
         self.decode = source.function(
             "decode", f"data, schemas={source.constant(NO_SCHEMAS)}", [check, *read]
         )
 
-    def _encode_body(self, source: CodeBuilder) -> Lines:
-        encoders = Encoders(source)
+    def rechecked(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Constraints are no part of a schema, so a sender may have had none."""
+        if self._recheck is not None:
+            self._recheck(values)
+        return values
+
+    def _encoder(self, enforces: Callable[[Constraint], bool]) -> Any:
+        source = CodeBuilder(self.where)
+        encoders = Encoders(source, enforces)
         names = [f"item{index}" for index in range(len(self.fields))]
         refusal = f"raise wrong('{len(names)} values', values)"
         lines = attempt([f"{as_tuple(names)} = values"], "ValueError", refusal)
         for name, (field, part) in zip(names, self.shape.named_parts(), strict=True):
             lines += under(encoders.write(part, name), f".{field.name}")
-        return encoding(self.schema.prefix, lines, self.where)
+        return source.function("encode", "values", encoding(self.schema.prefix, lines, self.where))
 
     def _decode_other(self, data: bytes, schemas: Schemas) -> tuple[Any, ...]:
         return self.decode_from(writer_of(data, schemas, self.where), data, schemas)
@@ -176,15 +206,15 @@ class RecordCodec:
         except Fault as fault:
             raise cannot_keep(fault.describe(self.where), writer, self.schema, schemas) from None
         try:
-            return self.decode_own(self.encode(values))
+            return self.decode_own(self.encode_stored(values))
         except InvalidValue as error:
             raise InvalidData(str(error)) from None
 
-    def from_json(self, obj: dict[str, Any]) -> tuple[Any, ...]:
+    def from_json(self, obj: dict[str, Any], *, is_stored: bool = False) -> tuple[Any, ...]:
         for path in self._dropped:
             obj = _without(obj, path)
         try:
-            given = FromJson().fields(self.shape, obj)
+            given = FromJson(is_stored=is_stored).fields(self.shape, obj)
         except Fault as fault:
             if isinstance(fault, UnknownField) and not fault.path:
                 known = ", ".join(self.codecs) or "none"

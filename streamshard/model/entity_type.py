@@ -110,7 +110,9 @@ class EntityType:
                 paths = (path.partition(".") for path in self.dropped)
                 more = [rest for first, _, rest in paths if rest and first in (name, *member.policy.was)]
                 former = replace(former, dropped=tuple(dict.fromkeys((*former.dropped, *more))))
-                methods[name] = Method(Signature(member.function, self.name, name, former), member.policy)
+                methods[name] = Method(
+                    Signature(member.function, self.name, name, former, self.cls), member.policy
+                )
         return methods
 
 

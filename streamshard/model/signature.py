@@ -1,13 +1,14 @@
 """A function's arguments and result as Avro records. Hints are resolved on first use."""
 
 import inspect
-import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from streamshard.codec import MISSING, Field, RecordCodec
+from streamshard.codec.types.annotations import class_hints, function_hint
 from streamshard.errors import DeclarationError, InvalidValue
 from streamshard.model.former_arguments import FormerArguments
 
@@ -16,8 +17,24 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def hints_of(owner: Any, where: str) -> dict[str, Any]:
+    """Of a class, but for its `_private` names; or of a function, but for its first parameter."""
+    if not isinstance(owner, type):
+        return _function_hints(owner, where, None)
+    with _resolving(where):
+        return class_hints(owner, private=False)
+
+
+def _function_hints(function: Callable[..., Any], where: str, cls: type | None) -> dict[str, Any]:
+    names = [*list(inspect.signature(function).parameters)[1:], "return"]
+    with _resolving(where):
+        hints = {name: function_hint(function, name, MISSING, cls) for name in names}
+    return {name: hint for name, hint in hints.items() if hint is not MISSING}
+
+
+@contextmanager
+def _resolving(where: str) -> Iterator[None]:
     try:
-        return typing.get_type_hints(owner, include_extras=True)
+        yield
     except Exception as error:
         raise DeclarationError(
             f"The type hints of {where} cannot be resolved: {error}. "
@@ -50,8 +67,14 @@ class Signature:
     """The function's first parameter, `self` or `ctx`, is where a caller puts the key."""
 
     def __init__(
-        self, function: Callable[..., Any], type_name: str, name: str, former: FormerArguments | None = None
+        self,
+        function: Callable[..., Any],
+        type_name: str,
+        name: str,
+        former: FormerArguments | None = None,
+        cls: type | None = None,
     ) -> None:
+        self._cls = cls
         self.function = function
         self.type_name = type_name
         self.name = name
@@ -69,7 +92,7 @@ class Signature:
 
     @cached_property
     def arguments(self) -> RecordCodec:
-        hints = hints_of(self.function, self.where)
+        hints = _function_hints(self.function, self.where, self._cls)
         fields = []
         for parameter in self._parameters:
             if parameter.kind in _VARIADIC:
@@ -84,7 +107,7 @@ class Signature:
     @cached_property
     def result(self) -> RecordCodec:
         """Without a hint, the result must be None."""
-        hint = hints_of(self.function, self.where).get("return", type(None))
+        hint = _function_hints(self.function, self.where, self._cls).get("return", type(None))
         return value_record(hint, self._about("result"), f"The result of {self.where}")
 
     @cached_property
@@ -103,11 +126,27 @@ class Signature:
         if not kwargs and len(args) == self.positional_count:
             return args
         try:
-            bound = self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise InvalidValue(f"{self.where}: {error}. The key goes first, then the arguments.") from None
-        bound.apply_defaults()
-        return tuple(bound.arguments.values())
+            values: tuple[Any, ...] = self._bind(*args, **kwargs)
+        except TypeError:
+            try:
+                self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise InvalidValue(
+                    f"{self.where}: {error}. The key goes first, then the arguments."
+                ) from None
+            raise
+        return values
+
+    @cached_property
+    def _bind(self) -> Any:
+        """A function with the same parameters, which returns them. `inspect` is far slower."""
+        bare = [p.replace(annotation=p.empty, default=p.empty) for p in self._parameters]
+        names = "".join(f"{p.name}, " for p in bare)
+        bind = eval(f"lambda {str(inspect.Signature(bare))[1:-1]}: ({names})", {})
+        defaults = {p.name: p.default for p in self._parameters if p.default is not p.empty}
+        bind.__defaults__ = tuple(value for name, value in defaults.items() if name not in self._keywords)
+        bind.__kwdefaults__ = {name: value for name, value in defaults.items() if name in self._keywords}
+        return bind
 
     def _about(self, kind: str) -> dict[str, str]:
         return {"type": self.type_name, "kind": kind, "name": self.name}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from streamshard.codec import VersionedCodec, dump_json
+from streamshard.codec import VersionedCodec, dump_arguments
 from streamshard.wire.formats import engine_codec, since
 
 AVRO = b"\xc3\x01"
@@ -20,7 +20,7 @@ BREAK = "$break"
 
 def named(operation: str, arguments: Any = None) -> bytes:
     """A message in the JSON form."""
-    return dump_json({"op": operation, "args": arguments} if arguments else {"op": operation})
+    return dump_arguments({"op": operation, "args": arguments} if arguments else {"op": operation})
 
 
 @dataclass(slots=True)

@@ -80,7 +80,7 @@ def host():
         ("len(self.items); self._cache = 1", False),
         ("self.items = []", False),
         ("self.rates.append(1)", True),
-        ("self.rows = defaultdict(list, self.rows)", False),
+        ("self.rows = dict(self.rows)", False),
         ("self.tree.children.append(Tree())", True),
     ],
 )
@@ -263,6 +263,7 @@ def test_bad_declaration_names_the_fix(fields, options, cause):
         StateCodec(type("A", (), {}), "A", fields, **options)
 
 
-def test_defaultdict_reads_back_as_a_dict(host):
-    host.run("self.rows = rows", rows=defaultdict(list))
+def test_a_defaultdict_is_refused_where_it_would_read_back_as_a_dict(host):
+    with pytest.raises(InvalidValue, match="would read back as a plain dict"):
+        host.run("self.rows = rows", rows=defaultdict(list))
     assert type(host.entity.rows) is dict

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import typing
 from dataclasses import InitVar, dataclass, field
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any, Generic, Literal, NewType, TypeVar
 
@@ -91,14 +91,14 @@ class Unresolved:
 
 @dataclass
 class Holder:
-    when: time
+    when: complex
 
 
 @pytest.mark.parametrize(
     ("hint", "cause"),
     [
         (Any, "A.x: Any is not a type that can be stored. Use"),
-        (list[Holder], "A.x: Holder.when: time is not"),
+        (list[Holder], "A.x: Holder.when: complex is not"),
         (list, r"as in list\[int\]"),
         (typing.Tuple, "say what the tuple holds"),  # noqa: UP006
         (set[Tree], "frozen dataclass"),
@@ -302,9 +302,7 @@ def test_dump_json_writes_the_documented_forms():
     assert dump_json({1: 1, "1": 2}) == b'[[1,1],["1",2]]'
 
 
-@pytest.mark.parametrize(
-    "value", [datetime(2025, 1, 1), time(1), object(), "\ud800", Decimal("NaN")], ids=type
-)
+@pytest.mark.parametrize("value", [datetime(2025, 1, 1), 1j, object(), "\ud800", Decimal("NaN")], ids=type)
 def test_dump_json_refuses_what_it_cannot_write_faithfully(value):
     for wrapped in (value, {"a": value}, [{"a": [value]}]):
         with pytest.raises(InvalidValue):

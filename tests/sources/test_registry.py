@@ -231,7 +231,7 @@ def test_what_cannot_be_registered_fails_the_emit(server, registry):
 )
 def test_a_damaged_record_is_refused_with_its_cause(server, registry, schema, data, cause):
     server.add("any", {"schema": json.dumps(schema)})
-    with pytest.raises(InvalidData, match=cause):
+    with pytest.raises((InvalidData, InvalidValue), match=cause):
         answered(lambda: avro(registry, data, [], Json))
 
 

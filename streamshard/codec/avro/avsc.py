@@ -16,6 +16,9 @@ FORMAT_VERSION = 1
 ABOUT = "streamshard.about"
 FORMAT = "streamshard.format"
 _KIND = "streamshard.kind"
+_AS = "streamshard.as"
+"""Refines a type in a way that a reader may ignore, as releases that do not know the value do."""
+_UNSET = {"name": "streamshard_unset", "type": "bytes", _AS: "unset"}
 _NAME = "streamshard.name"
 _VALUES = "streamshard.values"
 
@@ -28,6 +31,8 @@ _PRIMITIVES = {
     "string": "str",
     "bytes": "bytes",
 }
+_JSON_FLAVORS = ("NamedTuple", "root")
+"""Records whose JSON form is no object."""
 _RESERVED = {*_PRIMITIVES, "float", "record", "enum", "array", "map", "fixed", "error", "union", "request"}
 
 
@@ -48,11 +53,17 @@ class _Writer:
         self._taken = set(_RESERVED)
 
     def write(self, shape: Shape) -> Any:
-        kind = shape.kind
+        shape, kind = shape.original or shape, shape.kind
         if shape in self._names:
             return self._names[shape]
         if kind in _PRIMITIVES.values():
             return SCALARS[kind].avro
+        if kind == "absent" or (kind in SCALARS and SCALARS[kind].is_plain_text):
+            return {"type": SCALARS[kind].avro, _AS: kind}
+        if kind == "deque":
+            name, items = self._fresh("Deque"), {"type": "array", "items": self.write(shape.parts[0])}
+            both = [{"name": "maxlen", "type": "long"}, {"name": "items", "type": items}]
+            return {"type": "record", "name": name, _AS: kind, "fields": both}
         if kind in SCALARS:
             logical_type = SCALARS[kind].logical_type
             extra = {"logicalType": logical_type} if logical_type else {}
@@ -73,8 +84,9 @@ class _Writer:
         if kind == "union":
             return self._union(shape)
         fields = shape.fields or [Field(f"item{index}", None) for index in range(len(shape.parts))]
-        head = self._head("record", shape)
-        return head | {"fields": [self._field(*pair) for pair in zip(fields, shape.parts, strict=True)]}
+        head = self._head("record", shape) | ({_AS: shape.flavor} if shape.flavor in _JSON_FLAVORS else {})
+        written = [self._field(*pair) for pair in zip(fields, shape.parts, strict=True)]
+        return head | {"fields": written + [dict(_UNSET)] * shape.tracks_unset}
 
     def _fresh(self, title: str) -> str:
         name = base = avro_name(title.replace(".", "_"))
@@ -129,6 +141,10 @@ def shape_of_definition(definition: Any, named: dict[str, Shape]) -> Shape:
             return Shape(_PRIMITIVES[definition])
         return named[definition.rpartition(".")[2]]
     avro_type, kind = definition["type"], definition.get(_KIND)
+    if (note := definition.get(_AS)) == "deque":
+        return Shape(note, shape_of_definition(definition["fields"][1]["type"], named).parts)
+    if note is not None and avro_type in ("null", "string"):
+        return Shape("absent") if avro_type == "null" else Shape("str", title=str(note))
     if kind == "branch":
         return shape_of_definition(definition["fields"][0]["type"], named)
     if avro_type in ("record", "enum"):
@@ -163,6 +179,9 @@ def _named_shape(definition: dict[str, Any], kind: str, named: dict[str, Shape])
             raise ValueError(f"the symbols and values of {name} do not match")
     elif kind in ("record", "row"):
         fields = definition["fields"]
+        shape.flavor = definition[_AS] if definition.get(_AS) in _JSON_FLAVORS else ""
+        shape.tracks_unset = _UNSET in fields[-1:]
+        fields = fields[:-1] if shape.tracks_unset else fields
         shape.fields = [Field(field.get(_NAME, field["name"]), MISSING) for field in fields]
         shape.parts = [shape_of_definition(field["type"], named) for field in fields]
     else:

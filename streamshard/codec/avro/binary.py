@@ -4,6 +4,7 @@ Reading past the end raises IndexError, or leaves a position past the end for `c
 """
 
 import struct
+from datetime import UTC, datetime, timedelta
 
 from streamshard.codec.types.faults import Fault, show
 
@@ -12,6 +13,10 @@ MAX_INT = 2**63 - 1
 MARKER = b"\xc3\x01"
 PREFIX_SIZE = 10
 DOUBLE = struct.Struct("<d")
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_from_seconds = datetime.fromtimestamp
 
 SMALL_LONGS = [bytes((n,) if n < 128 else (n & 127 | 128, n >> 7)) for n in range(0, 16384, 2)]
 """The encodings of 0 to 8,191."""
@@ -56,6 +61,30 @@ def read_long(data: bytes, at: int) -> tuple[int, int]:
         n |= (byte & 127) << shift
         shift += 7
     return (n >> 1) ^ -(n & 1), at + 1
+
+
+def time_bytes(value: datetime) -> bytes:
+    """Microseconds since 1970. They take eight bytes from 1979 to 3111, so those years are spelled out."""
+    n = 2 * ((value - _EPOCH) // _MICROSECOND)
+    if not 0x2000000000000 <= n < 0x100000000000000:
+        return long_bytes(n >> 1)
+    low, high = n & 0xFFFFFFF, n >> 28
+    return _CONTINUED[low & 16383] + _CONTINUED[low >> 14] + _CONTINUED[high & 16383] + _LAST[high >> 14]
+
+
+def read_time(data: bytes, at: int) -> tuple[datetime, int]:
+    try:
+        a, b, c, d, e, f, g, h = data[at : at + 8]
+    except ValueError:
+        pass
+    else:
+        if a & b & c & d & e & f & g > 127 and h < 15 and not a & 1:
+            # Until 2103 a float holds the seconds to a quarter of a microsecond. The constants take
+            # away each byte's continuation bit.
+            low, high = a + b * 128 + c * 16384 + d * 2097152, e + f * 128 + g * 16384 + h * 2097152
+            return _from_seconds(((high - 2113664) * 268435456.0 + (low - 270549120)) / 2e6, UTC), at + 8
+    micros, at = read_long(data, at)
+    return _EPOCH + _MICROSECOND * micros, at
 
 
 def read_size(data: bytes, at: int) -> tuple[int, int]:

@@ -3,12 +3,14 @@
 Source is built from type hints only. Users' text enters it through `repr`, and objects through `constant`.
 """
 
+from collections import deque
 from collections.abc import Iterable
+from datetime import UTC
 from typing import Any
 
 from streamshard.codec.avro import binary
 from streamshard.codec.json import text as jsontext
-from streamshard.codec.types import faults, scalars, sets, shapes
+from streamshard.codec.types import containers, faults, scalars, sets, shapes
 
 Lines = list[str]
 
@@ -38,6 +40,13 @@ _RUNTIME: dict[str, Any] = {
     "StableSet": sets.StableSet,
     "StableFrozenSet": sets.StableFrozenSet,
     "rebuild": shapes.rebuild,
+    "unset_bits": shapes.unset_bits,
+    "unset_names": shapes.unset_names,
+    "ABSENT": scalars.ABSENT,
+    "UTC": UTC,
+    "deque": deque,
+    "make_dict": containers.make_dict,
+    "check_mapping": containers.check_mapping,
     "new_object": object.__new__,
     "set_attribute": object.__setattr__,
 }

@@ -3,12 +3,15 @@
 It leaves most bounds to Python, so whoever runs it turns every exception into InvalidData.
 """
 
+from decimal import Context, Decimal
+from typing import Any
+
+from streamshard.codec.avro.binary import read_time
 from streamshard.codec.avro.codegen import CodeBuilder, Lines, as_tuple, attempt, indent
 from streamshard.codec.avro.encoders import is_attribute_name
-from streamshard.codec.json.text import is_model
 from streamshard.codec.types.faults import MAX_DEPTH
-from streamshard.codec.types.scalars import SCALARS
-from streamshard.codec.types.shapes import CHOICES, SEQUENCES, Shape
+from streamshard.codec.types.scalars import MAX_EXPONENT, SCALARS
+from streamshard.codec.types.shapes import CHOICES, Shape
 
 _FINISH = {
     "list": "items",
@@ -16,6 +19,7 @@ _FINISH = {
     "tuple": "tuple(items)",
     "set": "StableSet(items)",
     "frozenset": "StableFrozenSet(items)",
+    "deque": "deque(items, None if maxlen < 0 else maxlen)",
 }
 
 
@@ -65,8 +69,16 @@ class Decoders:
 
     def read(self, shape: Shape, target: str, depth: str = "0") -> Lines:
         kind, constant = shape.kind, self._source.constant
-        if kind == "None":
-            return [f"{target} = None"]
+        if kind in ("None", "absent"):
+            return [f"{target} = {'None' if kind == 'None' else 'ABSENT'}"]
+        if kind == "datetime":
+            return [f"{target}, at = {constant(read_time)}(data, at)"]
+        if kind == "Decimal":
+            usual = f"{target}.is_finite() and {-MAX_EXPONENT} <= {target}.adjusted() <= {MAX_EXPONENT}"
+            return [
+                *_sized(target, f"{constant(Decimal)}({{}}.decode(), {constant(Context(traps=[]))})"),
+                f"if not ({usual}): {constant(SCALARS[kind].from_avro)}(data[start:at].decode())",
+            ]
         if kind == "int":
             return _long(target)
         if kind in ("bool", "float"):
@@ -101,13 +113,15 @@ class Decoders:
 
     def body(self, shape: Shape, depth: str) -> Lines:
         """Reads a container or a record, whose parts are at `depth`, into `value`."""
-        if shape.kind in SEQUENCES or shape.kind == "dict":
+        if shape.kind in _FINISH:
             return self._blocks(shape, depth)
         names = [f"item{index}" for index in range(len(shape.parts))]
         lines = [line for pair in zip(shape.parts, names, strict=True) for line in self.read(*pair, depth)]
         if shape.cls is None:
             return [*lines, f"value = {as_tuple(names)}"]
-        return lines + self._instance(shape, dict(zip((f.name for f in shape.fields), names, strict=True)))
+        if shape.tracks_unset:
+            lines += _sized("unset", f"unset_names({{}}, {self._source.constant(shape.names)})")
+        return lines + instance(self._source, shape, dict(zip(shape.names, names, strict=True)))
 
     def _blocks(self, shape: Shape, depth: str) -> Lines:
         step = self.read(shape.parts[-1], "item", depth)
@@ -115,29 +129,38 @@ class Decoders:
             step = [*self.read(shape.parts[0], "key", depth), *step, "items[key] = item"]
         else:
             step.append("items.append(item)")
+        finish = f"make_dict({self._source.constant(shape)}, items)" if shape.flavor else _FINISH[shape.kind]
         return [
+            *(["maxlen, at = read_long(data, at)"] if shape.kind == "deque" else []),
             "items = {}" if shape.kind == "dict" else "items = []",
-            "while data[at]:",
-            "    count, at = read_count(data, at)",
+            "while count := data[at]:",
+            "    if count & 129 or count >> 1 >= len(data) - at:",
+            "        count, at = read_count(data, at)",
+            "    else:",
+            "        count >>= 1; at += 1",
             "    for _ in range(count):",
             *indent(indent(step)),
             "at += 1",
-            f"value = {_FINISH[shape.kind]}",
+            f"value = {finish}",
         ]
 
-    def _instance(self, shape: Shape, variables: dict[str, str]) -> Lines:
-        """Does what `rebuild` does, inline where that is simple."""
-        cls = self._source.constant(shape.cls)
-        if is_model(shape.cls) or hasattr(shape.cls, "__post_init__"):
-            values = ", ".join(f"{name!r}: {variable}" for name, variable in variables.items())
-            return [f"value = rebuild({cls}, {{{values}}})"]
-        lines = [f"value = new_object({cls})"]
-        for name, variable in variables.items():
-            slot = getattr(shape.cls, name, None)
-            if shape.cls.__setattr__ is object.__setattr__ and is_attribute_name(name):
-                lines.append(f"value.{name} = {variable}")
-            elif slot is not None and type(slot).__name__ == "member_descriptor":
-                lines.append(f"{self._source.constant(slot.__set__)}(value, {variable})")
-            else:
-                lines.append(f"set_attribute(value, {name!r}, {variable})")
-        return lines
+
+def instance(source: CodeBuilder, shape: Shape, variables: dict[str, str]) -> Lines:
+    """Does what `rebuild` does, inline where that is simple, and leaves the result in `value`."""
+    cls = source.constant(shape.cls)
+    values = ", ".join(f"{name!r}: {variable}" for name, variable in variables.items())
+    if shape.flavor or hasattr(shape.cls, "__post_init__"):
+        return [f"value = rebuild({cls}, {{{values}}}, {'unset' if shape.tracks_unset else '()'})"]
+    lines = [f"value = new_object({cls})"]
+    slots: dict[str, Any] = {name: getattr(shape.cls, name, None) for name in variables}
+    is_guarded = shape.cls.__setattr__ is not object.__setattr__
+    if is_guarded and variables and not any(hasattr(slot, "__set__") for slot in slots.values()):
+        return [*lines, f"set_attribute(value, '__dict__', {{{values}}})"]
+    for name, variable in variables.items():
+        if not is_guarded and is_attribute_name(name):
+            lines.append(f"value.{name} = {variable}")
+        elif type(slots[name]).__name__ == "member_descriptor":
+            lines.append(f"{source.constant(slots[name].__set__)}(value, {variable})")
+        else:
+            lines.append(f"set_attribute(value, {name!r}, {variable})")
+    return lines

@@ -4,19 +4,20 @@
 members and branches. So a value that avoids every loss of its schema can still be read.
 """
 
+from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from streamshard.codec.avro.trees import COLLECTIONS
 from streamshard.codec.json.fromjson import with_defaults
+from streamshard.codec.types.containers import make_dict, make_sequence
 from streamshard.codec.types.faults import Fault, show
 from streamshard.codec.types.scalars import KIND_OF_CLASS, SCALARS, check_float
-from streamshard.codec.types.shapes import CHOICES, SEQUENCES, Field, Shape, rebuild
+from streamshard.codec.types.shapes import CHOICES, SEQUENCES, Field, Shape, rebuild, unset_names
 
 _WIDENINGS: dict[tuple[str, str], Any] = {("int", "float"): check_float, ("int", "Decimal"): Decimal}
-_ALIKE = ({"list", "tuple"}, {"set", "frozenset"}, {"literal", "enum"})
+_ALIKE = ({"list", "tuple"}, {"list", "deque"}, {"set", "frozenset"}, {"literal", "enum"})
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,10 @@ class Evolution:
 
     def read(self, stored: Shape, tree: Any) -> dict[str, Any]:
         """Our fields, from a tree of the stored shape. Raises a Fault for anything that would be lost."""
-        return self._fields(stored, self._own, tree, _Place())
+        return self._fields(stored, self._own, tree, _Place())[0]
 
-    def _fields(self, stored: Shape, own: Shape, tree: Any, place: _Place) -> dict[str, Any]:
+    def _fields(self, stored: Shape, own: Shape, tree: Any, place: _Place) -> tuple[dict[str, Any], set[str]]:
+        """The values, and the names of those that nobody has set."""
         place = place.enter(own)
         pairs, lost, missing = self._pair_fields(stored, own, place)
         if lost:
@@ -71,7 +73,9 @@ class Evolution:
                 )
             except Fault as fault:
                 raise fault.under(f".{field.name}") from None
-        return with_defaults(own, values)
+        unset = unset_names(tree[-1], stored.names) if stored.tracks_unset else ()
+        given = {field.name for index, field, _ in pairs if stored.fields[index].name not in unset}
+        return with_defaults(own, values), set(own.names) - given
 
     def _pair_fields(
         self, stored: Shape, own: Shape, place: _Place
@@ -94,17 +98,23 @@ class Evolution:
         if own is None:
             raise Fault(f"the data has {stored.label} where the code has {own_whole.label}")
         if own.kind == "record":
-            return rebuild(own.cls, self._fields(stored, own, tree, place))
-        if own.kind in SEQUENCES:
-            return COLLECTIONS[own.kind](
-                [self._value(stored.parts[0], own.parts[0], item, place) for item in tree]
-            )
+            if stored.kind == "row":
+                return rebuild(
+                    own.cls, dict(zip(own.names, self._parts(stored, own, tree, place), strict=True))
+                )
+            return rebuild(own.cls, *self._fields(stored, own, tree, place))
+        if own.kind in SEQUENCES or own.kind == "deque":
+            maxlen, held = tree if stored.kind == "deque" else (None, tree)
+            items = [self._value(stored.parts[0], own.parts[0], item, place) for item in held]
+            return deque(items, maxlen) if own.kind == "deque" else make_sequence(own, items)
         if own.kind == "row":
             return self._parts(stored, own, tree, place)
         if own.kind == "dict":
-            return dict(self._parts(stored, own, pair, place) for pair in tree)
+            return make_dict(own, dict(self._parts(stored, own, pair, place) for pair in tree))
         if own.kind == "flag":
             return _flag(stored, own, tree)
+        if stored.kind == "str" and own.kind != "str":
+            return SCALARS[own.kind].from_avro(tree)
         return tree if own.kind == stored.kind else _WIDENINGS[stored.kind, own.kind](tree)
 
     def _parts(self, stored: Shape, own: Shape, tree: Any, place: _Place) -> tuple[Any, ...]:
@@ -155,7 +165,7 @@ class Evolution:
             elif own.kind == "flag":
                 for name in _changed_bits(stored, own):
                     yield f"{subject}: {stored.title}.{name} is gone or has another value. Keep it, or {fix}."
-            elif own.kind == "record":
+            elif stored.kind == "record":
                 yield from self._record_losses(stored, own, place, seen)
             else:
                 for pair in zip(stored.parts, own.parts, strict=True):
@@ -165,7 +175,12 @@ class Evolution:
 def _is_alike(stored: Shape, own: Shape) -> bool:
     if stored.kind == own.kind:
         return stored.kind != "row" or len(stored.parts) == len(own.parts)
-    return {stored.kind, own.kind} in _ALIKE
+    if stored.kind == "str":  # A schema calls a path or a time a string, with the kind as its title.
+        return stored.title == own.kind or (stored.title.endswith("Path") and own.kind.endswith("Path"))
+    if stored.kind == "row":
+        return own.flavor == "NamedTuple" and len(stored.parts) == len(own.parts)
+    is_newly_bounded = own.kind == "deque" and own.detail is not None
+    return {stored.kind, own.kind} in _ALIKE and not is_newly_bounded
 
 
 def _counterpart(stored: Shape, whole: Shape, own_whole: Shape) -> Shape | None:
@@ -178,6 +193,10 @@ def _counterpart(stored: Shape, whole: Shape, own_whole: Shape) -> Shape | None:
     stored_labels = [branch.label for branch in whole.branches if _is_alike(branch, stored)]
     if len(alike) == 1 and len(stored_labels) == 1:
         return alike[0]
+    items = {branch.parts[0].label for branch in whole.branches if branch.kind in SEQUENCES}
+    if stored.kind in SEQUENCES and len(items) == len({own.parts[0].label for own in alike}) == 1:
+        # A Sequence is a union of a list and a tuple of one item type.
+        return next((own for own in alike if own.kind == stored.kind), alike[0])
     return next((own for own in own_whole.branches if (stored.kind, own.kind) in _WIDENINGS), None)
 
 

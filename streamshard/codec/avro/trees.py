@@ -1,19 +1,21 @@
 """Reads Avro by its writer's schema alone. A schema comes from a topic, so it is interpreted, not compiled.
 
 In a tree a scalar is itself, an enum member is its index, a union is (index, tree), a dict is a list of
-(key, value) pairs, and every other container or record is a list.
+(key, value) pairs, a deque is (maxlen, items), and every other container or record is a list. A model's
+list may end with the bits of its unset fields.
 """
 
 import copy
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from streamshard.codec.avro import binary
 from streamshard.codec.avro.schema import Schemas, writer_of
 from streamshard.codec.json.text import json_from_avro, key_text
+from streamshard.codec.types.containers import COLLECTIONS
 from streamshard.codec.types.faults import MAX_DEPTH, too_deep, unreadable
-from streamshard.codec.types.scalars import SCALARS
-from streamshard.codec.types.sets import StableFrozenSet, StableSet
+from streamshard.codec.types.scalars import ABSENT, SCALARS
 from streamshard.codec.types.shapes import CHOICES, SEQUENCES, Shape
 
 TYPE_KEY = "$type"
@@ -26,13 +28,6 @@ _READERS: dict[str, Callable[[bytes, int], tuple[Any, int]]] = {
     "double": binary.read_double,
     "string": binary.read_text,
     "bytes": binary.read_bytes,
-}
-COLLECTIONS: dict[str, Callable[[Any], Any]] = {
-    "list": list,
-    "tuple": tuple,
-    "row": tuple,
-    "set": StableSet,
-    "frozenset": StableFrozenSet,
 }
 
 
@@ -66,6 +61,10 @@ def _read(shape: Shape, data: bytes, at: int, depth: int) -> tuple[Any, int]:
         raise too_deep()
     if kind in ("record", "row"):
         return _read_parts(shape, data, at, depth + 1)
+    if kind == "deque":
+        maxlen, at = binary.read_long(data, at)
+        held, at = _read(Shape("list", shape.parts), data, at, depth)
+        return (None if maxlen < 0 else maxlen, held), at
     items: list[Any] = []
     while True:
         count, at = binary.read_count(data, at)
@@ -86,6 +85,9 @@ def _read_parts(shape: Shape, data: bytes, at: int, depth: int) -> tuple[list[An
     for part in shape.parts:
         value, at = _read(part, data, at, depth)
         values.append(value)
+    if shape.tracks_unset:
+        value, at = binary.read_bytes(data, at)
+        values.append(value)
     return values, at
 
 
@@ -101,8 +103,8 @@ def tree_to_json(shape: Shape, tree: Any) -> Any:
         return SCALARS[kind].to_json(tree)
     if kind in CHOICES:
         return copy.deepcopy(shape.json_values[tree])
-    if kind in SEQUENCES:
-        return [tree_to_json(shape.parts[0], item) for item in tree]
+    if kind in SEQUENCES or kind == "deque":
+        return [tree_to_json(shape.parts[0], item) for item in (tree[1] if kind == "deque" else tree)]
     if kind == "union":
         branch = shape.parts[tree[0]]
         form = tree_to_json(branch, tree[1])
@@ -112,7 +114,9 @@ def tree_to_json(shape: Shape, tree: Any) -> Any:
         return {key_text(key): item for key, item in pairs} if key_style(shape.parts[0]) else pairs
     if kind in ("record", "row"):
         values = list(map(tree_to_json, shape.parts, tree))
-        return values if kind == "row" else _by_name(shape, values)
+        if shape.flavor == "root":
+            return values[0]
+        return values if kind == "row" or shape.flavor == "NamedTuple" else _by_name(shape, values)
     return tree
 
 
@@ -129,17 +133,19 @@ def tree_to_plain(shape: Shape, tree: Any, *, hashable: bool = False) -> Any:
     if kind in SEQUENCES:
         hashable = hashable or kind in ("set", "frozenset")
         return COLLECTIONS[kind]([tree_to_plain(shape.parts[0], item, hashable=hashable) for item in tree])
+    if kind == "deque":
+        return deque((tree_to_plain(shape.parts[0], item) for item in tree[1]), tree[0])
     if kind == "dict":
         key, item = shape.parts
         return {tree_to_plain(key, pair[0], hashable=True): tree_to_plain(item, pair[1]) for pair in tree}
     if kind in ("record", "row"):
-        values = [tree_to_plain(*pair, hashable=hashable) for pair in zip(shape.parts, tree, strict=True)]
+        values = [tree_to_plain(*pair, hashable=hashable) for pair in zip(shape.parts, tree, strict=False)]
         return tuple(values) if kind == "row" or hashable else _by_name(shape, values)
     return tree
 
 
 def _by_name(record: Shape, values: list[Any]) -> dict[str, Any]:
-    return {field.name: value for field, value in zip(record.fields, values, strict=True)}
+    return {name: value for name, value in zip(record.names, values, strict=True) if value is not ABSENT}
 
 
 def key_style(key: Shape) -> str | None:
@@ -154,10 +160,14 @@ def key_style(key: Shape) -> str | None:
 
 def needs_type_key(branch: Shape, union: Shape) -> bool:
     """Whether the JSON form of this branch could be taken for another record of the union."""
-    return branch.kind == "record" and any(
-        other.kind == "record" and other is not branch and _could_pass_for(branch, other)
-        for other in union.parts
+    return is_object(branch) and any(
+        is_object(other) and other is not branch and _could_pass_for(branch, other) for other in union.parts
     )
+
+
+def is_object(shape: Shape) -> bool:
+    """Whether it is a record whose JSON form is an object of its fields."""
+    return shape.kind == "record" and shape.flavor not in ("NamedTuple", "root")
 
 
 def _could_pass_for(record: Shape, other: Shape) -> bool:
@@ -165,6 +175,8 @@ def _could_pass_for(record: Shape, other: Shape) -> bool:
     for field, part in record.named_parts():
         match = theirs.get(field.name)
         if match is None:
+            if any(branch.kind == "absent" for branch in part.branches):
+                continue
             return False
         is_tag = part.kind in CHOICES and match.kind in CHOICES
         if is_tag and not any(value in match.json_values for value in part.json_values):

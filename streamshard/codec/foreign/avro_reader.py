@@ -6,22 +6,21 @@ Here each value is paid for from a budget.
 
 import struct
 from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
+from functools import partial
 from typing import Any, TypeAlias
-from uuid import UUID
 
-from streamshard.codec.avro import avsc, binary
-from streamshard.codec.avro.trees import read_tree, tree_to_plain
+from streamshard.codec.avro import binary
+from streamshard.codec.foreign import tagged
+from streamshard.codec.foreign.tagged import Logical, Named
+from streamshard.codec.json.text import parse_json
 from streamshard.codec.types.faults import MAX_DEPTH, Fault, show, too_deep, unreadable
+from streamshard.codec.types.scalars import ABSENT
 from streamshard.errors import InvalidData
 
 MAX_VALUES = 1_000_000
 _VALUES_PER_BYTE = 32
 _SPARE_VALUES = 10_000
 _RECORD_COST = 4
-_DECIMAL_BYTES = 128
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FLOAT = struct.Struct("<f")
 
 
@@ -75,19 +74,16 @@ _PRIMITIVES: dict[str, _Read] = {
 }
 
 
-def _time(microseconds: int) -> str:
-    return time.isoformat((_EPOCH + timedelta(microseconds=microseconds)).time())
-
-
-_LOGICAL: dict[tuple[str, str], Callable[[Any], Any]] = {
-    ("int", "date"): lambda days: date(1970, 1, 1) + timedelta(days=days),
-    ("int", "time-millis"): lambda count: _time(count * 1000),
-    ("long", "time-micros"): _time,
-    ("long", "timestamp-millis"): lambda count: _EPOCH + timedelta(milliseconds=count),
-    ("long", "timestamp-micros"): lambda count: _EPOCH + timedelta(microseconds=count),
-    ("long", "timestamp-nanos"): lambda count: _EPOCH + timedelta(microseconds=count // 1000),
-    ("fixed", "uuid"): lambda data: UUID(bytes=data),
+_KIND, _AS = "streamshard.kind", "streamshard.as"
+_UNWRAPPED: dict[str, Callable[[Any], Any]] = {
+    "branch": lambda record: record["value"],
+    "root": lambda record: record["root"],
+    "deque": lambda record: record["items"],
+    "row": lambda record: list(record.values()),
+    "dict": lambda entries: {_hashable(entry["key"]): entry["value"] for entry in entries},
+    "Json": parse_json,
 }
+"""For a schema that streamshard wrote: the value behind each form that Avro made it use."""
 
 
 class AvroReader:
@@ -97,9 +93,8 @@ class AvroReader:
         self._where = where
         self._named: dict[str, _Read] = {}
         self._is_bytes = definition in ("bytes", {"type": "bytes"})
-        is_ours = isinstance(definition, dict) and definition.get(avsc.FORMAT) == avsc.FORMAT_VERSION
+        self._records: dict[_Read, tuple[str, frozenset[str]]] = {}
         try:
-            self._shape = avsc.shape_of_definition(definition, {}) if is_ours else None
             for reference in references:
                 self._compile(reference, "")
             self._read = self._compile(definition, "")
@@ -113,41 +108,65 @@ class AvroReader:
         try:
             value = self._read(cursor)
             binary.check_end(data, cursor.at)
-        except (Fault, IndexError, ValueError, ArithmeticError, RecursionError) as error:
+        except (Fault, ValueError, LookupError, TypeError, RecursionError) as error:
             raise unreadable(self._where, error) from None
-        if self._shape is None:
-            return value
-        return tree_to_plain(self._shape, read_tree(self._shape, data, self._where, at=0))
+        return value
 
     def _compile(self, schema: Any, namespace: str) -> _Read:
         if isinstance(schema, list):
-            return _choice([self._compile(branch, namespace) for branch in schema])
+            return self._union([self._compile(branch, namespace) for branch in schema])
         if isinstance(schema, str):
             return _PRIMITIVES.get(schema) or self._named.get(f"{namespace}.{schema}") or self._named[schema]
         kind = schema["type"]
         if kind in ("array", "map"):
-            return _blocks(
-                self._compile(schema["items" if kind == "array" else "values"], namespace), kind == "map"
-            )
+            item = self._compile(schema["items" if kind == "array" else "values"], namespace)
+            return _interpreted(schema, _blocks(item, kind == "map"))
         if kind not in ("record", "error", "enum", "fixed"):
-            return _logical(schema, self._compile(kind, namespace))
+            return _interpreted(schema, self._compile(kind, namespace))
         name = schema["name"]
         if "." not in name and (namespace := schema.get("namespace", namespace)):
             name = f"{namespace}.{name}"
+        inner, _, short = name.rpartition(".")
         fields: list[tuple[str, _Read]] = []
         if kind == "enum":
-            read = _choice([_constant(symbol) for symbol in schema["symbols"]])
+            read = _choice(
+                [_constant(symbol) for symbol in schema.get("streamshard.values", schema["symbols"])]
+            )
+        elif kind == "fixed":
+            read = _interpreted(schema, _fixed(int(schema["size"])))
         else:
-            read = _logical(schema, _fixed(int(schema["size"]))) if kind == "fixed" else _record(fields)
+            short = str(schema.get("streamshard.name", short))
+            read = _interpreted(schema, plain := _record(short, fields))
+            if read is plain:
+                self._records[read] = short, frozenset(str(each["name"]) for each in schema["fields"])
         self._named[name] = read
-        inner = name.rpartition(".")[0]
         fields += [
-            (str(each["name"]), self._compile(each["type"], inner)) for each in schema.get("fields", ())
+            (str(each.get("streamshard.name", each["name"])), self._compile(each["type"], inner))
+            for each in schema.get("fields", ())
         ]
         return read
 
+    def _union(self, branches: list[_Read]) -> _Read:
+        records = dict(self._records[branch] for branch in branches if branch in self._records)
+        choose = _choice(branches)
+        if len(records) < 2:
+            return choose
 
-def _constant(value: str) -> _Read:
+        def read(cursor: _Cursor) -> Any:
+            if type(value := choose(cursor)) is Named:
+                value.branches = records
+            return value
+
+        return read
+
+
+def _hashable(key: Any) -> Any:
+    if isinstance(key, dict):
+        return tuple(map(_hashable, key.values()))
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
+def _constant(value: Any) -> _Read:
     return lambda cursor: value
 
 
@@ -163,11 +182,16 @@ def _choice(branches: list[_Read]) -> _Read:
     return read
 
 
-def _record(fields: list[tuple[str, _Read]]) -> _Read:
+def _record(title: str, fields: list[tuple[str, _Read]]) -> _Read:
+    alone: dict[str, frozenset[str]] = {}
+
     def read(cursor: _Cursor) -> dict[str, Any]:
         cursor.spend(len(fields) + _RECORD_COST)
         cursor.enter()
-        record = {name: field(cursor) for name, field in fields}
+        record = Named()
+        record.name, record.branches = title, alone
+        for name, field in fields:
+            record[name] = field(cursor)
         cursor.depth -= 1
         return record
 
@@ -189,17 +213,23 @@ def _blocks(item: _Read, is_map: bool) -> _Read:
     return read
 
 
-def _logical(schema: dict[str, Any], read: _Read) -> _Read:
+def _interpreted(schema: dict[str, Any], read: _Read) -> _Read:
     """As Avro specifies, an unknown logical type is read as the type beneath it."""
-    kind, logical = schema["type"], schema.get("logicalType")
-    if logical == "decimal" and kind in ("bytes", "fixed"):
-        scale = int(schema.get("scale", 0))
-        return lambda cursor: _decimal(read(cursor), scale)
-    convert = _LOGICAL.get((kind, logical)) if isinstance(kind, str) and isinstance(logical, str) else None
-    return read if convert is None else lambda cursor: convert(read(cursor))
+    if unwrap := _UNWRAPPED.get(str(schema.get(_KIND) or schema.get(_AS))):
+        return lambda cursor: unwrap(read(cursor))
+    if schema.get(_AS) == "absent":
+        return _constant(ABSENT)
+    convert = _conversion(schema)
+    return read if convert is None else lambda cursor: Logical(read(cursor), convert)
 
 
-def _decimal(data: bytes, scale: int) -> Decimal:
-    if len(data) > _DECIMAL_BYTES:
-        raise Fault(f"a decimal is longer than the limit of {_DECIMAL_BYTES} bytes")
-    return Decimal(f"{int.from_bytes(data, signed=True)}E{-scale}")
+def _conversion(schema: dict[str, Any]) -> Callable[[Any], Any] | None:
+    kind, names = schema["type"], [str(schema.get(key)) for key in ("logicalType", "connect.name", _KIND)]
+    if kind in ("int", "long"):
+        return next((tagged.COUNTS[name] for name in names if name in tagged.COUNTS), None)
+    if kind in ("bytes", "fixed") and ("decimal" in names or tagged.CONNECT_DECIMAL in names):
+        scale = schema.get("scale", schema.get("connect.parameters", {}).get("scale", 0))
+        return partial(tagged.decimal, scale=int(scale))
+    if kind == "record" and schema["name"].rpartition(".")[2] == tagged.VARIABLE_DECIMAL:
+        return lambda record: tagged.decimal(record["value"], record["scale"])
+    return tagged.uuid if kind == "fixed" and "uuid" in names else None

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamshard.codec.foreign import protobuf
 from streamshard.codec.foreign.avro_reader import AvroReader
-from streamshard.codec.foreign.convert import from_foreign_avro
+from streamshard.codec.foreign.convert import FromForeignAvro, converter
 from streamshard.errors import InvalidData
 
 _READ_WITH = {
@@ -27,7 +27,7 @@ class WriterSchema:
         self._where = where
 
     def read_avro(self, body: bytes, into: Any) -> Any:
-        return from_foreign_avro(self._avro.read(body), into)
+        return converter(FromForeignAvro, into)(self._avro.read(body))
 
     @cached_property
     def _avro(self) -> AvroReader:

@@ -1,21 +1,53 @@
-"""Builds typed values from their JSON form, or from the plain values that `migrate` returns."""
+"""Builds typed values from their JSON form."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from streamshard.codec.avro.trees import COLLECTIONS, TYPE_KEY, key_style
-from streamshard.codec.json.text import check_json, is_model, parse_json
-from streamshard.codec.types.faults import MAX_DEPTH, Fault, show, too_deep, wrong
+from streamshard.codec.avro.trees import TYPE_KEY, is_object, key_style
+from streamshard.codec.json import models
+from streamshard.codec.json.text import check_json, parse_json
+from streamshard.codec.types.constraints import checked
+from streamshard.codec.types.containers import make_dict, make_sequence
+from streamshard.codec.types.faults import MAX_DEPTH, Fault, refusal, show, too_deep, wrong
 from streamshard.codec.types.scalars import SCALARS, Number, check_int
 from streamshard.codec.types.shapes import CHOICES, Shape, rebuild
 from streamshard.errors import InvalidData
 
 # JSON does not say which branch of a union it means. The first of these that fits is taken.
 _PREFERENCE = (
-    *("None", "bool", "literal", "enum", "int", "flag", "str", "float", "date", "datetime", "UUID"),
-    *("Decimal", "timedelta", "bytes", "record", "list", "row", "tuple", "set", "frozenset", "dict", "Json"),
+    *(
+        "None",
+        "bool",
+        "literal",
+        "enum",
+        "int",
+        "flag",
+        "str",
+        "float",
+        "date",
+        "datetime",
+        "UUID",
+        "Decimal",
+    ),
+    *(
+        "timedelta",
+        "time",
+        "other text",
+        "bytes",
+        "record",
+        "list",
+        "row",
+        "tuple",
+        "set",
+        "frozenset",
+        "deque",
+    ),
+    *("dict", "Json"),
 )
+
+
+def _preference(branch: Shape) -> int:
+    return _PREFERENCE.index(branch.kind if branch.kind in _PREFERENCE else "other text")
 
 
 class UnknownField(Fault):
@@ -26,13 +58,32 @@ class UnknownField(Fault):
 
 
 class FromJson:
-    """One instance converts one value."""
+    """One instance converts one value. One that `is_stored` is refused by no constraint."""
 
-    def __init__(self) -> None:
+    by_name = True
+    """Whether a model's field may go by its own name, as in our JSON form, although it has an alias."""
+
+    def __init__(self, *, is_stored: bool = False) -> None:
+        self._is_stored = is_stored
+        self._open_choices = 0
+        self._made: dict[tuple[Shape, int], Any] = {}
         # Without this, unions within recursive types could take exponential time to fail.
         self._failed: dict[tuple[Shape, int, int], tuple[Any, str, str]] = {}
 
     def convert(self, shape: Shape, value: Any, depth: int = 0) -> Any:
+        if not shape.constraints:
+            return self._convert(shape, value, depth)
+        first, *others = shape.constraints
+        try:
+            if first.parse is not None:
+                return checked(others, first.parse(self.for_pydantic(shape, value)))
+            return checked(shape.constraints, self._convert(shape, value, depth))
+        except Fault:
+            if self._is_stored:
+                return self._convert(shape, value, depth)
+            raise
+
+    def _convert(self, shape: Shape, value: Any, depth: int) -> Any:
         kind = shape.kind
         if kind in SCALARS:
             return self._scalar(kind, value)
@@ -54,10 +105,18 @@ class FromJson:
             raise wrong(shape.label, value)
         parts = shape.parts if kind == "row" else shape.parts * len(value)
         pairs = enumerate(zip(parts, value, strict=True))
-        return COLLECTIONS[kind]([self._item(part, item, index, depth + 1) for index, (part, item) in pairs])
+        return make_sequence(
+            shape, [self._item(part, item, index, depth + 1) for index, (part, item) in pairs]
+        )
 
     def fields(self, record: Shape, value: Any, depth: int = 0) -> dict[str, Any]:
         """The fields that `value` gives, under their present names. Those left out have defaults."""
+        if (
+            record.flavor == "NamedTuple"
+            and isinstance(value, list | tuple)
+            and len(value) <= len(record.fields)
+        ):
+            value = dict(zip(record.names, value, strict=False))
         if not isinstance(value, dict):
             raise wrong(f"an object for {record.title}", value)
         given = self._given(record, value)
@@ -89,7 +148,32 @@ class FromJson:
         return record.cls is not None and name == TYPE_KEY and value == record.title
 
     def _scalar(self, kind: str, value: Any) -> Any:
+        if kind == "int" and self._open_choices and type(value) is not int:
+            raise wrong("int", value)  # 1.0 is an int only where nothing else could be meant.
         return SCALARS[kind].from_json(value)
+
+    def for_pydantic(self, shape: Shape | None, value: Any) -> Any:
+        """A value that holds no record, in a form that pydantic reads as we mean it."""
+        if shape is not None and shape.kind == "Decimal" and type(value) is Number:
+            return value.literal
+        if shape is not None and shape.kind == "bytes" and self.by_name:
+            with suppress(Fault):
+                return self._scalar("bytes", value)
+        return value
+
+    def named_record(self, shape: Shape, value: dict[Any, Any]) -> Shape | None:
+        """The branch that the value itself names, if it names one."""
+        records = [branch for branch in shape.branches if is_object(branch)]
+        if len(records) < 2 or TYPE_KEY not in value:
+            return None
+        name = self._type_name(value[TYPE_KEY])
+        for record in records:
+            if record.title == name:
+                return record
+        raise wrong(shape.label, value)
+
+    def _type_name(self, tag: Any) -> Any:
+        return tag
 
     def _is_sequence(self, value: Any) -> bool:
         return isinstance(value, list | tuple)
@@ -124,7 +208,7 @@ class FromJson:
         }
         if len(items) < len(pairs):
             raise Fault("two keys stand for the same value")
-        return items
+        return make_dict(shape, items)
 
     def _key(self, shape: Shape, key: Any) -> Any:
         """The name of an object's member is always text, so any other key stands there as JSON text."""
@@ -141,17 +225,17 @@ class FromJson:
 
     def _record(self, shape: Shape, value: Any, depth: int) -> Any:
         """Input from outside goes through the class's constructor, so that its validation runs."""
-        values = self.fields(shape, value, depth)
         cls = shape.cls
+        if shape.is_pydantics:
+            return models.validate(cls, models.prepare(self, shape, value, depth - 1), by_name=self.by_name)
+        values = self.fields(shape, value, depth)
+        if shape.flavor:
+            return rebuild(cls, with_defaults(shape, values))
+        late = {name: values.pop(name) for name in list(values) if not cls.__dataclass_fields__[name].init}
         try:
-            if is_model(cls):
-                return cls(**{_model_keyword(cls, name): item for name, item in values.items()})
-            late = {
-                name: values.pop(name) for name in list(values) if not cls.__dataclass_fields__[name].init
-            }
             instance = cls(**values)
         except Exception as error:
-            raise Fault(f"{shape.title} refused it: {type(error).__name__}: {str(error)[:500]}") from None
+            raise refusal(shape.title, error) from None
         for name, item in late.items():
             object.__setattr__(instance, name, item)
         return instance
@@ -161,12 +245,16 @@ class FromJson:
         if key in self._failed:
             raise Fault(self._failed[key][1]).under(self._failed[key][2])
         faults = []
+        is_open = sum(branch.kind not in ("None", "absent") for branch in shape.parts) > 1
         for branch in self._candidates(shape, value):
+            self._open_choices += is_open
             try:
                 return self.convert(branch, value, depth)
             except Fault as fault:
-                if branch.kind != "None":
+                if branch.kind not in ("None", "absent"):
                     faults.append(fault)
+            finally:
+                self._open_choices -= is_open
         best = max(faults, key=lambda fault: len(fault.path), default=None)
         if best is None or (len(faults) > 1 and not best.path):
             best = wrong(shape.label, value)
@@ -174,20 +262,37 @@ class FromJson:
         raise best
 
     def _candidates(self, union: Shape, value: Any) -> list[Shape]:
-        branches = sorted(union.parts, key=lambda part: _PREFERENCE.index(part.kind))
-        records = [part for part in branches if part.kind == "record"]
-        if len(records) < 2 or not isinstance(value, dict):
+        branches = sorted(union.parts, key=_preference)
+        if not isinstance(value, dict):
+            return branches
+        if (named := self.named_record(union, value)) is not None:
+            return [named]
+        records = [part for part in branches if is_object(part)]
+        if len(records) < 2:
             return branches
         fitting = [record for record in records if self._could_be(record, value)]
+        if len(fitting) > 1 and all(record.is_pydantics for record in fitting):
+            fitting = self._using_most(fitting, value)
         if len(fitting) > 1:
             names = " or ".join(record.title for record in fitting)
             raise Fault(f'this could be {names}; say which, as in "{TYPE_KEY}": "{fitting[0].title}"')
-        return [part for part in branches if part.kind != "record" or part in fitting]
+        return [part for part in branches if not is_object(part) or part in fitting]
+
+    def _using_most(self, records: list[Shape], value: dict[Any, Any]) -> list[Shape]:
+        """A model ignores what it lacks, so the one that takes the most fields is meant, as in pydantic."""
+        counts = [len(getattr(self._made[r, id(value)], "model_fields_set", r.fields)) for r in records]
+        return [record for record, count in zip(records, counts, strict=True) if count == max(counts)]
 
     def _could_be(self, record: Shape, value: dict[Any, Any]) -> bool:
+        if record.is_pydantics:
+            with suppress(Fault):
+                self._made[record, id(value)] = self.convert(record, value)
+                return True
+            return False
+        return self._has_fields_of(record, value)
+
+    def _has_fields_of(self, record: Shape, value: dict[Any, Any]) -> bool:
         """Goes by names and by the fields that hold no others, so that it never descends."""
-        if TYPE_KEY in value:
-            return bool(value[TYPE_KEY] == record.title)
         try:
             given = self._given(record, value)
             for field, part in record.named_parts():
@@ -198,46 +303,6 @@ class FromJson:
         except Fault:
             return False
         return True
-
-
-class FromPlain(FromJson):
-    """Takes Python values, where a record may also be a dict, and an enum member its value."""
-
-    def __init__(self, dropped: Collection[tuple[Shape, str]]) -> None:
-        super().__init__()
-        self._dropped = dropped
-
-    def _may_ignore(self, record: Shape, name: Any, value: Any) -> bool:
-        return (record, name) in self._dropped or super()._may_ignore(record, name, value)
-
-    def _scalar(self, kind: str, value: Any) -> Any:
-        return SCALARS[kind].check(value)
-
-    def _is_sequence(self, value: Any) -> bool:
-        return isinstance(value, list | tuple | set | frozenset)
-
-    def _key(self, shape: Shape, key: Any) -> Any:
-        return key
-
-    def _choice(self, shape: Shape, value: Any) -> Any:
-        if any(type(value) is type(member) and value == member for member in shape.members):
-            return value
-        return super()._choice(shape, value)
-
-    def _candidates(self, union: Shape, value: Any) -> list[Shape]:
-        def is_own_type(part: Shape) -> bool:
-            if part.kind in COLLECTIONS:
-                return isinstance(value, type(COLLECTIONS[part.kind](())).__mro__[-2])
-            return type(value) is (SCALARS[part.kind].cls if part.kind in SCALARS else part.cls)
-
-        return sorted(super()._candidates(union, value), key=is_own_type, reverse=True)
-
-    def _record(self, shape: Shape, value: Any, depth: int) -> Any:
-        if type(value) is shape.cls:
-            return value
-        if type(value) is tuple and len(value) == len(shape.fields):
-            value = {field.name: item for field, item in zip(shape.fields, value, strict=True)}
-        return rebuild(shape.cls, with_defaults(shape, self.fields(shape, value, depth)))
 
 
 def with_defaults(record: Shape, values: dict[str, Any]) -> dict[str, Any]:
@@ -253,9 +318,3 @@ def _flag(shape: Shape, value: Any) -> Any:
 
 def _is_pair(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 2
-
-
-def _model_keyword(cls: Any, name: str) -> str:
-    alias = cls.model_fields[name].validation_alias
-    choices = [choice for choice in getattr(alias, "choices", [alias]) if isinstance(choice, str)]
-    return choices[0] if choices and cls.model_config.get("validate_by_alias", True) else name

@@ -3,15 +3,25 @@
 import dataclasses
 import math
 import sys
+from collections import deque
+from collections.abc import Mapping
 from enum import Enum, Flag
 from typing import Any
 
 import msgspec
 
-from streamshard.codec.types.faults import MAX_DEPTH, Fault, too_deep, wrong
-from streamshard.codec.types.scalars import KIND_OF_CLASS, SCALARS, Number, check_float, check_str
+from streamshard.codec.types.equal import builtin
+from streamshard.codec.types.faults import MAX_DEPTH, Fault, refusal, too_deep, wrong
+from streamshard.codec.types.scalars import (
+    KIND_OF_CLASS,
+    SCALARS,
+    Number,
+    check_float,
+    check_str,
+)
 from streamshard.codec.types.sets import ordered
-from streamshard.errors import InvalidData, InvalidValue
+from streamshard.codec.types.textual import textual_kind
+from streamshard.errors import InvalidData
 
 MAX_TEXT_DEPTH = MAX_DEPTH + 4
 """A value at the limit still fits in the objects of a message or a reply."""
@@ -67,6 +77,8 @@ def check_json(value: Any, depth: int) -> Any:
     if (kind is float and math.isfinite(value)) or kind is Number:
         return check_float(value)
     if not isinstance(value, list | dict):
+        if type(plain := builtin(value)) is not kind and type(plain) in (bool, int, float, str):
+            return check_json(plain, depth)
         raise wrong("Json (None, bool, int, finite float, str, list or dict)", value)
     if depth >= MAX_DEPTH:
         raise too_deep()
@@ -74,7 +86,7 @@ def check_json(value: Any, depth: int) -> Any:
     is_list = isinstance(value, list)
     for key, item in enumerate(value) if isinstance(value, list) else value.items():
         try:
-            if not is_list and type(key) is not str:
+            if not is_list and not isinstance(key, str):
                 raise wrong("a str as the key of a Json object", key)
             copy[key if is_list else check_str(key)] = check_json(item, depth + 1)
         except Fault as fault:
@@ -95,53 +107,8 @@ def key_text(key: Any) -> str:
     return key if type(key) is str else _encode(key).decode()
 
 
-def dump_json(value: Any) -> bytes:
-    """Any supported value as JSON text."""
-    # msgspec gets a value directly only if it is made of the types that it writes faithfully.
-    try:
-        return _encode(value if _is_plain(value, 0) else json_form(value, 0))
-    except Fault as fault:
-        raise fault.invalid("value") from None
-    except UnicodeEncodeError:
-        raise InvalidValue("value: a str has a surrogate, which UTF-8 cannot hold; use bytes") from None
-    except ValueError as error:
-        raise InvalidValue(f"value: {error}") from None
-
-
-def dump_object(value: dict[Any, Any]) -> bytes:
-    """`dump_json` for a dict, on the hot path."""
-    for key in value:
-        kind = type(value[key])
-        if type(key) is not str or (kind is not int and kind is not str and not _is_plain(value[key], 1)):
-            return dump_json(value)
-    try:
-        return _encode(value)
-    except ValueError:
-        return dump_json(value)
-
-
-def _is_plain(value: Any, depth: int) -> bool:
-    kind = type(value)
-    if kind is float:
-        return math.isfinite(value)
-    if kind is dict:
-        for key in value:
-            if type(key) is not str:
-                return False
-        value = value.values()
-    elif kind is not list and kind is not tuple:
-        return kind is str or kind is int or kind is bool or value is None
-    if depth >= MAX_TEXT_DEPTH:
-        return False
-    for item in value:
-        kind = type(item)
-        if kind is not str and kind is not int and not _is_plain(item, depth + 1):
-            return False
-    return True
-
-
-def json_form(value: Any, depth: int) -> Any:
-    """The JSON form of a value, going by its own type."""
+def json_form(value: Any, depth: int, is_whole: bool = False) -> Any:
+    """The JSON form of a value, going by its own type. `is_whole` keeps a model's serializers out of it."""
     kind = type(value)
     if kind is int:
         return value
@@ -152,30 +119,51 @@ def json_form(value: Any, depth: int) -> Any:
         return member_json(value)
     if depth >= MAX_TEXT_DEPTH:
         raise too_deep()
-    if isinstance(value, list | tuple):
-        return [_form_under(index, item, depth) for index, item in enumerate(value)]
+    if isinstance(value, list | tuple | deque):
+        return [_form_under(index, item, depth, is_whole) for index, item in enumerate(value)]
     if isinstance(value, set | frozenset):
-        return [json_form(item, depth + 1) for item in ordered(value)]
-    if isinstance(value, dict):
-        return _dict_form(value, depth)
+        return [json_form(item, depth + 1, is_whole) for item in ordered(value)]
+    if isinstance(value, Mapping):
+        return _dict_form(value, depth, is_whole)
+    if hasattr(kind, "__pydantic_serializer__") and not is_whole:
+        return json_form(serialized(value), depth)
     if dataclasses.is_dataclass(kind):
         names = [field.name for field in dataclasses.fields(kind)]
+    elif getattr(kind, "__pydantic_root_model__", False):
+        return json_form(value.root, depth + 1, is_whole)
     elif is_model(kind):
-        names = [*kind.model_fields, *(value.model_extra or ())]
+        fields, given = kind.model_fields, value.model_fields_set
+        names = [n for n in fields if n in given or getattr(value, n) != fields[n].default]
+        names += value.model_extra or ()
     else:
-        raise wrong("a value of a supported type", value)
-    return {name: _form_under(name, getattr(value, name), depth) for name in names}
+        return _other_form(value, depth, is_whole)
+    return {name: _form_under(name, getattr(value, name), depth, is_whole) for name in names}
 
 
-def _form_under(key: Any, value: Any, depth: int) -> Any:
+def serialized(model: Any) -> Any:
     try:
-        return json_form(value, depth + 1)
+        return model.__pydantic_serializer__.to_python(model, mode="json")
+    except Exception as error:
+        raise refusal(type(model).__name__, error) from None
+
+
+def _other_form(value: Any, depth: int, is_whole: bool) -> Any:
+    if kind := textual_kind(type(value)):
+        return SCALARS[kind].to_json(value) if is_whole else str(value)  # A secret's str is masked.
+    if type(plain := builtin(value)) is type(value):
+        raise wrong("a value of a supported type", value)
+    return json_form(plain, depth)
+
+
+def _form_under(key: Any, value: Any, depth: int, is_whole: bool) -> Any:
+    try:
+        return json_form(value, depth + 1, is_whole)
     except Fault as fault:
         raise fault.under_key(key) from None
 
 
-def _dict_form(value: dict[Any, Any], depth: int) -> Any:
-    pairs = [[_form_under(key, key, depth), _form_under(key, item, depth)] for key, item in value.items()]
+def _dict_form(value: Mapping[Any, Any], depth: int, is_whole: bool) -> Any:
+    pairs = [[_form_under(pair[0], part, depth, is_whole) for part in pair] for pair in value.items()]
     if any(isinstance(key, list | dict) for key, _ in pairs):
         return pairs
     members = {key_text(key): item for key, item in pairs}

@@ -124,7 +124,7 @@ class StateCodec:
 
     def adopt(self, entity: Any) -> bytes:
         """Checks and encodes a plain instance. A field that it lacks takes its default."""
-        return self._record.encode(self._values(entity))
+        return self._record.encode_stored(self._values(entity))
 
     def to_json(self, entity: Any) -> dict[str, Any]:
         return self._record.to_json(self._values(entity))

@@ -25,6 +25,7 @@ class CompoundField:
         self.copy_key = f"{RESERVED}copy_{name}"
         self.copies = WorkingCopies.of(codec)
         self._codec = codec
+        self._check = codec.check
         self._make_default = make_default
         classes = (part.cls for part in codec.shape.reachable() if part.kind == "record" and part.cls)
         self._holders = (list, dict, set, tuple, deque, *classes)
@@ -58,6 +59,8 @@ class CompoundField:
             d[self.copy_key] = NO_COPY
         else:
             copy.is_ready, copy.is_in_use = True, False
+        if self._check is not None and body != old:
+            self._check(value)
         del d[self.name]
         if body == old:
             return False

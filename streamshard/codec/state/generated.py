@@ -168,9 +168,9 @@ class EntityCode:
         if shape.kind == "int":
             # Python compares ints of one digit fastest, so the usual ones are let through first.
             fits = f"-1073741823 <= value <= 1073741823 or {MIN_INT} <= value <= {MAX_INT}"
-            check = [f"if type(value) is not int or not ({fits}): {copy}(value)"]
+            check = [f"if type(value) is not int or not ({fits}): value = d[{name!r}] = {copy}(value)"]
         elif shape.kind == "str":
-            check = [f"if type(value) is not str or not value.isascii(): {copy}(value)"]
+            check = [f"if type(value) is not str or not value.isascii(): value = d[{name!r}] = {copy}(value)"]
         elif shape.kind in SCALARS:
             normal = [f"value = d[{name!r}] = {self._constant(SCALARS[shape.kind].check)}(value)"]
             check = attempt(normal, "Fault as fault", f"raise fault.invalid({codec.where!r}) from None")
@@ -181,6 +181,8 @@ class EntityCode:
         else:
             check = [f"value = d[{name!r}] = {copy}(value)"]
             differs = f"{self._constant(_differs)}(value, {old})"
+        if codec.check is not None:
+            check.append(f"if {differs}: {self._constant(codec.check)}(value)")
         refusal = f"raise {self._constant(deleted)}({codec.where!r}) from None"
         return [
             *attempt([f"value = d[{name!r}]"], "KeyError", refusal),

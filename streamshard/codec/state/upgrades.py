@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from streamshard.codec.avro.evolution import Evolution
 from streamshard.codec.avro.schema import Schema, Schemas
 from streamshard.codec.avro.trees import tree_to_plain
-from streamshard.codec.json.fromjson import FromPlain, with_defaults
+from streamshard.codec.json.fromjson import with_defaults
+from streamshard.codec.json.fromplain import FromPlain
 from streamshard.codec.records import RecordCodec, cannot_keep
 from streamshard.codec.types.faults import Fault
 from streamshard.codec.types.shapes import Shape
@@ -75,7 +76,7 @@ class Upgrades:
         if version < self._version and migrate is not None:
             return self._migrated(migrate, stored, tree, version)
         try:
-            return self._record.encode(tuple(self._evolution.read(stored, tree).values()))
+            return self._record.encode_stored(tuple(self._evolution.read(stored, tree).values()))
         except Fault as fault:
             raise cannot_keep(fault.describe(self._where), writer, self._own, schemas) from None
         except InvalidValue as error:
@@ -89,7 +90,7 @@ class Upgrades:
             raise InvalidData(f"{self._where}: {step}, raised {type(error).__name__}: {error}") from error
         try:
             values = with_defaults(shape, FromPlain(self._dropped_fields).fields(shape, new))
-            return self._record.encode(tuple(values.values()))
+            return self._record.encode_stored(tuple(values.values()))
         except Fault as fault:
             raise InvalidData(f"{fault.describe(self._where)} (in the result of {step})") from None
         except InvalidValue as error:

@@ -54,6 +54,16 @@ def wrong(expected: str, value: object) -> Fault:
     return Fault(f"expected {expected}, got {name} {show(value)}")
 
 
+def refusal(who: str, error: Exception) -> Fault:
+    """Words what a class or a validator raised. pydantic's own text would repeat the input, secrets too."""
+    if type(error).__module__.startswith("pydantic") and hasattr(error, "errors"):
+        found = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5]]
+        cause = "; ".join(f"{path}: {text}" if path else text for path, text in found)
+    else:
+        cause = f"{type(error).__name__}: {error}"
+    return Fault(f"{who} refused it: {cause[:500].encode(errors='backslashreplace').decode()}")
+
+
 def too_deep() -> Fault:
     return Fault(f"nested more than {MAX_DEPTH} levels deep, or contains itself")
 

@@ -1,190 +1,226 @@
 """Turns type hints into shapes, and refuses those that cannot be stored."""
 
-import dataclasses
 import types
 import typing
+from collections import Counter, OrderedDict, abc, defaultdict, deque
 from collections.abc import Sequence
-from enum import Enum, Flag
-from typing import Annotated, Any, Final, Literal, TypeVar, Union, get_args, get_origin
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from enum import Enum
+from typing import Annotated, Any, Final, Literal, Self, TypeVar, Union, get_args, get_origin
 
-from streamshard.codec.json.text import is_model, json_form, member_json
+from streamshard.codec.types import annotations, classes, containers
+from streamshard.codec.types.choices import enum_shape, literal_shape, union_shape
+from streamshard.codec.types.constraints import checked, constraint_of, except_for
 from streamshard.codec.types.faults import MAX_DEPTH, Fault
-from streamshard.codec.types.scalars import KIND_OF_CLASS
-from streamshard.codec.types.shapes import MISSING, Field, Json, Marker, Shape, avro_name
+from streamshard.codec.types.scalars import ABSENT, KIND_OF_CLASS, SCALARS
+from streamshard.codec.types.shapes import MISSING, Field, Marker, Shape
+from streamshard.codec.types.textual import textual_kind
 from streamshard.errors import DeclarationError
 
 _SUPPORTED = (
-    "Use None, bool, int, float, str, bytes, Decimal, UUID, date, datetime, timedelta, an enum, a Literal, "
-    "a dataclass, a pydantic model, streamshard.Json, or a list, tuple, set, dict or union of those."
+    "Use None, bool, int, float, str, bytes, Decimal, UUID, date, time, datetime, timedelta, Path, an enum, "
+    "a Literal, a dataclass, a TypedDict, a NamedTuple, a pydantic model, streamshard.Json, "
+    "or a container or a union of those."
 )
-_EXAMPLES: dict[type, str] = {
-    list: "list[int]",
-    set: "set[str]",
-    frozenset: "frozenset[str]",
-    tuple: "tuple[int, ...]",
-    dict: "dict[str, int]",
+_CONTAINERS: dict[Any, tuple[str, ...]] = {
+    **dict.fromkeys((list, abc.MutableSequence), ("list",)),
+    **dict.fromkeys((set, abc.MutableSet), ("set",)),
+    **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping, defaultdict, Counter, OrderedDict), ("dict",)),
+    **dict.fromkeys((abc.Sequence, abc.Collection), ("list", "tuple")),
+    abc.Set: ("set", "frozenset"),
+    frozenset: ("frozenset",),
+    tuple: ("tuple",),
+    deque: ("deque",),
 }
+"""The kinds that each stands for. With two, a value reads back as the one that it was."""
+
+_PYDANTIC_STAND_INS: dict[str, type] = {
+    **dict.fromkeys(("AwareDatetime", "PastDatetime", "FutureDatetime"), datetime),
+    **dict.fromkeys(("PastDate", "FutureDate"), date),
+    "EmailStr": str,
+    "ByteSize": int,
+}
+"""Classes that are only a constraint on another."""
 
 
 def shape_of(hint: Any, where: str) -> Shape:
     builder = _Builder()
-    return builder.checked(builder.shape(hint, where, {}))
+    return builder.checked(builder.shape(hint, _Place(where)))
 
 
 def shape_of_fields(name: str, fields: Sequence[Field], where: str) -> Shape:
     builder = _Builder()
-    return builder.checked(builder.fill(Shape("record", title=name), fields, where, {}))
+    return builder.checked(builder.fill(Shape("record", title=name), fields, _Place(where)))
+
+
+@dataclass(frozen=True)
+class _Place:
+    where: str
+    record: Shape | None = None
+    """The class whose field this is."""
+    is_nested: bool = False
+
+    @property
+    def is_pydantics(self) -> bool:
+        """There pydantic enforces the constraints itself."""
+        return self.record is not None and self.record.is_pydantics
 
 
 class _Builder:
     def __init__(self) -> None:
         self._named: dict[Any, Shape] = {}
         self._keys: list[tuple[Shape, str]] = []
+        self._defaultdicts: list[tuple[Shape, str]] = []
         self._depth = 0
 
     def checked(self, shape: Shape) -> Shape:
         for key, where in self._keys:
             for part in key.reachable():
-                if part.kind in ("list", "set", "dict", "Json") or (part.cls and part.cls.__hash__ is None):
+                is_mutable = part.kind in ("list", "set", "dict", "deque", "Json")
+                if is_mutable or (part.cls and part.cls.__hash__ is None):
                     raise DeclarationError(
                         f"{where}: {part.label} cannot be in a set or be a dict's key, as it is mutable. "
                         "Use a tuple, a frozenset or a frozen dataclass."
                     )
+        for part, where in self._defaultdicts:
+            if part.detail is None:
+                raise DeclarationError(
+                    f"{where}: the type does not say what this defaultdict gives for a missing key. "
+                    "Give it a default that does, such as defaultdict(lambda: ...)."
+                )
         return shape
 
-    def shape(self, hint: Any, where: str, bound: dict[Any, Shape]) -> Shape:
+    def shape(self, hint: Any, place: _Place) -> Shape:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise DeclarationError(
-                f"{where[:200]}: the type is nested more than {MAX_DEPTH} levels deep. "
-                "Only a dataclass or a model may refer to itself; streamshard.Json holds free-form data."
+                f"{place.where[:200]}: the type is nested more than {MAX_DEPTH} levels deep. "
+                "Only a class may refer to itself; streamshard.Json holds free-form data."
             )
-        shape = self._shape(type(None) if hint is None else hint, where, bound)
+        shape = self._shape(type(None) if hint is None else hint, place)
         self._depth -= 1
         return shape
 
-    def _shape(self, hint: Any, where: str, bound: dict[Any, Shape]) -> Shape:
+    def _shape(self, hint: Any, place: _Place) -> Shape:
         origin, args = get_origin(hint), get_args(hint)
         cls = origin or hint
-        if origin is Annotated and any(note is Marker.JSON for note in args[1:]):
+        is_pydantics = str(getattr(cls, "__module__", "")).startswith("pydantic.")
+        if origin is Annotated:
+            shape = Shape("Json") if any(n is Marker.JSON for n in args[1:]) else self.shape(args[0], place)
+            return self._constrained(shape, args[0], args[1:], place)
+        if (hint is Any and place.is_nested) or (
+            is_pydantics and getattr(cls, "__name__", "") == "JsonValue"
+        ):
             return Shape("Json")
-        if origin is Annotated or origin is Final:
-            return self.shape(args[0], where, bound)
-        if isinstance(hint, TypeVar) and hint in bound:
-            return bound[hint]
+        if origin is Final:
+            return self.shape(args[0], place)
+        if hint is Self and place.record is not None:
+            return place.record
+        if isinstance(hint, TypeVar):
+            return self.shape(annotations.unbound(hint), place)
         if isinstance(hint, typing.NewType):
-            return self.shape(hint.__supertype__, where, bound)
+            return self.shape(hint.__supertype__, place)
         if type(cls).__name__ == "TypeAliasType":
-            given = [self.shape(arg, where, bound) for arg in args]
-            return self.shape(cls.__value__, where, dict(zip(cls.__type_params__, given, strict=False)))
+            bound = dict(zip(cls.__type_params__, args, strict=False))
+            return self.shape(annotations.substitute(cls.__value__, bound), place)
         if origin is Literal:
-            return _literal(args, where)
+            return literal_shape(args, place.where)
         if origin is Union or origin is types.UnionType:
-            return _union([self.shape(arg, where, bound) for arg in args], where)
-        if isinstance(cls, type):
-            if cls in KIND_OF_CLASS:
-                return Shape(KIND_OF_CLASS[cls])
-            if cls in _EXAMPLES:
-                return self._container(hint, cls, where, bound)
-            if issubclass(cls, Enum):
-                return self._named.setdefault(cls, _enum(cls, where))
-            if dataclasses.is_dataclass(cls) or is_model(cls):
-                return self._record(cls, [self.shape(arg, where, bound) for arg in args], where)
-            if (cls.__module__, cls.__name__) == ("pydantic.types", "AwareDatetime"):
-                return Shape("datetime")
+            return union_shape([self.shape(arg, place) for arg in args], place.where)
+        if is_pydantics and (base := _PYDANTIC_STAND_INS.get(getattr(cls, "__name__", ""))):
+            return self._constrained(self.shape(base, place), hint, None, place)
+        if isinstance(cls, type) and (found := self._class(hint, cls, place)):
+            return found
         name = hint.__name__ if isinstance(hint, type) else repr(hint)
-        raise DeclarationError(f"{where}: {name} is not a type that can be stored. {_SUPPORTED}")
+        raise DeclarationError(f"{place.where}: {name} is not a type that can be stored. {_SUPPORTED}")
 
-    def _container(self, hint: Any, cls: type, where: str, bound: dict[Any, Shape]) -> Shape:
-        args = get_args(hint)
+    def _class(self, hint: Any, cls: type, place: _Place) -> Shape | None:
+        if kind := KIND_OF_CLASS.get(cls) or textual_kind(cls):
+            return Shape(kind)
+        if cls in _CONTAINERS:
+            return self._container(hint, cls, replace(place, is_nested=True))
+        if issubclass(cls, Enum):
+            shape = self._named.setdefault(cls, enum_shape(cls, place.where))
+            config = getattr(place.record and place.record.cls, "model_config", {})
+            if shape.kind == "enum" and config.get("use_enum_values"):
+                return replace(shape, flavor="values", members=[each.value for each in cls], original=shape)
+            return shape
+        flavor = classes.record_flavor(cls)
+        return None if flavor is None else self._record(cls, flavor, get_args(hint), place)
+
+    def _constrained(self, shape: Shape, hint: Any, notes: Sequence[Any] | None, place: _Place) -> Shape:
+        if place.is_pydantics:
+            return shape
+        try:
+            constraint = constraint_of(hint, notes, SCALARS.get(shape.kind))
+        except Exception as error:
+            raise DeclarationError(f"{place.where}: its constraints cannot be applied: {error}") from None
+        return shape.constrained(constraint) if constraint else shape
+
+    def _container(self, hint: Any, cls: type, place: _Place) -> Shape:
+        args, kinds = get_args(hint), _CONTAINERS[cls]
         if cls is tuple and hasattr(hint, "__args__") and ... not in args:
-            return Shape("row", [self.shape(arg, where, bound) for arg in args])
-        if len(args) != (2 if cls in (dict, tuple) else 1):
-            raise DeclarationError(f"{where}: say what the {cls.__name__} holds, as in {_EXAMPLES[cls]}.")
-        parts = [self.shape(arg, where, bound) for arg in (args[:1] if cls is tuple else args)]
-        if cls in (set, frozenset, dict):
-            self._keys.append((parts[0], where))
+            return Shape("row", [self.shape(arg, place) for arg in args])
+        if cls is Counter and args:
+            args = (*args, int)
+        if not args and place.is_pydantics:
+            args = (str, Any) if cls is dict else (Any,) if cls is list else ()
+        if len(args) != (2 if kinds[0] in ("dict", "tuple") else 1):
+            example = (
+                "str" if cls is Counter else {"dict": "str, int", "tuple": "int, ..."}.get(kinds[0], "int")
+            )
+            name = cls.__name__
+            raise DeclarationError(f"{place.where}: say what the {name} holds, as in {name}[{example}].")
+        parts = [self.shape(arg, place) for arg in (args[:1] if cls is tuple else args)]
+        if kinds[0] in ("set", "frozenset", "dict"):
+            self._keys.append((parts[0], place.where))
         if _may_be_empty(parts[0]):
             # A union's index gives each item a byte, so that no count can exceed the size of the data.
             parts[0] = Shape("union", [parts[0]])
-        return Shape(cls.__name__, parts)
+        flavor = cls.__name__ if cls.__name__ in containers.DICTS else ""
+        shape = union_shape([Shape(kind, parts, flavor=flavor) for kind in kinds], place.where)
+        if cls is defaultdict:
+            self._defaultdicts.append((shape, place.where))
+            shape.detail = containers.empty_value(parts[1])
+        return shape
 
-    def _record(self, cls: Any, args: list[Shape], where: str) -> Shape:
-        key = (cls, *((arg.label, *(part.cls for part in arg.reachable() if part.cls)) for arg in args))
+    def _record(self, cls: Any, flavor: str, args: Sequence[Any], place: _Place) -> Shape:
+        given = [self.shape(arg, _Place(place.where, is_nested=True)) for arg in args]
+        key = (cls, *map(repr, args), *(part.cls for arg in given for part in arg.reachable()))
         if key not in self._named:
-            title = cls.__name__ + (f"[{', '.join(arg.label for arg in args)}]" if args else "")
-            shape = self._named[key] = Shape("record", title=title, cls=cls)
-            fields = _model_fields(cls, where) if is_model(cls) else self._dataclass_fields(cls, where)
-            bound = dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))
-            for base in getattr(cls, "__orig_bases__", ()):
-                if dataclasses.is_dataclass(get_origin(base)):
-                    given = [self.shape(arg, where, bound) for arg in get_args(base)]
-                    bound = dict(zip(get_origin(base).__parameters__, given, strict=False)) | bound
-            self.fill(shape, fields, where if where == title else f"{where}: {title}", bound)
+            title = cls.__name__ + (f"[{', '.join(arg.label for arg in given)}]" if args else "")
+            shape = self._named[key] = Shape("record", title=title, cls=cls, flavor=flavor)
+            known = {each.cls.__name__: each.cls for each in self._named.values()}
+            fields = classes.fields_of(cls, args, known, place.where)
+            shape.tracks_unset = flavor == "model" and not all(
+                f.is_required() for f in cls.model_fields.values()
+            )
+            where = title if place.where == title else f"{place.where}: {title}"
+            self.fill(shape, fields, _Place(where, shape, is_nested=True))
         return self._named[key]
 
-    def fill(self, shape: Shape, fields: Sequence[Field], where: str, bound: dict[Any, Shape]) -> Shape:
+    def fill(self, shape: Shape, fields: Sequence[Field], place: _Place) -> Shape:
+        """Changes the lists in place, since a constrained copy of a recursive record shares them."""
         names = [name for field in fields for name in (field.name, *field.was)]
         for name in names:
             if names.count(name) > 1:
                 raise DeclarationError(
-                    f"{where}: {name!r} is the name or the former name of two fields. Give each its own."
+                    f"{place.where}: {name!r} is the name or former name of two fields. Give each its own."
                 )
-        shape.fields = list(fields)
-        shape.parts = [self.shape(field.hint, f"{where}.{field.name}", bound) for field in fields]
+        shape.fields += fields
+        shape.parts += [self._field(f, replace(place, where=f"{place.where}.{f.name}")) for f in fields]
         return shape
 
-    def _dataclass_fields(self, cls: Any, where: str) -> list[Field]:
-        try:
+    def _field(self, field: Field, place: _Place) -> Shape:
+        shape = self.shape(field.hint, place)
+        containers.follow_default(shape, field)
+        if shape.constraints and field.default is not MISSING:
             try:
-                hints = typing.get_type_hints(cls, include_extras=True)
-            except NameError:  # A class that is local to a function may still name itself and its users.
-                known = {shape.cls.__name__: shape.cls for shape in self._named.values()}
-                hints = typing.get_type_hints(cls, localns=known | {cls.__name__: cls}, include_extras=True)
-        except Exception as error:
-            raise DeclarationError(
-                f"{where}: the type hints of {cls.__name__} cannot be resolved ({error}). "
-                "Define or import the types that they name at the top level of its module."
-            ) from None
-        for name, hint in hints.items():
-            if isinstance(hint, dataclasses.InitVar) or hint is dataclasses.InitVar:
-                raise DeclarationError(
-                    f"{where}: {cls.__name__}.{name} is an InitVar, which is not stored. Make it a field."
-                )
-        return [
-            Field(
-                field.name,
-                hints[field.name],
-                MISSING if field.default is dataclasses.MISSING else field.default,
-                None if field.default_factory is dataclasses.MISSING else field.default_factory,
-                _former_names(field.metadata),
-            )
-            for field in dataclasses.fields(cls)
-        ]
-
-
-def _model_fields(cls: Any, where: str) -> list[Field]:
-    if cls.model_config.get("extra") == "allow":
-        raise DeclarationError(
-            f'{where}: {cls.__name__} has extra="allow", and extra fields would not be stored. '
-            "Declare them, or keep them in a field of type streamshard.Json."
-        )
-    cls.model_rebuild(raise_errors=False)
-    return [
-        Field(
-            name,
-            Json if any(note is Marker.JSON for note in info.metadata) else info.annotation,
-            MISSING if info.is_required() or info.default_factory else info.default,
-            None if getattr(info, "default_factory_takes_validated_data", False) else info.default_factory,
-            _former_names(info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}),
-        )
-        for name, info in cls.model_fields.items()
-    ]
-
-
-def _former_names(notes: Any) -> tuple[str, ...]:
-    was = notes.get("was", ())
-    return (was,) if isinstance(was, str) else tuple(was)
+                checked(shape.constraints, field.default)
+            except Fault:
+                shape.constraints = tuple(except_for(field.default, each) for each in shape.constraints)
+        return union_shape([shape, Shape("absent")], place.where) if field.default is ABSENT else shape
 
 
 def _may_be_empty(shape: Shape, outer: tuple[Shape, ...] = ()) -> bool:
@@ -192,59 +228,4 @@ def _may_be_empty(shape: Shape, outer: tuple[Shape, ...] = ()) -> bool:
         return shape.kind == "None"
     if shape in outer or (shape.fields and not shape.parts):  # It is recursive, so a branch or count ends it.
         return False
-    return all(_may_be_empty(part, (*outer, shape)) for part in shape.parts)
-
-
-def _enum(cls: type[Enum], where: str) -> Shape:
-    if issubclass(cls, Flag):
-        bits = [member.value for member in cls]
-        return Shape(
-            "flag", title=cls.__name__, cls=cls, symbols=[str(m.name) for m in cls], json_values=bits
-        )
-    if not len(cls):
-        raise DeclarationError(f"{where}: the enum {cls.__name__} has no members. Give it one.")
-    return Shape(
-        "enum",
-        title=cls.__name__,
-        cls=cls,
-        symbols=[avro_name(member.name) for member in cls],
-        members=list(cls),
-        json_values=[member_json(member) for member in cls],
-    )
-
-
-def _literal(values: Sequence[Any], where: str) -> Shape:
-    by_symbol: dict[str, Any] = {}
-    for value in values:
-        if type(value) not in (str, int, bool, bytes, type(None)) and not isinstance(value, Enum):
-            raise DeclarationError(
-                f"{where}: a Literal cannot hold {value!r}. Use str, int, bool, bytes, None or enum members."
-            )
-        if type(value) is str:  # Doubling `_` keeps "a-b" apart from its own escaped form.
-            plain = value.isascii() and value.isidentifier() and not value.startswith("_")
-            symbol = value if plain else "_str_" + avro_name(value.replace("_", "__"))
-        else:
-            symbol = avro_name(
-                f"_{type(value).__name__}_{value.name if isinstance(value, Enum) else value!r}"
-            )
-        by_symbol[symbol] = value
-    symbols = sorted(by_symbol)
-    members = [by_symbol[symbol] for symbol in symbols]
-    try:
-        return Shape("literal", symbols=symbols, members=members, json_values=json_form(members, 0))
-    except Fault as fault:
-        raise DeclarationError(f"{where}: {fault.text}.") from None
-
-
-def _union(shapes: list[Shape], where: str) -> Shape:
-    """Branches are sorted, as `typing` caches unions without regard to their order."""
-    flat = [branch for shape in shapes for branch in shape.branches]
-    branches = [branch for branch in flat if branch.kind != "literal"]
-    if len(branches) < len(flat):
-        branches.append(_literal([v for part in flat if part.kind == "literal" for v in part.members], where))
-    by_label: dict[str, Shape] = {}
-    for branch in branches:
-        if by_label.setdefault(branch.label, branch).cls is not branch.cls:
-            raise DeclarationError(f"{where}: two classes in the union are named {branch.label}. Rename one.")
-    parts = [by_label[label] for label in sorted(by_label, key=lambda label: (label != "None", label))]
-    return Shape("union", parts) if len(parts) > 1 else parts[0]
+    return not shape.tracks_unset and all(_may_be_empty(part, (*outer, shape)) for part in shape.parts)

@@ -2,17 +2,20 @@
 
 import base64
 import math
-import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Context, Decimal
+from enum import Enum
+from fractions import Fraction
 from typing import Any
 from uuid import UUID
 
 import msgspec
 
 from streamshard.codec.avro import binary
+from streamshard.codec.types.equal import builtin, whole_number
 from streamshard.codec.types.faults import Fault, show, wrong
 
 MAX_EXPONENT = 9999
@@ -21,8 +24,16 @@ MAX_EXPONENT = 9999
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EPOCH_DAY = _EPOCH.toordinal()
 _MICROSECOND = timedelta(microseconds=1)
-_DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
+_QUIET = Context(traps=[])
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+class Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT = Absent.ABSENT
+"""Stands for a key that a TypedDict lacks."""
 
 
 class Number(float):
@@ -36,46 +47,52 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _exactly(cls: type, label: str) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        if type(value) is not cls:
-            raise wrong(label, value)
-        return value
+def _as(cls: type, value: Any) -> Any:
+    plain = builtin(value)
+    if type(plain) is not cls:
+        raise wrong("None" if cls is type(None) else cls.__name__, value)
+    return plain
 
-    return check
+
+def _exactly(cls: type) -> Callable[[Any], Any]:
+    return lambda value: value if type(value) is cls else _as(cls, value)
 
 
 def check_int(value: Any) -> int:
-    if type(value) is not int:
+    number = value if type(value) is int else whole_number(value)
+    if number is None:
         raise wrong("int", value)
-    if not binary.MIN_INT <= value <= binary.MAX_INT:
-        raise binary.out_of_range(value)
-    return value
+    if not binary.MIN_INT <= number <= binary.MAX_INT:
+        raise binary.out_of_range(number)
+    return number
 
 
 def check_float(value: Any) -> float:
     if type(value) is float:
         return value
-    if type(value) is int:
-        if value.bit_length() > 1023 or float(value) != value:
-            raise Fault(f"expected float, got int {show(value)}, which no float holds exactly")
-        return float(value)
     if type(value) is Number:
         if math.isinf(value):
             raise Fault(f"{show(value.literal)} is too large for a float")
         return float(value)
-    raise wrong("float", value)
+    number = builtin(value)
+    if type(number) is float:
+        return number
+    if type(number) not in (int, Decimal, Fraction):
+        raise wrong("float", value)
+    with suppress(OverflowError, ValueError):
+        if float(number) == number:
+            return float(number)
+    raise Fault(f"expected float, got {type(value).__name__} {show(value)}, which no float holds exactly")
 
 
 def check_str(value: Any) -> str:
-    if type(value) is not str:
-        raise wrong("str", value)
-    if not value.isascii():
+    text: str = value if type(value) is str else _as(str, value)
+    if not text.isascii():
         try:
-            value.encode()
+            text.encode()
         except UnicodeEncodeError:
-            raise not_unicode(value) from None
-    return value
+            raise not_unicode(text) from None
+    return text
 
 
 def not_unicode(value: str) -> Fault:
@@ -84,7 +101,12 @@ def not_unicode(value: str) -> Fault:
 
 def _check_decimal(value: Any) -> Decimal:
     if type(value) is not Decimal:
-        raise wrong("Decimal", value)
+        # Even an exact fraction is refused as a float, or 1.5 would pass a test and 1.1 fail later.
+        plain = builtin(value)
+        number = plain if type(plain) is Decimal else whole_number(plain)
+        if number is None:
+            raise wrong("Decimal", value)
+        return _check_decimal(Decimal(number))
     if not value.is_finite():
         raise wrong("a finite Decimal", value)
     if not -MAX_EXPONENT <= value.adjusted() <= MAX_EXPONENT:
@@ -94,7 +116,7 @@ def _check_decimal(value: Any) -> Decimal:
 
 def _check_datetime(value: Any) -> datetime:
     if type(value) is not datetime:
-        raise wrong("datetime", value)
+        return _check_datetime(_as(datetime, value))
     if value.tzinfo is UTC and not value.fold:
         return value
     if value.utcoffset() is None:
@@ -107,10 +129,24 @@ def _check_datetime(value: Any) -> datetime:
 
 def _check_timedelta(value: Any) -> timedelta:
     if type(value) is not timedelta:
-        raise wrong("timedelta", value)
+        return _check_timedelta(_as(timedelta, value))
     if not binary.MIN_INT <= value // _MICROSECOND <= binary.MAX_INT:
         raise Fault(f"{value} does not fit in 64 bits of microseconds")
     return value
+
+
+def _check_time(value: Any) -> time:
+    clock: time = value if type(value) is time else _as(time, value)
+    if clock.tzinfo is not None and clock.utcoffset() is None:
+        raise Fault(f"the offset of {clock.tzinfo} depends on the date, which a time lacks; use a fixed one")
+    return time.fromisoformat(clock.isoformat()) if clock.tzinfo or clock.fold else clock
+
+
+def _time_from_text(value: Any) -> time:
+    with suppress(ValueError):
+        if type(value) is str and value[2:3] == ":":
+            return time.fromisoformat(value)
+    raise wrong('a time such as "12:30:00"', value)
 
 
 def _float_to_json(value: float) -> float | str:
@@ -127,9 +163,9 @@ def _decimal_from_json(value: Any) -> Decimal:
     if type(value) is int or type(value) is Decimal:
         return _check_decimal(Decimal(value))
     text = value.literal if type(value) is Number else repr(value) if type(value) is float else value
-    if type(text) is not str or not _DECIMAL.fullmatch(text):
+    if type(text) is not str or not (number := Decimal(text, _QUIET)).is_finite():
         raise wrong('a Decimal such as "12.50"', value)
-    return _check_decimal(Decimal(text))
+    return _check_decimal(number)
 
 
 def _bytes_from_json(value: Any) -> bytes:
@@ -178,10 +214,12 @@ class Scalar:
     to_avro: Callable[[Any], Any] = _same
     from_avro: Callable[[Any], Any] = _same
     logical_type: str | None = None
+    is_plain_text: bool = False
+    """Whether a schema calls it a string with a note, so that a reader needs no code for it."""
 
 
-_check_none = _exactly(type(None), "None")
-_check_bool = _exactly(bool, "bool")
+_check_none = _exactly(type(None))
+_check_bool = _exactly(bool)
 
 SCALARS = {
     "None": Scalar(type(None), "null", {"type": "null"}, _check_none, _check_none),
@@ -200,7 +238,7 @@ SCALARS = {
         bytes,
         "bytes",
         {"type": "string", "contentEncoding": "base64"},
-        _exactly(bytes, "bytes"),
+        _exactly(bytes),
         _bytes_from_json,
         lambda value: base64.b64encode(value).decode(),
     ),
@@ -218,7 +256,7 @@ SCALARS = {
         UUID,
         "string",
         {"type": "string", "format": "uuid"},
-        _exactly(UUID, "UUID"),
+        _exactly(UUID),
         _uuid_from_text,
         to_json=str,
         to_avro=str,
@@ -229,7 +267,7 @@ SCALARS = {
         date,
         "int",
         {"type": "string", "format": "date"},
-        _exactly(date, "date"),
+        _exactly(date),
         _parser(date, 'a date such as "2025-03-31"'),
         to_json=date.isoformat,
         to_avro=lambda value: value.toordinal() - _EPOCH_DAY,
@@ -247,6 +285,18 @@ SCALARS = {
         from_avro=lambda micros: _EPOCH + _MICROSECOND * micros,
         logical_type="timestamp-micros",
     ),
+    "time": Scalar(
+        time,
+        "string",
+        {"type": "string", "examples": ["12:30:00"]},
+        _check_time,
+        _time_from_text,
+        to_json=time.isoformat,
+        to_avro=time.isoformat,
+        from_avro=_time_from_text,
+        is_plain_text=True,
+    ),
+    "absent": Scalar(Absent, "null", {}, _exactly(Absent), _exactly(Absent), from_avro=lambda _: ABSENT),
     "timedelta": Scalar(
         timedelta,
         "long",

@@ -46,6 +46,10 @@ def _rank(value: Any, depth: int = 0) -> tuple[str, Any]:
         names = [field.name for field in dataclasses.fields(kind)]
     else:
         names = list(getattr(kind, "model_fields", ()))
+    if (
+        not names and kind.__str__ is not vars(object)["__str__"]
+    ):  # A path, a time, an address and their like.
+        return f"text {kind.__name__}", str(value)
     return f"record {kind.__name__}", [_rank(getattr(value, name, None), depth + 1) for name in names]
 
 

@@ -2,14 +2,15 @@
 
 import copy
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Annotated, Any, Final, TypeAlias
 
 from streamshard.codec.json.text import is_model
-from streamshard.codec.types.scalars import SCALARS
+from streamshard.codec.types.constraints import Constraint
+from streamshard.codec.types.scalars import ABSENT, SCALARS
 
 
 class Marker(Enum):
@@ -50,7 +51,7 @@ class Field:
 
 @dataclass(eq=False, repr=False)
 class Shape:
-    """`kind` is a key of SCALARS, one of SEQUENCES or CHOICES, or flag, Json, dict, row, record or union.
+    """`kind` is in SCALARS, SEQUENCES or CHOICES, or is flag, Json, dict, deque, row, record or union.
 
     A row is a tuple of fixed length. Records may form cycles. A stored schema's shapes have no `cls`.
     """
@@ -64,6 +65,30 @@ class Shape:
     symbols: list[str] = field(default_factory=list)
     members: list[Any] = field(default_factory=list)
     json_values: list[Any] = field(default_factory=list)
+    flavor: str = ""
+    """Of a record that is no plain dataclass: TypedDict, NamedTuple, or pydantic's model, root or validated.
+    Of a dict: Counter, defaultdict or OrderedDict. Of an enum that a model holds by its values: values."""
+    detail: Any = None
+    """A defaultdict's factory, or the `maxlen` of a deque's default."""
+    tracks_unset: bool = False
+    """Whether a bit for each field follows the fields, to say that a model's was left to its default."""
+    constraints: tuple[Constraint, ...] = ()
+    original: "Shape | None" = None
+    """The shape of which this is a variant, with the same place in a schema."""
+
+    @property
+    def is_pydantics(self) -> bool:
+        return self.flavor in ("model", "root", "validated")
+
+    @property
+    def has_constraints(self) -> bool:
+        return any(part.constraints for part in self.reachable())
+
+    def constrained(self, *constraints: Constraint) -> "Shape":
+        """A class's shape is shared between its uses, so it is copied."""
+        shape = replace(self, original=self.original or self) if self.cls and constraints else self
+        shape.constraints += constraints
+        return shape
 
     @property
     def label(self) -> str:
@@ -72,7 +97,7 @@ class Shape:
             return self.title
         if self.kind == "literal":
             return f"Literal[{', '.join(map(repr, self.json_values))}]"
-        labels = [part.label for part in self.parts]
+        labels = [part.label for part in self.parts if part.kind != "absent"]
         if self.kind == "union":
             return " | ".join(sorted(labels, key="None".__eq__))
         if self.kind == "tuple":
@@ -90,6 +115,10 @@ class Shape:
         """Whether its values are immutable and hold no others."""
         return all(part.kind in SCALARS or part.kind in (*CHOICES, "flag") for part in self.branches)
 
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
+
     def named_parts(self) -> Iterator[tuple[Field, "Shape"]]:
         return zip(self.fields, self.parts, strict=True)
 
@@ -106,12 +135,27 @@ def avro_name(text: str) -> str:
     return name if name and not name[0].isdigit() else f"_{name}"
 
 
-def rebuild(cls: Any, values: dict[str, Any]) -> Any:
+def unset_bits(model: Any, names: list[str]) -> bytes:
+    given = model.__pydantic_fields_set__
+    bits = sum(1 << index for index, name in enumerate(names) if name not in given)
+    return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
+
+
+def unset_names(data: bytes, names: list[str]) -> list[str]:
+    bits = int.from_bytes(data[: len(names)], "little")
+    return [name for index, name in enumerate(names) if bits >> index & 1]
+
+
+def rebuild(cls: Any, values: dict[str, Any], unset: Collection[str] = ()) -> Any:
     """An instance with exactly these fields. No validator gets to change or refuse what was stored."""
     if is_model(cls):
-        instance = cls.model_construct(**values)
+        instance = cls.model_construct(_fields_set=values.keys() - unset, **values)
         vars(instance).update(values)
         return instance
+    if issubclass(cls, dict):
+        return {name: value for name, value in values.items() if value is not ABSENT}
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, values.values())
     instance = object.__new__(cls)
     for name, value in values.items():
         object.__setattr__(instance, name, value)

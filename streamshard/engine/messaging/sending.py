@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamshard.codec import dump_json
-from streamshard.codec.json.text import dump_object
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
 from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.state.write_set import WriteSet
@@ -51,7 +50,7 @@ class Sender:
             and type(value) is dict
             and topic in self._outputs
             and (key := self.key_bytes) is not None
-            and (size := len(data := dump_object(value))) <= RECORD_BYTES - len(key)
+            and (size := len(data := dump_json(value))) <= RECORD_BYTES - len(key)
         ):
             record = topic, data, key, BY_KEY, None
         else:

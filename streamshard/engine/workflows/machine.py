@@ -209,7 +209,7 @@ class Machine:
         cause = entry.cause
         if cause is Cause.START:
             if arguments is None:
-                arguments = self.workflow.decoder.decode(entry.value or b"", self.schemas)[1]
+                arguments = self.workflow.decoder.decode_stored(entry.value or b"", self.schemas)[1]
             self.main = Fiber(self, self.workflow.signature.positional(WorkflowContext(self), *arguments))
         elif cause is Cause.CANCEL or cause is Cause.BREAK:
             self._interrupt(cause)

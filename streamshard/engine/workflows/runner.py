@@ -44,7 +44,7 @@ class Runner:
         value = run.start or b""
         try:
             if arguments is None:
-                arguments = self._workflow.decoder.decode(value, env.directory)[1]
+                arguments = self._workflow.decoder.decode_stored(value, env.directory)[1]
             if not value.startswith(signature.arguments.schema.prefix):
                 # The journal keeps defaults as they are now, whatever later code makes them.
                 value = signature.arguments.encode(arguments)
