@@ -39,11 +39,15 @@ class Teller:
     def unanswered(self) -> int:
         return len(self._unanswered)
 
+    def record(self, call: Call[Any], options: Options) -> Outgoing:
+        return self.core.record(call.type_name, call.key, call.encode(), options, call.signature)
+
     def signal(self, request: Request, call: Call[Any], options: Options, copies: int = 1) -> None:
-        self.post(request, self.core.prepare(call, options)[0], copies)
+        self.post(request, self.record(call, options), copies)
 
     def call(self, request: Request, call: Call[Any], options: Options, copies: int = 1) -> None:
-        record, decode = self.core.prepare(call, replace(options, reply=self._address(request)))
+        record = self.record(call, replace(options, reply=self._address(request)))
+        decode = partial(self.core.result, call.signature)
         is_repeatable = options.id is not None or call.type_name not in ("Account", "Vault")
         self._ask(_Waiting(request, record, decode, is_repeatable), copies)
 

@@ -57,7 +57,7 @@ class Workload:
     def _stray(self, request: Request) -> None:
         """From a producer with another partitioner."""
         call = Account.deposit(request.key, request.id, self._income(request))
-        topic, value, key, partition, headers = self._teller.core.prepare(call, Options())[0]
+        topic, value, key, partition, headers = self._teller.record(call, Options())
         request.sender = "stray"
         self._teller.post(request, (topic, value, key, (partition + 1) % self._teller.core.shards, headers))
 

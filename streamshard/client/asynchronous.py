@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from typing import Any, Self, TypeVar, overload
@@ -151,7 +150,6 @@ class AsyncClient(AsyncWorkflowMethods):
         timeout: Duration = TIMEOUT_S,
     ) -> bytes:
         """Calls with a message in its wire form, and returns the reply's, even if that is an error."""
-        options = Options() if options is None else replace(options)
         return await self._dispatch(type_name, key, value, options, timeout, None, True)
 
     async def post(
@@ -165,7 +163,7 @@ class AsyncClient(AsyncWorkflowMethods):
         wait: bool = True,
     ) -> None:
         """Sends a message in its wire form, as a signal."""
-        await self._dispatch(type_name, key, value, options or Options(), timeout, None, False, wait)
+        await self._dispatch(type_name, key, value, options, timeout, None, False, wait)
 
     async def close(self) -> None:
         """Flushes first."""
@@ -187,7 +185,7 @@ class AsyncClient(AsyncWorkflowMethods):
         type_name: str,
         key: str,
         value: bytes,
-        options: Options,
+        options: Options | None,
         timeout: Duration,
         signature: Signature | None,
         is_call: bool,
@@ -206,22 +204,22 @@ class AsyncClient(AsyncWorkflowMethods):
             or not dispatcher.link.core.is_ready(type_name, signature)
         ):
             dispatcher = await self._queue(type_name, signature, is_call, timeout_s)
-        tracker, token = dispatcher.tracker, None
+        tracker, token, header = dispatcher.tracker, None, None
         if is_call and tracker.replies is not None:
-            options.reply = tracker.replies.address()
-            token = options.reply[1]
-        record = dispatcher.link.core.record(type_name, key, value, options, signature)
+            token, header = tracker.replies.address()
+        record = dispatcher.link.core.record(type_name, key, value, options, signature, header)
         if not wait:
             if not tracker.has_unwaited:
                 self._lifetime.expect_unwaited()
             dispatcher.post(record)
             return b""
-        request: AsyncRequest = Request(record, token, loop.create_future(), timeout_s, deadline_s)
+        request: AsyncRequest = Request(record, token, asyncio.Future(loop=loop), timeout_s, deadline_s)
         dispatcher.submit(request)
         try:
             return await request.waiter
-        finally:
+        except asyncio.CancelledError:
             dispatcher.forget(request)
+            raise
 
     async def _queue(
         self, type_name: str, signature: Signature | None, is_call: bool, timeout_s: float

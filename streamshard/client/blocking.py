@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
@@ -101,7 +100,7 @@ class Client(WorkflowMethods):
         check_may_wait()
         link, type_name, timeout_s = self._link, name_of(entity), seconds(timeout)
         if link.is_hosted(type_name):
-            request = self._call_of(type_name, key, core.READ, Options(), None, timeout_s)
+            request = self._call_of(type_name, key, core.READ, None, None, timeout_s)
             if (reply := self._outcome(request, lambda: link.is_hosted(type_name))) is not None:
                 return link.core.state_in(entity, reply)
         return link.scan_for(entity, key)
@@ -133,7 +132,6 @@ class Client(WorkflowMethods):
         timeout: Duration = TIMEOUT_S,
     ) -> bytes:
         """Calls with a message in its wire form, and returns the reply's, even if that is an error."""
-        options = Options() if options is None else replace(options)
         return self._request(type_name, key, value, options, timeout, None)
 
     def post(
@@ -147,7 +145,7 @@ class Client(WorkflowMethods):
         wait: bool = True,
     ) -> None:
         """Sends a message in its wire form, as a signal."""
-        self._post(type_name, key, value, options or Options(), None, timeout, wait)
+        self._post(type_name, key, value, options, None, timeout, wait)
 
     def close(self) -> None:
         """Flushes first."""
@@ -185,7 +183,7 @@ class Client(WorkflowMethods):
         type_name: str,
         key: str,
         value: bytes,
-        options: Options,
+        options: Options | None,
         timeout: Duration,
         signature: Signature | None,
     ) -> bytes:
@@ -199,7 +197,7 @@ class Client(WorkflowMethods):
         type_name: str,
         key: str,
         value: bytes,
-        options: Options,
+        options: Options | None,
         signature: Signature | None,
         timeout: Duration,
         wait: bool,
@@ -218,14 +216,14 @@ class Client(WorkflowMethods):
         type_name: str,
         key: str,
         value: bytes,
-        options: Options,
+        options: Options | None,
         signature: Signature | None,
         timeout_s: float,
     ) -> Request[threading.Event]:
         tracker = self._tracker
-        options.reply = (tracker.replies or tracker.listen(on_thread=self._has_threads)).address()
-        record = tracker.link.core.record(type_name, key, value, options, signature)
-        return self._request_of(record, options.reply[1], timeout_s)
+        token, header = (tracker.replies or tracker.listen(on_thread=self._has_threads)).address()
+        record = tracker.link.core.record(type_name, key, value, options, signature, header)
+        return self._request_of(record, token, timeout_s)
 
     def _request_of(
         self, record: Outgoing, token: bytes | None, timeout_s: float

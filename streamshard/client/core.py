@@ -7,8 +7,7 @@ say beforehand whether there will be any.
 import sys
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from streamshard.catalog import Catalog
 from streamshard.clock import Clock
@@ -24,9 +23,8 @@ from streamshard.model.signature import Signature
 from streamshard.wire import messages, replies
 from streamshard.wire.limits import RECORD_BYTES, encode_key, record_size, too_large
 from streamshard.wire.options import Options, trace_headers
-from streamshard.wire.records import Headers, Outgoing
+from streamshard.wire.records import Outgoing
 
-R = TypeVar("R")
 EntityRef: TypeAlias = type[Entity] | str
 
 READ = messages.named(messages.READ, {"avro": True})
@@ -52,20 +50,23 @@ class Core:
         self._inboxes = {name: self.topics.inbox(name) for name in catalog.placements}
         self._published: set[Signature | None] = {None}
 
-    def prepare(self, call: Call[R], options: Options) -> tuple[Outgoing, Callable[[bytes], R]]:
-        """The call's record, and the function that gives its result or raises its error."""
-        value = encode(call)
-        record = self.record(call.type_name, call.key, value, options, call.signature)
-        return record, partial(self.result, call.signature)
-
     def record(
-        self, type_name: str, key: str, value: bytes, options: Options, signature: Signature | None = None
+        self,
+        type_name: str,
+        key: str,
+        value: bytes,
+        options: Options | None,
+        signature: Signature | None = None,
+        reply_header: tuple[str, bytes] | None = None,
     ) -> Outgoing:
         """A checked record. With a `signature`, its schema is published first."""
-        key_bytes, headers = encode_key(key), options.headers()
-        if (size := record_size(key_bytes, value, headers)) > RECORD_BYTES:
+        key_bytes, headers = encode_key(key), None if options is None else options.headers()
+        if reply_header is not None:
+            headers = [*headers, reply_header] if headers else [reply_header]
+        could_be_large = options is not None or len(value) > RECORD_BYTES // 2
+        if could_be_large and (size := record_size(key_bytes, value, headers)) > RECORD_BYTES:
             raise too_large(f"The message to {type_name} {key[:40]!r}", size, RECORD_BYTES)
-        if not self.is_ready(type_name, signature):
+        if type_name not in self._inboxes or signature not in self._published:
             self.make_ready(type_name, signature)
         return self._inboxes[type_name], value, key_bytes, self._partition_for(key, self.shards), headers
 
@@ -149,12 +150,13 @@ def name_of(entity: EntityRef) -> str:
 
 def options_for(
     clock: Clock, id: str | None = None, delay: Duration | None = None, at: datetime | None = None
-) -> Options:
-    at_ms = None if delay is None and at is None else due_ms(clock.now_ms(), delay, at)
-    return Options(id=id, at_ms=at_ms, trace=current_trace())
-
-
-def current_trace() -> Headers | None:
-    """The current span's context, in a program that uses OpenTelemetry."""
-    current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
-    return None if current_span is None else trace_headers(current_span().get_span_context())
+) -> Options | None:
+    """None for a message that has none. In a program that uses OpenTelemetry, they hold the current span."""
+    trace = None
+    if "opentelemetry.trace" in sys.modules and (
+        current_span := getattr(sys.modules["opentelemetry.trace"], "get_current_span", None)
+    ):
+        trace = trace_headers(current_span().get_span_context())
+    if delay is not None or at is not None:
+        return Options(id=id, at_ms=due_ms(clock.now_ms(), delay, at), trace=trace)
+    return None if id is None and trace is None else Options(id=id, trace=trace)

@@ -9,9 +9,10 @@ never blocks the loop.
 import asyncio
 import contextlib
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import TypeAlias
 
 from streamshard.client.link import Link
@@ -38,7 +39,8 @@ class Dispatcher:
         self._sent = self._sent_bytes = 0
         self._limit = min(MAX_WAITING, queue_records)
         self._limit_bytes = min(_MAX_UNCONFIRMED_BYTES, queue_bytes // 2)
-        self._gathered: list[AsyncRequest] = []
+        self._gathered: dict[tuple[str, int], list[AsyncRequest]] = defaultdict(list)
+        """By partition, each in the order of sending."""
         self._settled: deque[Sequence[AsyncRequest]] = deque()
         self._is_woken = False
         self._room: asyncio.Event | None = None
@@ -72,26 +74,26 @@ class Dispatcher:
         self._sent_bytes += size
 
     def submit(self, request: AsyncRequest) -> None:
-        """Whoever submits a request must `forget` it."""
         if not self._gathered:
             self.loop.call_soon(self.send_gathered)
-        self._gathered.append(request)
+        topic, value, _, partition, _ = request.record
+        self._gathered[topic, partition].append(request)
         self._sent += 1
-        self._sent_bytes += len(request.record[1] or b"")
+        self._sent_bytes += len(value or b"")
         self.tracker.add(request)
         if request.deadline_s < self._sweep_at_s:
             self._sweep_at(request.deadline_s)
 
     def forget(self, request: AsyncRequest) -> None:
+        """For a caller that was cancelled."""
         self.tracker.forget(request)
         if self._room is not None:
             self._room.set()
 
     def send_gathered(self) -> None:
-        requests, self._gathered = self._gathered, []
+        gathered, self._gathered = self._gathered, defaultdict(list)
         write, confirm = self.link.producer.write, self._on_confirmation
-        # The sort is stable, so each partition keeps its order.
-        for request in sorted(requests, key=_destination):
+        for request in chain.from_iterable(gathered.values()):
             size = len(request.record[1] or b"")
             try:
                 write(request.record, partial(confirm, request, size))
@@ -147,7 +149,3 @@ class Dispatcher:
             self._is_woken = True
             with contextlib.suppress(RuntimeError):  # The loop is closed.
                 self.loop.call_soon_threadsafe(self.deliver)
-
-
-def _destination(request: AsyncRequest) -> tuple[str, int]:
-    return request.record[0], request.record[3]

@@ -10,6 +10,7 @@ from streamshard.client.link import Link
 from streamshard.errors import StreamshardError, Unavailable
 from streamshard.kafka import OutOfRange
 from streamshard.kafka.waiting import blocking_part
+from streamshard.wire.options import REPLY, Options
 
 log = logging.getLogger("streamshard.client")
 
@@ -25,9 +26,10 @@ class Replies:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._number = secrets.randbelow(link.core.shards)
-        self._partition = (link.core.topics.replies, self._number)
+        number = secrets.randbelow(link.core.shards)
+        self._partition = (link.core.topics.replies, number)
         self._prefix = secrets.token_urlsafe(12).encode() + b"."
+        self._header_start = dict(Options(reply=(number, self._prefix)).headers() or ())[REPLY] or b""
         self._counter = itertools.count()
         self._is_closed = threading.Event()
         self._thread: threading.Thread | None = None
@@ -40,9 +42,10 @@ class Replies:
             self._reader.close()
             raise
 
-    def address(self) -> tuple[int, bytes]:
-        """A partition and a new token, for `Options.reply`."""
-        return self._number, b"%b%x" % (self._prefix, next(self._counter))
+    def address(self) -> tuple[bytes, tuple[str, bytes]]:
+        """A new token, and the header that asks for a reply under it."""
+        number = b"%x" % next(self._counter)
+        return self._prefix + number, (REPLY, self._header_start + number)
 
     def poll(self, timeout_s: float) -> Answers:
         if self._is_lost:

@@ -73,7 +73,7 @@ class Tracker(Generic[W]):
             return self.replies
 
     def add(self, request: Request[W]) -> None:
-        """Whoever adds a request must `forget` it, after which a reply to it is ignored."""
+        """It stays until it is settled, or its caller gives up and calls `forget`."""
         self.waiting[request.token or request] = request
 
     def forget(self, request: Request[W]) -> None:
@@ -100,6 +100,7 @@ class Tracker(Generic[W]):
     def settle(self, request: Request[W], outcome: bytes | Exception) -> None:
         if request.outcome is None:
             request.outcome = outcome
+            self.forget(request)
             self._wake((request,))
 
     def poll(self, timeout_s: float) -> None:
@@ -134,9 +135,9 @@ class Tracker(Generic[W]):
             self.settle(request, StreamshardError(cause))
 
     def _on_answers(self, answers: Answers) -> None:
-        find, settled = self.waiting.get, []
+        take, settled = self.waiting.pop, []
         for token, reply in answers:
-            if (request := find(token)) is not None and request.outcome is None:
+            if (request := take(token, None)) is not None and request.outcome is None:
                 request.outcome = reply
                 settled.append(request)
         self._wake(settled)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from streamshard.codec import ValueCodec
-from streamshard.codec.types.scalars import Number
+from streamshard.codec.types.scalars import SCALARS, Number
 from streamshard.errors import InvalidValue
 from streamshard.files import jsonfile
 from streamshard.files.evidence import Evidence
@@ -120,7 +120,7 @@ class Cells:
             return _boolean
         if kind in ("enum", "literal"):
             return partial(_choice, _spellings(self._shapes[0].members))
-        if kind in ("UUID", "bytes"):
+        if kind in ("UUID", "bytes") or (kind in SCALARS and SCALARS[kind].avro == "string"):
             return lambda text: codec.from_json(text.strip())
         is_json_string = table.is_typed and ("str" in kinds or "Json" in kinds)
         return codec.from_json if is_json_string else self._from_json_text

@@ -8,7 +8,15 @@ from datetime import datetime
 
 import pytest
 
-from streamshard import AsyncClient, Call, Client, ConfigurationError, InvalidValue, StreamshardError
+from streamshard import (
+    AsyncClient,
+    Call,
+    Client,
+    ConfigurationError,
+    InvalidValue,
+    StreamshardError,
+    Unavailable,
+)
 from streamshard.kafka import connect
 from tests.support import savings as apps
 from tests.support.regions import committed
@@ -116,6 +124,34 @@ def test_closing_an_async_client_wakes_its_callers(savings, memory, inbox):
     asyncio.run(scenario())
 
 
+def test_async_calls_time_out_each_at_its_own_deadline_and_free_their_room(savings, memory, monkeypatch):
+    monkeypatch.setattr("streamshard.client.dispatcher.MAX_WAITING", 3)
+
+    async def scenario():
+        async with AsyncClient(savings.app, memory) as client:
+
+            def call(timeout):
+                return asyncio.create_task(client.call(savings.Account.deposit("a", 1), timeout=timeout))
+
+            with pytest.raises(TimeoutError):
+                await call(0.5)
+            patient, later, sooner = call(200), call(0.2), call(0.05)
+            for hurried in (sooner, later):
+                with pytest.raises(TimeoutError, match="Is a region running"):
+                    await hurried
+            others = [call(200), call(200)]
+            with pytest.raises(Unavailable, match="too many messages outstanding"):
+                await call(0.05)
+            signal = asyncio.create_task(client.send(savings.Account.deposit("a", 1)))
+            await asyncio.sleep(0)
+            assert patient.cancel()
+            await signal
+            assert not any(other.done() for other in others)
+        await asyncio.gather(*others, return_exceptions=True)
+
+    asyncio.run(scenario())
+
+
 def test_async_client_says_so_on_a_second_event_loop(savings, memory):
     client = AsyncClient(savings.app, memory)
     asyncio.run(client.send(savings.Account.deposit("alice", 1)))
@@ -126,9 +162,9 @@ def test_async_client_says_so_on_a_second_event_loop(savings, memory):
 
 def test_async_signals_keep_their_order_through_a_small_queue(savings, broker):
     async def scenario():
-        config = {"kafka": {"queue.buffering.max.messages": 50}}
+        config = {"kafka": {"queue.buffering.max.messages": 1_000}}
         async with AsyncClient(savings.app, broker.address, config=config) as client:
-            calls = [Call.named("Account", "deposit", "alice", {"amount": n}) for n in range(500)]
+            calls = [Call.named("Account", "deposit", "alice", {"amount": n}) for n in range(3_500)]
             await asyncio.gather(*(client.send(call, wait=False) for call in calls))
         return [call.encode() for call in calls]
 

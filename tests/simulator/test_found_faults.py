@@ -7,7 +7,6 @@ import pytest
 from streamshard import Call, Client
 from streamshard.engine.probation import SINGLES
 from streamshard.kafka.protocol import IdentityTaken, Membership
-from streamshard.wire.options import Options
 from tests.support import counting
 from tests.support.group import Owned
 from tests.support.regions import PATIENCE_S, Regions, assert_exact, outputs
@@ -156,7 +155,10 @@ def test_kills_from_outside_cost_few_single_steps_and_new_input_does_not_prolong
     producer = stage.connection.producer()
 
     def turn_under_load(actor):
-        producer.write(stage.client.core.prepare(counting.add(stage.key_on(0), 1), Options())[0])
+        call = counting.add(stage.key_on(0), 1)
+        producer.write(
+            stage.client.core.record(call.type_name, call.key, call.encode(), None, call.signature)
+        )
         stage.turn(actor)
         shard = actor.region.shards.get(0)
         return shard.watch if shard else None

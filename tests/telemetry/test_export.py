@@ -61,9 +61,9 @@ def test_endpoint_alone_exports_spans_by_the_time_the_process_ends(collector):
 def test_process_that_does_not_trace_never_imports_opentelemetry_and_a_missing_extra_is_named():
     code = """
 import os, sys
-from streamshard.client.core import current_trace
+from streamshard.client.core import options_for
 from streamshard.telemetry.tracing import find_tracer
-print(find_tracer(), current_trace(), "opentelemetry" in sys.modules)
+print(find_tracer(), options_for(None), "opentelemetry" in sys.modules)
 sys.modules["opentelemetry"] = None
 os.environ["OTEL_TRACES_EXPORTER"] = "console"
 print(find_tracer())

@@ -114,7 +114,8 @@ def _send_one(
         _refuse(["at"], "cannot go with --delay")
     try:
         options = options_for(invocation.clock, flags["message_id"], flags["delay"], flags["at"])
-        options.headers()
+        if options is not None:
+            options.headers()
     except InvalidValue as error:
         raise click.UsageError(str(error)) from None
     value = json_message(target, entity, operation, arguments)
