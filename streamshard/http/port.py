@@ -10,6 +10,7 @@ import os
 import re
 import socket
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from streamshard.settings import Settings
 _ADDRESS = re.compile(r"(?:(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9._-]*)):)?(\d{1,5})", re.ASCII)
 _TOKEN = re.compile(r"[!-~]+")
 BACKLOG = 4_096
+
+_listeners: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,12 @@ class Port:
         bound, number = self.listener.getsockname()[:2]
         host = socket.gethostname() if ipaddress.ip_address(bound).is_unspecified else self.host
         return f"[{host}]:{number}" if ":" in host else f"{host}:{number}"
+
+    def listener_for_server(self) -> socket.socket:
+        """A copy, which the server may close."""
+        copy = self.listener.dup()
+        _listeners.update([self.listener, copy])
+        return copy
 
     def share(self, slots: Iterable[str]) -> SharedPort:
         return SharedPort(self.listener.fileno(), self.board, tuple(slots))
@@ -112,3 +121,14 @@ def check_access(settings: Settings, ip_address: str) -> None:
 def _require_extra() -> None:
     if not all(map(importlib.util.find_spec, ("uvicorn", "httptools"))):
         raise ConfigurationError("Serving HTTP needs the extra streamshard[http]. Install it.")
+
+
+def _close_listeners() -> None:
+    for listener in list(_listeners):
+        if (descriptor := listener.detach()) >= 0:
+            os.close(descriptor)
+
+
+if hasattr(os, "register_at_fork"):
+    # A process that the app forks could outlive its region, and would keep the port from its successor.
+    os.register_at_fork(after_in_child=_close_listeners)

@@ -79,7 +79,7 @@ class _Server:
                 self._routes(client, kafka), Guards(settings, self._port.host), settings
             )
             server = uvicorn.Server(_config(application))
-            task = asyncio.create_task(server.serve([self._port.listener.dup()]))
+            task = asyncio.create_task(server.serve([self._port.listener_for_server()]))
             self.started.set_result(None)
             while not self.stop.is_set() and not task.done():
                 await asyncio.wait([task], timeout=0.05)

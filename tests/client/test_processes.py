@@ -17,7 +17,7 @@ APP = """
 from gevent import monkey
 monkey.patch_all()
 
-import multiprocessing, time
+import multiprocessing, psutil, time
 from streamshard import App, Entity, op
 
 app = App({name!r}, shards=1)
@@ -38,6 +38,14 @@ class Worker(Entity):
             with multiprocessing.get_context("fork").Pool(1) as pool:
                 pool.apply_async(time.sleep, (600,))
         return 5
+
+    @op(timeout=60)
+    def listeners_here_and_in_a_child(self) -> list[int]:
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            return [listeners(), pool.apply(listeners)]
+
+def listeners():
+    return sum(each.status == "LISTEN" for each in psutil.Process().net_connections())
 """
 
 PRELUDE = """
@@ -90,7 +98,7 @@ def name(broker, tmp_path_factory):
     name, directory = f"t-processes-{uuid.uuid4().hex[:8]}", tmp_path_factory.mktemp("processes")
     (directory / "patched.py").write_text(APP.format(name=name))
     with Regions("patched:app", broker.address, directory) as regions:
-        regions.wait_until_hosted(name, regions.start())
+        regions.wait_until_hosted(name, regions.start("--http", "127.0.0.1:0"))
         yield name
 
 
@@ -129,6 +137,12 @@ def test_region_runs_async_operations_and_ends_pools(name, broker):
     with Client(name, broker.address) as client:
         assert client.call(Call.named("Worker", "abandon_pools", "a"), timeout=100) == 5
         assert client.call(Call.named("Worker", "echo_later", "a", {"number": 7}), timeout=100) == 7
+
+
+def test_forked_child_does_not_hold_the_regions_port(name, broker):
+    with Client(name, broker.address) as client:
+        here, child = client.call(Call.named("Worker", "listeners_here_and_in_a_child", "a"), timeout=100)
+    assert here > child == 0
 
 
 @pytest.mark.parametrize("method", ["call", "read", "status"])

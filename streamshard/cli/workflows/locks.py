@@ -8,7 +8,7 @@ from streamshard.cli.common.apps import app_or_name, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key
 from streamshard.cli.common.output import note, print_json
-from streamshard.cli.workflows.stories import moment
+from streamshard.cli.workflows.timeline import moment
 from streamshard.errors import StreamshardError
 
 _OUTCOMES = {

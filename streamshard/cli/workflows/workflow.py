@@ -10,7 +10,7 @@ from streamshard.cli.common.apps import app_or_name, load_app, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key, declared_type, json_message
 from streamshard.cli.common.output import counted, note, print_json
-from streamshard.cli.workflows import stories
+from streamshard.cli.workflows import timeline
 from streamshard.client import Client, UnknownType, WorkflowStatus
 from streamshard.client.link import Link, Target
 from streamshard.client.runs import STATES
@@ -71,11 +71,11 @@ def show(invocation: Invocation, app: str, name: str, id: str, timeout: float) -
     if not status.exists:
         early = f" Events wait for it: {', '.join(status.events)}." if status.events else ""
         raise StreamshardError(f"{name} {id!r} was never started, or its retention has passed.{early}")
-    obstacles = stories.find_obstacles(client, status, timeout)
+    obstacles = timeline.find_obstacles(client, status, timeout)
     if invocation.as_json:
         print_json({**asdict(status), "obstacles": obstacles})
     else:
-        stories.tell(status, obstacles)
+        timeline.tell(status, obstacles)
 
 
 @workflow.command(
@@ -189,8 +189,8 @@ def _row(found: WorkflowSummary) -> dict[str, object]:
         "workflow": found.workflow,
         "id": found.id,
         "state": found.state,
-        "started": stories.moment(found.started_ms),
-        "changed": stories.moment(found.changed_ms),
+        "started": timeline.moment(found.started_ms),
+        "changed": timeline.moment(found.changed_ms),
         "steps": found.steps,
         "problem": found.suspended or error,
     }
