@@ -190,6 +190,9 @@ class _Simulation:
         self._wait_until(lambda: not expired())
         if expired() and not self._history.has_wrongful_conviction:
             self._violations.append(f"nothing_is_left: {expired()[0]!r} has not expired")
+        # As for an account that may not delete. Kafka's retention, unlike a region, also removes the markers.
+        for name in app.types:
+            self._kafka.admin.set_config(TOPICS.inbox(name), {"retention.ms": str(7 * DAY_S * 1000)})
         self._cluster.expire()
         self._nemesis.strike("crash")
         self._send(["deposit"] * 4)
