@@ -19,7 +19,7 @@ from streamshard.files.numerals import Numerals, decimal_evidence, whole_number
 from streamshard.files.options import ReadOptions
 from streamshard.files.records import as_text
 from streamshard.files.table import ABSENT, Table
-from streamshard.files.times import Times, order_evidence
+from streamshard.files.times import Times, order_evidence, time_of_day
 
 Converter: TypeAlias = Callable[[Any], Any]
 """Raises `Unreadable` or `InvalidValue`."""
@@ -116,6 +116,10 @@ class Cells:
             return times.to_date if kind == "date" else times.to_datetime
         if kind == "str":
             return str
+        if kind == "time":
+            return time_of_day
+        if kind == "Path":
+            return codec.from_json
         if kind == "bool":
             return _boolean
         if kind in ("enum", "literal"):

@@ -57,6 +57,16 @@ def _written(text: str) -> re.Match[str] | None:
     return _WRITTEN.fullmatch(" ".join(text.lower().split()))
 
 
+def time_of_day(text: str) -> time:
+    try:
+        match = _written(f"1970-01-01 {text}")
+        if match and match["hour"]:
+            return _clock(text, match)
+        raise ValueError("write it like 15:30:00 or 3:30 PM")
+    except ValueError as error:
+        raise Unreadable(f"{shown(text)} is not a time of day: {error}.") from None
+
+
 def order_evidence(text: str) -> str | None:
     """The order of day and month, if only one makes this a date."""
     match = _written(text)

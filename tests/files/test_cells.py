@@ -2,8 +2,9 @@
 
 import enum
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Literal
 from uuid import UUID
 
@@ -72,6 +73,8 @@ SPELLINGS = [
     ((int | None, 9), None, [""]),
     (str | None, None, [""]),
     (str | None, "NA", ["NA"]),
+    (time, time(15, 5), ["15:05", " 15:05:00 ", "3:05 PM"]),
+    (Path, Path("a/b "), ["a/b "]),
     (str, " null ", [" null "]),
 ]
 
