@@ -24,6 +24,7 @@ _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
     ("region.commit.local_requests._HOPS_EACH",): (1, 3),
     ("region.commit.local_signals._MOST_HOPS",): (1, 2),
     ("region.commit.local_signals._CATCH_UP_TURNS",): (1, 5),
+    ("region.assignment.awake._FEW",): (0,),
     ("engine.time.id_expiry._PAGE",): (1, 2),
 }
 

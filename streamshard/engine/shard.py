@@ -1,7 +1,7 @@
 """One shard: its inputs, its hosts and its checkpoint."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from streamshard.engine import probation
 from streamshard.engine.effects import Effects, Task
@@ -54,6 +54,7 @@ class Shard:
         self.horizon_ms = -1
         """All input that reached the shard before this time has been taken, so timers may fire up to it."""
         self.is_dirty = True
+        self.on_set_time: Callable[[], None] | None = None
         checkpoint.epoch += 1
         checkpoint.region, checkpoint.released = region, False
         others, role, ids = (
@@ -117,7 +118,17 @@ class Shard:
             has_tasks or bool(queue.ready) or self.store.counts["$waiting"] > 0 or self._recovery is not None
         )
 
+    @property
+    def is_idle(self) -> bool:
+        """Only input, or `next_wake_ms`, will give it anything to do."""
+        if self.has_effects or self.inbox.size or self.queue.running or self.queue.is_stopping:
+            return False
+        return self.watch.stored is None and not self._was_busy and not self.is_busy
+
     def set_time(self, wall_ms: int) -> None:
+        """Comes before any work."""
+        if self.on_set_time is not None:
+            self.on_set_time()
         self.clock.set(wall_ms, self.env.active.turn)
         self._recovery_ms = min(self._recovery_ms, wall_ms + self._recovery_pause_ms)
         if self.inbox.stalled:

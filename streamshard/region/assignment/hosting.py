@@ -8,6 +8,7 @@ from streamshard.engine.environment import Environment
 from streamshard.engine.shard import Shard
 from streamshard.errors import ConfigurationError, DataLoss, StoreError, StreamshardError, Unavailable
 from streamshard.region.assignment import origins
+from streamshard.region.assignment.awake import AwakeShards
 from streamshard.region.assignment.coordinator_log import CoordinatorLog
 from streamshard.region.assignment.feed import Feed
 from streamshard.region.assignment.shards import RunningShard, ShardAssignment
@@ -39,6 +40,7 @@ class Hosting:
         self.layout = layout = Layout(env.app, env.settings.role)
         self.assignments: dict[int, ShardAssignment] = {}
         self.runs: dict[int, RunningShard] = {}
+        self.awake = AwakeShards()
         self.linked: set[int] = set()
         """Shards whose open batches rest on each other's, since a message went between them directly."""
         self.starts = 0
@@ -72,6 +74,8 @@ class Hosting:
 
     @property
     def next_retry_s(self) -> float | None:
+        if self.is_settled:
+            return None
         return min((t.retry_s for t in self.assignments.values() if t.state == "backoff"), default=None)
 
     def assign(self, numbers: Iterable[int]) -> None:
@@ -153,6 +157,7 @@ class Hosting:
         for run in self.runs.values():
             run.is_open = False
             run.shard.close()
+            self.awake.remove(run)
         self.runs.clear()
         self.restorer.close()
 
@@ -243,6 +248,7 @@ class Hosting:
         self.starts += 1
         ends = {partition: found.end_offsets[partition] for partition in next_offsets}
         run = self.runs[number] = RunningShard(shard, replica, found, list(next_offsets), ends)
+        self.awake.wake(run)
         assignment.state = "running"
         env.counters["restores"] += 1
         self.feed.attach(run, next_offsets)
@@ -259,6 +265,7 @@ class Hosting:
         if (run := self.runs.pop(number, None)) is not None:
             run.is_open = False
             run.shard.close()
+            self.awake.remove(run)
             self.feed.detach(run)
             if number in self.linked:
                 others, self.linked = self.linked - {number}, set()

@@ -67,7 +67,7 @@ class Batches:
 
     @property
     def has_effects(self) -> bool:
-        return any(run.shard.has_effects for run in self._hosting.runs.values())
+        return any(run.shard.has_effects for run in self._hosting.awake.runs.values())
 
     def collect(self, member: Group) -> bool:
         """Acts on the outcome of the batch in flight, if it has one. Returns whether anything happened."""
@@ -93,7 +93,7 @@ class Batches:
         if not is_last and self.requests.take(room, may_hold=not has_backlog) == "hold":
             return True
         taken = {}
-        for run in [run for run in self._hosting.runs.values() if run.shard.has_effects]:
+        for run in [run for run in self._hosting.awake.runs.values() if run.shard.has_effects]:
             try:
                 taken[run] = run.shard.take_effects() if run.is_open else None
             except StoreError as error:

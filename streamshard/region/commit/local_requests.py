@@ -73,7 +73,7 @@ class LocalRequests:
 
     def take(self, room: int, *, may_hold: bool) -> Literal["none", "taken", "hold"]:
         """Just before a commit. `room` is how many tasks the batch may ask for."""
-        runs = self._hosting.runs
+        runs = self._hosting.awake.runs
         if not self._workflows or not self._entities:
             return "none"
         if self.holds and self.holds < _MOST_HOLDS and may_hold and self._hosting.feed.behind(self._awaited):
@@ -86,7 +86,12 @@ class LocalRequests:
         requests = [r for records in outboxes for r in records if r[0] in entities and self._is_request(r)]
         may_hold &= self._has_left_requests and not self.holds
         self.holds, self._has_left_requests = 0, bool(requests)
-        if not requests or was_on_probation or self._was_on_probation or (ends := self._ends()) is None:
+        if (
+            not requests
+            or was_on_probation
+            or self._was_on_probation
+            or (ends := self._ends(requests)) is None
+        ):
             return "none"
         behind = self._hosting.feed.behind(ends)
         if may_hold and behind:
@@ -105,12 +110,14 @@ class LocalRequests:
             return False
         return headers[-1][0] == CALLER if headers else value.startswith(_LOCKING)
 
-    def _ends(self) -> dict[Partition, int] | None:
+    def _ends(self, requests: list[Outgoing]) -> dict[Partition, int] | None:
         """As of now, which is after every input that led to the open batch was written."""
         if self._look is not None and not self._look.done():
             return None
-        runs = self._hosting.runs.values()
-        partitions = [each for run in runs for each in run.inputs if each[0] in self._entities]
+        runs = self._hosting.runs
+        # Among many shards, only those that are asked first: the next steps may have to go through Kafka.
+        numbers = sorted({request[3] for request in requests}) if self._hosting.awake.is_many else runs
+        partitions = [each for number in numbers for each in runs[number].inputs if each[0] in self._entities]
         self._look = look = self._world.runner.submit("requests", self._ask(partitions))
         self._world.runner.wait(look, _LOOK_TIMEOUT_S)
         try:
@@ -126,15 +133,16 @@ class LocalRequests:
         runs, budget, workflows = self._hosting.runs, self._env.budget, self._workflows
         now_ms = self._world.clock.now_ms()
         queue: deque[Outgoing] = deque()
-        self._hosting.linked |= runs.keys()
-        for run in runs.values():
+        awake = self._hosting.awake.runs
+        self._hosting.linked |= awake.keys()
+        for run in awake.values():
             queue += run.shard.outbox.take()
             room -= len(run.shard.queue.new_tasks)
         # Only an answer to what is handed over here is itself handed over.
         earlier = len(queue)
         left: list[Outgoing] = []
         passed: set[tuple[str, bytes | None]] = set()
-        handed, home = 0, next(iter(runs.values()))
+        handed, home = 0, next(iter(awake.values()))
         while queue and handed < hops and room > 0 and not budget.halt:
             topic, value, key, number, headers = record = queue.popleft()
             earlier -= 1
@@ -149,6 +157,9 @@ class LocalRequests:
                 continue
             if is_near and not (passed and (topic, key) in passed):
                 shard = runs[number].shard
+                if number not in awake:
+                    shard.set_time(now_ms)
+                    self._hosting.linked.add(number)
                 tasks = len(shard.queue.new_tasks)
                 try:
                     is_near = shard.take_directly(topic, Handed(record, now_ms))

@@ -65,7 +65,7 @@ class LocalSignals:
         """Returns the shards that took any. `room` is how many tasks they may ask for."""
         budget, taken = self._env.budget, dict[RunningShard, None]()
         self._is_halted = False
-        self._collect(list(self._hosting.runs.values()))
+        self._collect(list(self._hosting.awake.runs.values()))
         if self._catch_up is not None:
             self._go_on_catching_up(*self._catch_up)
         if not self._waiting:
@@ -106,7 +106,7 @@ class LocalSignals:
     def send_rest(self, has_backlog: bool) -> None:
         """Just before a commit: leaves all that is queued to Kafka."""
         runs, format = self._hosting.runs, self._env.format
-        self._collect(list(runs.values()))
+        self._collect(list(self._hosting.awake.runs.values()))
         waiting, self._waiting = [runs[number] for number in self._waiting if number in runs], set()
         for run in sorted(waiting, key=lambda run: run.shard.number):
             for topic, signals in run.signals.items():
@@ -138,7 +138,7 @@ class LocalSignals:
     @property
     def _is_allowed(self) -> bool:
         # Probation finds a message that kills its process by that message's place in Kafka.
-        runs = self._hosting.runs.values()
+        runs = self._hosting.awake.runs.values()
         return self._env.format >= 2 and all(run.shard.watch.stored is None for run in runs)
 
     @property

@@ -123,11 +123,10 @@ class Region:
     @property
     def is_ready(self) -> bool:
         hosting = self._hosting
-        assigned = (
-            hosting.runs.get(n) for n, assignment in hosting.assignments.items() if assignment.is_assigned
-        )
-        is_in = self._handoff.has_joined and not self._must_stop
-        return is_in and all(run is not None and run.is_announced for run in assigned)
+        if not self._handoff.has_joined or self._must_stop:
+            return False
+        is_running = hosting.is_settled or hosting.runs.keys() >= {*self._handoff.assigned_numbers}
+        return is_running and all(run.is_announced for run in hosting.awake.runs.values())
 
     @property
     def is_quiet(self) -> bool:
@@ -266,6 +265,7 @@ class Region:
                 reporting.answer(records, self.report, self._producer, hosting)
             elif (run := hosting.runs.get(number % hosting.layout.shards)) is not None:
                 run.shard.inbox.add((topic, number), records)
+                hosting.awake.wake(run)
                 self._fetched += len(records)
         return bool(batches) or handoff.changes != changes
 
@@ -319,6 +319,7 @@ class Region:
         if now_s < self._chores_s and self.latest_report.is_ready == self.is_ready:
             return False
         self._chores_s = now_s + _CHORES_S
+        hosting.awake.wake_all(self.world.clock.now_ms())
         hosting.feed.pass_markers()
         if now_s >= self._sweep_s:
             self._sweep_s, self.is_working = now_s + _SWEEP_S, True

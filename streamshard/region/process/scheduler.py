@@ -1,5 +1,6 @@
 """Gives the running shards their turns at work, within the bounds of a batch."""
 
+import bisect
 import functools
 from collections.abc import Callable
 
@@ -53,29 +54,33 @@ class Scheduler:
 
     def work(self, now_ms: int) -> bool:
         """One round, which starts after the shard that the last one reached. Returns whether any was done."""
-        env, runs, batches = self._env, self._hosting.runs, self._batches
+        env, awake, batches = self._env, self._hosting.awake, self._batches
         env.active.turn += 1
+        if awake.next_wake_ms is not None and awake.next_wake_ms <= now_ms:
+            awake.wake_all(now_ms)
         env.budget.halt = env.budget.size > BATCH_BYTES
         has_worked = self.deliver(now_ms)
         self._room = self._find_room()
         self.has_work = self.has_input = self.awaits_horizon = False
-        self.due, self.next_wake_ms, taken = [], None, batches.taken
+        self.due, self.next_wake_ms, taken = [], awake.next_wake_ms, batches.taken
         if self.marked is not None and not self.marked.is_open:
             self.marked = None
         if batches.signals.has_work:
             has_worked |= self._deliver_signals(now_ms)
-        order = list(runs.values())
-        start = (self._last + 1) % (len(order) or 1)
-        for index in (*range(start, len(order)), *range(start)):
-            run, before = order[index], batches.taken
+        order = sorted(awake.runs.items())
+        start = bisect.bisect(order, (self._last + 1,))
+        for number, run in order[start:] + order[:start]:
+            before = batches.taken
             try:
                 if run.is_open:
                     self._turn(run, now_ms)
             except (StoreError, TryLater) as error:
                 self._hosting.fail(run.shard.number, error)
             if batches.taken != before:
-                self._last = index
+                self._last = number
         has_worked |= self._deliver_signals(now_ms) | self._mark()
+        if awake.is_many and env.format >= 2:
+            awake.rest_idle(now_ms)
         return has_worked or batches.taken != taken
 
     def evict(self) -> None:
@@ -103,7 +108,7 @@ class Scheduler:
         return bool(runs) or signals.is_catching_up
 
     def _find_room(self) -> int:
-        asked = sum([len(run.shard.queue.new_tasks) for run in self._hosting.runs.values()])
+        asked = sum([len(run.shard.queue.new_tasks) for run in self._hosting.awake.runs.values()])
         return self._env.settings.max_tasks - self._tasks.count - self._batches.unstarted - asked
 
     def _note_work(self, run: RunningShard, now_ms: int) -> None:
@@ -167,7 +172,7 @@ class Scheduler:
         """Marks one shard at a time, so that a death points to one."""
         if self.marked is not None:
             return False
-        tried = [run for run in self._hosting.runs.values() if run.shard.watch.level]
+        tried = [run for run in self._hosting.awake.runs.values() if run.shard.watch.level]
         if any(r.shard.watch.level == probation.SINGLES and r.shard.watch.is_marked for r in tried):
             return False
         for run in sorted(tried, key=lambda run: (run.shard.number <= self._last_marked, run.shard.number)):
