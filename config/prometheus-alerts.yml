@@ -98,3 +98,18 @@ groups:
         annotations:
           summary: Messages to {{ $labels.job }} have failed.
           description: The command `streamshard dead-letters list APP --since 1h` gives the causes.
+
+      - alert: StreamshardHasFailedWorkflows
+        expr: sum by (job) (streamshard_kept_workflows) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workflows of {{ $labels.job }} have failed, and wait to be retried or deleted."
+          description: The command `streamshard workflow list APP --state kept` gives the causes.
+
+      - alert: StreamshardHasSuspendedWorkflows
+        expr: sum by (job) (streamshard_suspended_workflows) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workflows of {{ $labels.job }} cannot go on, and keep their locks."
+          description: The command `streamshard workflow list APP --state suspended` gives the causes.

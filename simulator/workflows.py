@@ -70,3 +70,8 @@ async def instalments(ctx: Context, id: str, key: str, amount: int, wait_ms: int
         ctx.send(Account.deposit(key, f"{id}/part{left}", 0))
         ctx.continue_as_new(id, key, amount, wait_ms, left - 1)
     return await ctx.call(Account.deposit(key, id, amount))
+
+
+# Journals name the code that wrote them, which would make a seed's trace depend on who imported it.
+for _workflow in app.workflows.values():
+    _workflow.code_version = b"bank"

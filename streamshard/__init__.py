@@ -5,6 +5,7 @@ from streamshard.codec import Json
 from streamshard.errors import (
     BrokenRule,
     Cancelled,
+    CannotRetry,
     ConfigurationError,
     DeclarationError,
     InvalidData,
@@ -13,6 +14,7 @@ from streamshard.errors import (
     OperationError,
     StreamshardError,
     Unavailable,
+    WorkflowConflict,
 )
 from streamshard.model.app import App
 from streamshard.model.call import Call
@@ -23,7 +25,7 @@ from streamshard.model.operation import op
 from streamshard.model.retry import Retry
 from streamshard.model.source import Record, Registered, SourceContext
 from streamshard.model.step import step
-from streamshard.model.workflow_context import Context
+from streamshard.model.workflow_context import Context, Saga
 
 __all__ = [
     "App",
@@ -31,6 +33,7 @@ __all__ = [
     "BrokenRule",
     "Call",
     "Cancelled",
+    "CannotRetry",
     "Client",
     "ConfigurationError",
     "Context",
@@ -48,9 +51,11 @@ __all__ = [
     "Record",
     "Registered",
     "Retry",
+    "Saga",
     "SourceContext",
     "StreamshardError",
     "Unavailable",
+    "WorkflowConflict",
     "WorkflowStatus",
     "field",
     "op",

@@ -80,6 +80,14 @@ class NoSuchWorkflow(OperationError):
     """No workflow has that id: it was never started, or its retention has passed."""
 
 
+class WorkflowConflict(OperationError):
+    """The run that has this id does not allow the request: it has other arguments, or still runs."""
+
+
+class CannotRetry(OperationError):
+    """A failed run was left as it was, since going on could repeat or skip an effect."""
+
+
 class TryLater(BaseException):
     """A service that streamshard needs is away, so the message waits and is not at fault.
 

@@ -177,6 +177,10 @@ class ClusterView:
             status.lag = lags[status.shard]
             if lease in offsets and (note := ShardNote.decode(offsets[lease].note)) is not None:
                 status.entities, status.dead_letters = note.entities, note.dead_letters
+                status.kept_workflows, status.suspended_workflows = (
+                    note.kept_workflows,
+                    note.suspended_workflows,
+                )
                 status.epoch = max(status.epoch, note.epoch)
 
     def _inputs(self, role: str) -> list[Partition]:

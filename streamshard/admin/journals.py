@@ -12,6 +12,7 @@ from streamshard.codec import Schemas
 from streamshard.engine.workflows.machine import Machine
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode
 from streamshard.model.app import App
+from streamshard.model.user_context import context_factory
 from streamshard.wire import journal, keys
 from streamshard.wire.journal import Entry, Run, State
 
@@ -66,7 +67,7 @@ def _problem(
 ) -> str | None:
     if (workflow := app.workflows.get(name)) is None:
         return f"The code has no workflow named {name}."
-    machine = Machine(app, workflow, schemas, id, run, None)
+    machine = Machine(app, workflow, schemas, id, run, None, context_factory(app.variables or {})())
     try:
         if run.start is not None:
             workflow.decoder.decode_stored(run.start, schemas)

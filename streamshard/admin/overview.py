@@ -37,6 +37,8 @@ class ShardStatus(msgspec.Struct):
     """Input offsets that have not taken effect. None, here and below, if that cannot be told."""
     entities: int | None = None
     dead_letters: int | None = None
+    kept_workflows: int | None = None
+    suspended_workflows: int | None = None
     active: int | None = None
     restored: int = 0
     to_restore: int = 0
@@ -123,4 +125,6 @@ def _reported(shard: Shard, region: str, report: ShardReport) -> ShardStatus:
         )
         status.entities = sum(count for name, count in report.counts.items() if not name.startswith("$"))
         status.dead_letters = report.counts.get("$dead_letters", 0)
+        status.kept_workflows = report.counts.get("$kept", 0)
+        status.suspended_workflows = report.counts.get("$suspended", 0)
     return status

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, Self, TypeVar, overload
 
 from streamshard.client import core
+from streamshard.client.async_workflows import AsyncWorkflowMethods
 from streamshard.client.blocking import TIMEOUT_S, seconds
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
 from streamshard.client.deadlock import check_may_wait
@@ -15,7 +16,6 @@ from streamshard.client.dispatcher import AsyncRequest, Dispatcher
 from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
 from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, closed
-from streamshard.client.workflows import AsyncWorkflowMethods
 from streamshard.clock import Clock
 from streamshard.errors import StreamshardError, Unavailable
 from streamshard.kafka import Kafka

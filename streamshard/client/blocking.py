@@ -12,7 +12,7 @@ from streamshard.client.deadlock import check_may_wait
 from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
 from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, Tracker, closed
-from streamshard.client.workflows import TIMEOUT_S as TIMEOUT_S
+from streamshard.client.workflow_requests import TIMEOUT_S as TIMEOUT_S
 from streamshard.client.workflows import WorkflowMethods
 from streamshard.clock import Clock, SystemClock
 from streamshard.kafka import Kafka

@@ -87,11 +87,24 @@ class StepStatus:
     at_ms: int | None = None
     ended_ms: int | None = None
     outcome: str | None = None
-    """done, failed or timed out."""
+    """done, failed, timed out, undone, cancelled or lost. None while it is out."""
     result: Any = None
     error: str | None = None
     due_ms: int | None = None
     failures: int = 0
+    arguments: Any = None
+    """By name, in their JSON form, or a note if they are large."""
+    attempts: int = 0
+    """Those that have ended."""
+    is_undo: bool = False
+    """A saga made it."""
+
+
+@dataclass(frozen=True)
+class WorkflowStart:
+    is_new: bool
+    """False if a run had that id already."""
+    state: str
 
 
 @dataclass(frozen=True)
@@ -111,6 +124,9 @@ class WorkflowSummary:
     events: dict[str, int]
     """How many of each name wait to be consumed."""
     locks: tuple[AskedLock, ...]
+    kept: bool = field(default=False, kw_only=True)
+    """It failed unexpectedly, and stays until it is retried or deleted."""
+    retries: int = field(default=0, kw_only=True)
 
     @classmethod
     def from_json(cls, answer: Any) -> Self:
@@ -122,8 +138,10 @@ class WorkflowStatus(WorkflowSummary):
     result: Any
     """In its JSON form, or a note if it is large."""
     history: tuple[StepStatus, ...]
-    """The latest steps. A workflow that has completed keeps none."""
+    """The latest steps."""
     waiting_for: tuple[StepStatus, ...]
+    arguments: Any = None
+    """By name, in their JSON form, or a note if they are large. None once its history is gone."""
 
     @property
     def exists(self) -> bool:

@@ -264,6 +264,8 @@ class Shard:
             *(1, checkpoint.epoch, checkpoint.region, self._was_busy, self.next_due_ms),
             entities=sum(count for name, count in checkpoint.counts.items() if name[0] != "$"),
             dead_letters=store.counts["$dead_letters"],
+            kept_workflows=store.counts["$kept"],
+            suspended_workflows=store.counts["$suspended"],
         )
         changes = {table.topic: table.take() for table in store.tables if table.open}
         moved, self.inbox.moved = self.inbox.moved, {}

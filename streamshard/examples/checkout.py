@@ -79,18 +79,17 @@ class Stock(Entity):
 
 @app.workflow
 async def checkout(ctx: Context, items: dict[str, int], cents: int) -> str:
-    # Every item or none. The locks end here, so no other order waits for this one's payment.
-    async with ctx.transaction(*((Stock, item) for item in items)):
-        await ctx.gather(*(ctx.call(Stock.take(item, count)) for item, count in items.items()))
-    try:
+    # On a refusal, a timeout, a provider that stays down or a cancel, the undos run in reverse order.
+    async with ctx.saga() as saga:
+        # Every item or none. The locks end here, so no other order waits for this one's payment.
+        async with ctx.transaction(*((Stock, item) for item in items)):
+            await ctx.gather(*(ctx.call(Stock.take(item, count)) for item, count in items.items()))
+        for item, count in items.items():
+            saga.undo(Stock.add(item, count))
+        saga.undo(void, ctx.id)  # Before the charge: one that times out may still have been made.
         await ctx.run(charge, ctx.id, cents)
         settlement = await ctx.wait_for(Settled, timeout=PATIENCE)
         if not settlement.approved:
             raise NotPaid(settlement.reason or "the payment was declined")
-    except Exception:  # A refusal, a timeout, a provider that stays down, or a cancellation.
-        for item, count in items.items():
-            ctx.send(Stock.add(item, count))
-        await ctx.run(void, ctx.id)
-        raise
     ctx.emit("shipments", {"order": ctx.id, "items": items})
     return "shipped"

@@ -20,7 +20,13 @@ _STATUSES: list[tuple[type[Exception], int, str]] = [
     (Unavailable, 503, "Unavailable"),
 ]
 # By a refusal's full name, or another failure's type.
-_ENGINE_STATUSES = {"streamshard.errors:NoSuchWorkflow": 404, "Cancelled": 409, "TooManyCalls": 504}
+_ENGINE_STATUSES = {
+    "streamshard.errors:NoSuchWorkflow": 404,
+    "streamshard.errors:WorkflowConflict": 409,
+    "streamshard.errors:CannotRetry": 409,
+    "Cancelled": 409,
+    "TooManyCalls": 504,
+}
 
 
 def error_response(

@@ -63,7 +63,7 @@ def scheduled_options(request: Request, clock: Clock) -> Options:
     options, query = options_of(request), request.query
     if "delay" in query or "at" in query:
         delay_s = _duration(request, "delay") if "delay" in query else None
-        options.at_ms = due_ms(clock.now_ms(), delay_s, _time(query["at"]) if "at" in query else None)
+        options.at_ms = due_ms(clock.now_ms(), delay_s, time_of(request, "at") if "at" in query else None)
     return options
 
 
@@ -91,9 +91,10 @@ def _duration(request: Request, name: str) -> float:
         raise bad_request(f"The parameter {name} must be {expected}.") from None
 
 
-def _time(text: str) -> datetime:
+def time_of(request: Request, name: str) -> datetime:
+    text = request.query[name]
     try:
         # An unescaped plus sign arrives as a space.
         return datetime.fromisoformat(text[:11] + text[11:64].replace(" ", "+"))
     except ValueError:
-        raise bad_request("The parameter at must be a time such as 2030-01-31T09:00:00Z.") from None
+        raise bad_request(f"The parameter {name} must be a time such as 2030-01-31T09:00:00Z.") from None

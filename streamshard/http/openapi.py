@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from streamshard.client.runs import STATES
 from streamshard.client.status import EntityStatus
 from streamshard.http.application import Route
 from streamshard.http.exchange import Request, Response
@@ -23,7 +24,7 @@ _ERRORS = {
     "401": "The bearer token is missing or wrong.",
     "403": "The request came from another site's page, or names another host.",
     "404": "There is no such entity or workflow.",
-    "409": "The workflow was cancelled.",
+    "409": "The workflow was cancelled, or the state of its run does not allow this.",
     "413": "The body is too large.",
     "415": "The content type is not application/json.",
     "422": "The app refused, with one of its subclasses of OperationError. Nothing changed.",
@@ -40,6 +41,12 @@ _PARAMETERS = {
     "timeout": ("query", "How long to wait, such as 500ms or 2m. The default is 30s."),
     "delay": ("query", "Deliver after this long, such as 90s or 30d."),
     "at": ("query", "Deliver at this RFC 3339 time."),
+    "first": ("query", "The number of the first step to give."),
+    "state": ("query", f"Only runs in this state: {', '.join(STATES)}."),
+    "since": ("query", "Only runs that last changed at or after this RFC 3339 time."),
+    "until": ("query", "Only runs that last changed before this RFC 3339 time."),
+    "after": ("query", "Go on after this id: the `next` of the last page."),
+    "limit": ("query", "The size of a page, up to 1,000. With neither this nor after, the latest 100 come."),
     "Idempotency-Key": ("header", "The message id. A repeat takes no effect, and gets the first result."),
 }
 
@@ -104,14 +111,35 @@ def _workflow_paths(declared: Workflow[..., Any]) -> Node:
     result = _reading(name, "result", "id", "Wait for its result.", _result(declared.signature))
     result["responses"] |= _errors(("409", "422"))
     call["responses"] |= _errors(("409",))
-    cancel = _operation(name, "cancel", "Cancel it.", ["id"])
-    was_running = _response("Whether it was running.", _object(result={"type": "boolean"}))
-    cancel["responses"] = {"200": was_running, **_errors(_SENDING)}
+    flag, objects = {"type": "boolean"}, {"type": "array", "items": {"type": "object"}}
+    start = _order(
+        name, "start", "Start it, and say whether its id was new.", _object(is_new=flag, state=_TEXT)
+    )
+    from_step = {"type": "object", "properties": {"from_step": {"type": "integer", "minimum": 0}}}
+    retry = _order(name, "retry", "Have a failed run go on. False if it has not failed.", flag)
+    history = _reading(
+        name, "history", "id", "Read a page of steps. An empty one is the end.", _object(result=objects)
+    )
+    history["parameters"].append(_ref("parameters", "first"))
+    page = _object(workflows=objects)
+    page["properties"] |= {"next": {"type": ["string", "null"]}, "total": {"type": "integer"}}
+    listing = _reading(name, "list", "id", "List runs by id.", page)
+    listing["parameters"] = [
+        _ref("parameters", each) for each in ("state", "since", "until", "after", "limit")
+    ]
     paths = {
+        f"/v1/workflows/{name}": {"get": listing},
         base: {"post": call, "get": status},
         f"{base}/send": {"post": send},
+        f"{base}/start": {"post": start | {"requestBody": call["requestBody"]}},
         f"{base}/result": {"get": result},
-        f"{base}/cancel": {"post": cancel},
+        f"{base}/history": {"get": history},
+        f"{base}/cancel": {"post": _order(name, "cancel", "Cancel it. False if it was not running.", flag)},
+        f"{base}/retry": {"post": retry | {"requestBody": _body(from_step)}},
+        f"{base}/accept": {"post": _order(name, "accept", "Accept other arguments in its replay.", flag)},
+        f"{base}/delete": {
+            "post": _order(name, "delete", "Remove an ended run. False if there is none.", flag)
+        },
     }
     options = ["Idempotency-Key", "delay", "at"]
     for event in declared.events.values():
@@ -141,6 +169,11 @@ def _invoking(signature: Signature, key: str, headers: tuple[str, ...]) -> tuple
 def _reading(owner: str, name: str, key: str, summary: str, schema: Node) -> Node:
     responses = {"200": _response("OK.", schema), **_errors(_READING)}
     return _operation(owner, name, summary, [key]) | {"responses": responses}
+
+
+def _order(owner: str, name: str, summary: str, result: Node) -> Node:
+    responses = {"200": _response("OK.", _object(result=result)), **_errors((*_SENDING, "404", "409"))}
+    return _operation(owner, name, summary, ["id"]) | {"responses": responses}
 
 
 def _sending(owner: str, name: str, summary: str, parameters: list[str]) -> Node:

@@ -1,6 +1,9 @@
-"""Routes that start, read, notify and cancel workflows."""
+"""Routes that start, read, notify, cancel, retry and delete workflows."""
 
+import asyncio
 import heapq
+from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import Any
 
 from streamshard.client import AsyncClient
@@ -15,9 +18,12 @@ from streamshard.model.app import App
 from streamshard.model.names import check_name
 from streamshard.model.workflow import START, Workflow
 from streamshard.wire import replies
-from streamshard.wire.messages import CANCEL, EVENT, RESULT, STATUS, named
+from streamshard.wire.messages import ACCEPT, CANCEL, DELETE, EVENT, HISTORY, RESULT, RETRY, STATUS, named
+from streamshard.wire.messages import START as REPORTED_START
 
 SHOWN = 100
+MOST_SHOWN = 1_000
+_MOST_LISTINGS = 4
 
 
 class Workflows:
@@ -25,7 +31,7 @@ class Workflows:
         self._types = app.workflows
         self._client = client
         self._clock = clock
-        self._is_listing = False
+        self._listings = asyncio.Semaphore(_MOST_LISTINGS)
 
     def routes(self) -> list[Route]:
         base = "/v1/workflows/{type}/{id}"
@@ -36,7 +42,12 @@ class Workflows:
             Route("GET", f"{base}/result", self._result, messages.WAITING),
             Route("POST", f"{base}/events/{{event}}", self._notify, messages.SENDING),
             Route("POST", f"{base}/cancel", self._cancel, messages.WAITING),
-            Route("GET", "/v1/workflows/{type}", self._list, ("state",)),
+            Route("POST", f"{base}/start", self._start, messages.WAITING),
+            Route("POST", f"{base}/retry", self._retry, messages.WAITING),
+            Route("POST", f"{base}/accept", self._accept, messages.WAITING),
+            Route("POST", f"{base}/delete", self._delete, messages.WAITING),
+            Route("GET", f"{base}/history", self._history, (*messages.WAITING, "first")),
+            Route("GET", "/v1/workflows/{type}", self._list, ("state", "since", "until", "after", "limit")),
         ]
 
     async def _call(self, request: Request) -> Response:
@@ -74,31 +85,63 @@ class Workflows:
         message = b'{"op":%b,"args":{"name":%b,"value":%b}}' % (dump_json(EVENT), dump_json(name), body)
         return await self._post(request, message)
 
+    async def _start(self, request: Request) -> Response:
+        messages.checked_message(self._type(request).decoder, START, request)
+        value = b'{"op":%b,"args":{"args":%b}}' % (
+            dump_json(REPORTED_START),
+            messages.json_body(request, b"{}"),
+        )
+        return await messages.response_to(self._client, await self._ask(request, value))
+
     async def _cancel(self, request: Request) -> Response:
-        if parse_json(messages.json_body(request, b"{}")) != {}:
-            raise bad_request("cancel takes no arguments.")
-        return await messages.response_to(self._client, await self._ask(request, named(CANCEL)))
+        return await self._order(request, CANCEL)
+
+    async def _accept(self, request: Request) -> Response:
+        return await self._order(request, ACCEPT)
+
+    async def _delete(self, request: Request) -> Response:
+        return await self._order(request, DELETE)
+
+    async def _retry(self, request: Request) -> Response:
+        match given := parse_json(messages.json_body(request, b"{}")):
+            case {"from_step": int(step), **rest} if not rest and step >= 0 and type(step) is int:
+                return await messages.response_to(self._client, await self._ask(request, named(RETRY, given)))
+        if given != {}:
+            raise bad_request('retry takes nothing, or the number of a step: {"from_step": 3}.')
+        return await self._order(request, RETRY)
+
+    async def _history(self, request: Request) -> Response:
+        first = _number(request, "first", 0, 0, 2**31)
+        return await messages.response_to(
+            self._client, await self._ask(request, named(HISTORY, {"first": first}))
+        )
 
     async def _list(self, request: Request) -> Response:
-        """It scans the engine topic, so one runs at a time."""
-        declared = self._type(request)
-        if self._is_listing:
-            raise HttpError(503, "Overloaded", "Another request is listing workflows.")
-        self._is_listing = True
-        total = 0
-        latest: list[tuple[int, str, WorkflowSummary]] = []
-        try:
-            async for run in self._client.workflows(declared, state=request.query.get("state")):
-                total += 1
-                keep = heapq.heappush if len(latest) < SHOWN else heapq.heappushpop
-                keep(latest, (run.started_ms or 0, run.id, run))
-        finally:
-            self._is_listing = False
-        rows = [
-            {"id": run.id, "state": run.state, "started_ms": run.started_ms, "changed_ms": run.changed_ms}
-            for _, _, run in sorted(latest, reverse=True)
-        ]
-        return json_response({"total": total, "workflows": rows})
+        """Without a region it reads the engine topic, so only a few run at a time."""
+        declared, query = self._type(request), request.query
+        limit = _number(request, "limit", SHOWN, 1, MOST_SHOWN)
+        is_paged = "limit" in query or "after" in query
+        if self._listings.locked():
+            raise HttpError(503, "Overloaded", "Other requests are listing workflows.")
+        async with self._listings:
+            listing = self._client.workflows(
+                declared,
+                state=query.get("state"),
+                since=_time(request, "since"),
+                until=_time(request, "until"),
+                after=query.get("after"),
+                limit=limit + 1 if is_paged else None,
+            )
+            if not is_paged:
+                return json_response(await _latest(listing))
+            runs = [run async for run in listing]
+        following = runs[limit - 1].id if len(runs) > limit else None
+        return json_response({"workflows": list(map(_row, runs[:limit])), "next": following})
+
+    async def _order(self, request: Request, operation: str) -> Response:
+        if parse_json(messages.json_body(request, b"{}")) != {}:
+            raise bad_request(f"{operation[1:]} takes no arguments.")
+        return await messages.response_to(self._client, await self._ask(request, named(operation)))
 
     async def _ask(self, request: Request, value: bytes) -> bytes:
         name, options = self._type(request).name, messages.options_of(request)
@@ -116,3 +159,36 @@ class Workflows:
         if (declared := self._types.get(request.names[0])) is None:
             raise not_found("workflow", request.names[0], self._types)
         return declared
+
+
+async def _latest(listing: AsyncIterator[WorkflowSummary]) -> dict[str, Any]:
+    total = 0
+    latest: list[tuple[int, str, WorkflowSummary]] = []
+    async for run in listing:
+        total += 1
+        keep = heapq.heappush if len(latest) < SHOWN else heapq.heappushpop
+        keep(latest, (run.started_ms or 0, run.id, run))
+    return {"total": total, "workflows": [_row(run) for _, _, run in sorted(latest, reverse=True)]}
+
+
+def _row(run: WorkflowSummary) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "state": run.state,
+        "kept": run.kept,
+        "started_ms": run.started_ms,
+        "changed_ms": run.changed_ms,
+        "suspended": run.suspended,
+        "error": run.error and {"type": run.error.type, "message": run.error.message},
+    }
+
+
+def _number(request: Request, name: str, default: int, least: int, most: int) -> int:
+    text = request.query.get(name, str(default))
+    if not (text.isascii() and text.isdigit() and len(text) < 12 and least <= int(text) <= most):
+        raise bad_request(f"The parameter {name} must be a whole number from {least:,} to {most:,}.")
+    return int(text)
+
+
+def _time(request: Request, name: str) -> datetime | None:
+    return messages.time_of(request, name) if name in request.query else None

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 from streamshard.errors import DeclarationError, OperationError
 from streamshard.model.durations import Duration, declared_ms
+from streamshard.wire.failures import leaves
 
 
 @dataclass(frozen=True, kw_only=True)
 class Retry:
     """Tries up to `attempts` times in all. The wait starts at `backoff` and doubles up to `max_backoff`.
 
-    A refusal, which is an `OperationError`, is never retried.
+    A refusal, which is an `OperationError`, is never retried. An `ExceptionGroup` is retried if each of
+    its errors would be, or if `on` names its class and it holds no refusal.
     """
 
     on: type[BaseException] | tuple[type[BaseException], ...] = Exception
@@ -28,7 +30,10 @@ class Retry:
 
     def wait_ms(self, error: BaseException, failures: int) -> int | None:
         """How long to wait after so many failed attempts, or None to give up."""
-        if failures >= self.attempts or isinstance(error, OperationError) or not isinstance(error, self.on):
+        errors = list(leaves(error))
+        if failures >= self.attempts or any(isinstance(each, OperationError) for each in errors):
+            return None
+        if not isinstance(error, self.on) and not all(isinstance(each, self.on) for each in errors):
             return None
         first_ms, most_ms = self._bounds_ms()
         return min(first_ms << min(failures - 1, 48), max(most_ms, first_ms))

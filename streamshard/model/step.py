@@ -1,14 +1,16 @@
 """`@step`: options for a function that a workflow gives to `ctx.run`."""
 
+import dis
 import functools
 import inspect
-import typing
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, TypeVar, overload
 
 from streamshard.codec import Json, RecordCodec
+from streamshard.codec.types.annotations import function_hint
 from streamshard.errors import DeclarationError
 from streamshard.model import retry as retries
 from streamshard.model.durations import Duration, declared_ms
@@ -72,6 +74,50 @@ def step(
     return declare if function is None else declare(function)
 
 
+def plain_call(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], where: str
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The function and all its arguments as they are now, though it will be called later."""
+    while isinstance(function, functools.partial):
+        function, args, kwargs = function.func, (*function.args, *args), function.keywords | kwargs
+    if getattr(function, "__name__", "") == "<lambda>":
+        raise DeclarationError(
+            f"{where} takes no lambda, which would hide the step's name, options and arguments. "
+            f"Write {where}(charge, card), not {where}(lambda: charge(card))."
+        )
+    is_closure = isinstance(function, FunctionType) and function.__closure__
+    return _with_present_values(function) if is_closure else function, args, kwargs
+
+
+def _with_present_values(function: FunctionType) -> FunctionType:
+    """A function that a loop defines would otherwise see the loop's last values."""
+    code = function.__code__
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not (frame.f_code.co_flags & inspect.CO_COROUTINE and _defines(frame, code)):
+        frame = frame.f_back
+    if frame is None:
+        return function
+    fixed, cells = set(frame.f_code.co_cellvars) - _assigned(code), []
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            cells.append(CellType(cell.cell_contents) if name in fixed else cell)
+        except ValueError:  # It has no value yet.
+            cells.append(cell)
+    fresh = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, tuple(cells))
+    fresh.__kwdefaults__, fresh.__annotations__ = function.__kwdefaults__, function.__annotations__
+    vars(fresh).update(vars(function))
+    return fresh
+
+
+def _defines(frame: FrameType, code: CodeType) -> bool:
+    return any(constant is code for constant in frame.f_code.co_consts)
+
+
+@functools.lru_cache(maxsize=1_024)
+def _assigned(code: CodeType) -> frozenset[str]:
+    return frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF")
+
+
 def describe(function: Callable[..., Any]) -> tuple[StepPolicy, RecordCodec]:
     """A function's options, and the codec of its result. Without a return hint, that is `Json`."""
     if not callable(function):
@@ -91,12 +137,8 @@ def describe(function: Callable[..., Any]) -> tuple[StepPolicy, RecordCodec]:
 
 def _return_hint(function: Callable[..., Any], name: str) -> Any:
     function = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
-    returned = SimpleNamespace(
-        __annotations__={"return": getattr(function, "__annotations__", {}).get("return", Json)}
-    )
     try:
-        scope = getattr(function, "__globals__", {})
-        return typing.get_type_hints(returned, scope, include_extras=True)["return"]
+        return function_hint(function, "return", Json)
     except Exception as error:
         raise DeclarationError(
             f"The return hint of the step {name} cannot be resolved: {error}. "

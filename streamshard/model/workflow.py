@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Coroutine, Iterable
+from datetime import timedelta
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar
 
 from streamshard.codec import MessageDecoder, Schema
 from streamshard.errors import DeclarationError, InvalidValue
 from streamshard.model.call import Call
+from streamshard.model.code_version import code_version, definition_of
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.event import Event
 from streamshard.model.former_arguments import FormerArguments, Renamed
@@ -21,11 +23,16 @@ T = TypeVar("T")
 
 START = "start"
 """The one operation of every workflow."""
+_NO_TIME = (0, timedelta(0))
 
 
 class WorkflowOptions(TypedDict, total=False):
     name: str
     retention: Duration
+    history: Duration
+    """How long a completed run keeps its arguments and steps. By default, its retention."""
+    on_conflict: Literal["attach", "refuse"]
+    """What a start does that has an existing id and other arguments."""
     role: str | None
     renamed: Renamed
     """The former names of arguments, by their present ones."""
@@ -39,7 +46,7 @@ class Workflow(Generic[P, R]):
     kind = "workflow"
 
     def __init__(self, function: Callable[..., Coroutine[Any, Any, R]], options: WorkflowOptions) -> None:
-        if not inspect.iscoroutinefunction(function):
+        if not inspect.iscoroutinefunction(inspect.unwrap(function, stop=inspect.iscoroutinefunction)):
             raise DeclarationError(f"@app.workflow goes on an async def, not on {function!r}.")
         where = function.__name__
         if unknown := sorted(options.keys() - WorkflowOptions.__annotations__.keys()):
@@ -48,6 +55,13 @@ class Workflow(Generic[P, R]):
         self.name = check_type_name(options.get("name", where))
         self.role = check_name(role, f"{where}: the role") if (role := options.get("role")) else ""
         self.retention_ms = declared_ms(options.get("retention", 24 * 3600), f"{where}: retention")
+        history = options.get("history", options.get("retention", 24 * 3600))
+        self.history_ms = declared_ms(history, f"{where}: history") if history not in _NO_TIME else 0
+        if (on_conflict := options.get("on_conflict", "attach")) not in ("attach", "refuse"):
+            raise DeclarationError(f"{where}: on_conflict must be 'attach' or 'refuse', not {on_conflict!r}.")
+        self.refuses_conflicts = on_conflict == "refuse"
+        self._definition = definition_of(function)
+        self._is_decorated = not inspect.iscoroutinefunction(function)
         former = FormerArguments.declared(options.get("renamed"), options.get("dropped"), where)
         self.signature = Signature(function, self.name, START, former)
         self.__doc__ = function.__doc__
@@ -60,6 +74,19 @@ class Workflow(Generic[P, R]):
         if not isinstance(event, Event):
             raise InvalidValue(f"Expected an Event, such as Event('paid', Payment), not {event!r}.")
         return Call(self.name, EVENT, id, (value,), event.signature)
+
+    def begin(self, context: object, arguments: tuple[Any, ...]) -> Coroutine[Any, Any, R]:
+        """Runs none of its code yet, not even that of a plain decorator."""
+
+        async def decorated() -> R:
+            result: R = await self.signature.positional(context, *arguments)
+            return result
+
+        return decorated() if self._is_decorated else self.signature.positional(context, *arguments)
+
+    @cached_property
+    def code_version(self) -> bytes:
+        return code_version(self._definition, self.signature.function.__module__)
 
     @property
     def events(self) -> dict[str, Event[Any]]:
@@ -76,4 +103,5 @@ class Workflow(Generic[P, R]):
 
     def schemas(self) -> list[Schema]:
         """Every schema that this workflow is known to write. Finding them checks its declaration."""
+        _ = self.code_version  # Now, before the process loads anything that another would not.
         return [self.signature.arguments.schema, self.signature.result.schema]

@@ -1,5 +1,6 @@
 """What a workflow sees of the world."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
@@ -22,11 +23,30 @@ Pair: TypeAlias = tuple[type[Entity] | str, str]
 """An entity type, or its name, and a key."""
 
 
+class Saga(Protocol):
+    @overload
+    def undo(self, call: Call[Any], /) -> None: ...
+
+    @overload
+    def undo(self, function: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> None: ...
+
+    def undo(self, action: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Adds a call, or a step and its arguments, to make if the block raises."""
+
+
 class Context(Protocol):
     """A workflow's `ctx`. A step starts when it is made, and gives its result when it is awaited."""
 
     @property
     def id(self) -> str: ...
+
+    @property
+    def is_replaying(self) -> bool:
+        """True while the code goes over steps that it has made before. No step may depend on it."""
+
+    @property
+    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
+        """The logger of the workflow's module, silent during a replay."""
 
     def now(self) -> datetime:
         """When the workflow last woke. It is the same on every replay."""
@@ -98,6 +118,9 @@ class Context(Protocol):
         self, *pairs: Pair, timeout: Duration | None = None
     ) -> AbstractAsyncContextManager[None, None]:
         """A lock that also undoes everything done in its block, if the block raises."""
+
+    def saga(self) -> AbstractAsyncContextManager[Saga, None]:
+        """On any error or a cancel in its block, makes the undos that it was given, in reverse order."""
 
     def patched(self, name: str) -> bool:
         """False in a run that passed this point before the code had it, and otherwise True."""

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from streamshard.admin.dead_letters import DeadLetters, Filter
-from streamshard.client import Client
 from streamshard.client.blocking import TIMEOUT_S
 from streamshard.codec import dump_json, parse_json
 from streamshard.config import load_settings
@@ -33,6 +32,7 @@ from streamshard.testing.kafka import MemoryCluster
 from streamshard.testing.loop import PATIENCE_S, VirtualLoop
 from streamshard.testing.records import Emitted, Tape, as_bytes
 from streamshard.testing.store import MemoryStores
+from streamshard.testing.stuck_runs import WatchesRuns
 from streamshard.wire import formats
 from streamshard.wire.dead_letters import DeadLetter
 from streamshard.wire.options import Options
@@ -41,7 +41,7 @@ from streamshard.wire.records import BY_KEY
 START = datetime(2025, 1, 1, tzinfo=UTC)
 
 
-class Cluster(Client):
+class Cluster(WatchesRuns):
     """A `Client` whose every action returns once all that it set off has happened, short of waiting for time.
 
     `resources` replaces what resources yield. `topics` are outputs to create beside the app's own. There are
@@ -237,11 +237,13 @@ class Cluster(Client):
         self._driver.until(lambda: all(r.env.format == formats.LATEST for r in regions), "the format to rise")
 
     def check(self) -> None:
-        """Fails if there is a dead letter that the test has not read. Closing does this."""
+        """Fails for a dead letter or a kept or suspended run that the test never read. Closing does this."""
         __tracebackhide__ = True
         if not self._is_shut and not self._driver.has_failed and (unread := self._unread()):
             self._read_letters.update(letter.position for letter in unread)
             raise AssertionError(_describe(unread))
+        if not self._is_shut and not self._driver.has_failed:
+            self._check_runs([region.report() for region in self.regions.values()])
 
     def close(self, *, check: bool = True) -> None:
         __tracebackhide__ = True

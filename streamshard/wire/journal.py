@@ -12,7 +12,7 @@ from typing import Any
 
 from streamshard.codec import VersionedCodec
 from streamshard.wire import keys
-from streamshard.wire.formats import engine_codec, since
+from streamshard.wire.formats import engine_codec, members_since, since
 from streamshard.wire.messages import Caller, EntityId, Failure
 from streamshard.wire.stored import Lane, Send
 
@@ -50,6 +50,7 @@ class Kind(Enum):
     PATCH = "patch"
 
 
+@members_since(2, "RESUME", "REDRAW", "DONE", "OUT", "AGAIN")
 class Cause(Enum):
     START = "start"
     RESULT = "result"
@@ -60,6 +61,40 @@ class Cause(Enum):
     BREAK = "break"
     MORE = "more"
     """Steps that did not fit in the entry before."""
+
+    # A retry writes these, and they wake no code.
+    RESUME = "resume"
+    """The run went on from here. New steps have numbers from `step`."""
+    REDRAW = "redraw"
+    """Draws from the position `step` on are those of the retry `sequence`."""
+    DONE = "done"
+    """A step that had ended. Made again, it has this outcome at once."""
+    OUT = "out"
+    """A call that had left. Made again, it waits for that answer."""
+    AGAIN = "again"
+    """A step that has to be repeated. Made again, it has the same number, and so the same message id."""
+
+
+CARRYING = (Cause.DONE, Cause.OUT, Cause.AGAIN)
+
+
+class Note(Enum):
+    LOST = "lost"
+    """It lost a race."""
+    RETURNED = "returned"
+    """Its event went back to the queue."""
+    CANCELLED = "cancelled"
+    AWAITED = "awaited"
+    """After one of those, the code had its result after all."""
+    UNDO = "undo"
+    """It is an undo of a saga."""
+    UNDONE = "undone"
+
+
+@dataclass(slots=True)
+class Mark:
+    step: int
+    note: Note
 
 
 @dataclass(slots=True)
@@ -80,6 +115,8 @@ class StepCommand:
     """Why it could not be made. A replay raises the same error."""
     held: Send | None = None
     """A record that leaves only if the transaction commits."""
+    arguments: bytes = since(2, b"")
+    """A call's message, JSON for any other step, or the size and hash of either if that is large."""
 
 
 @dataclass(slots=True)
@@ -92,6 +129,9 @@ class Entry:
     due_ms: int = 0
     sequence: int = 0
     made: list[StepCommand] = field(default_factory=list)
+    code: bytes = since(2, b"")
+    """The version of the code that made its steps, unless that is as in the entry before."""
+    marks: list[Mark] | None = since(2, None)  # noqa: RUF009
 
 
 @dataclass(slots=True)
@@ -134,6 +174,17 @@ class Waiter:
 
 
 @dataclass(slots=True)
+class Resumption:
+    """What a failed run knew of its error. Steps are given by position, and -1 is none."""
+
+    failed_step: int
+    handled_from: int
+    """The first step that the code made while it handled the error."""
+    is_undo: bool = False
+    """The failed step is an undo of a saga."""
+
+
+@dataclass(slots=True)
 class Run:
     state: State = State.ABSENT
     id: str = ""
@@ -173,6 +224,22 @@ class Run:
     expires_ms: int = 0
     expiry_sequence: int = 0
     acquisition: Acquisition | None = since(2, None)  # noqa: RUF009
+
+    version: int = since(2, 1)
+    """The format at its start. A run of version 1 keeps that version's draws, cancels and races."""
+    accepted_steps: int = since(2, 0)
+    """An operator has accepted other arguments for so many steps."""
+    first_start: bytes = since(2, b"")
+    """What a repeated start is compared with, for `on_conflict`."""
+    resumption: Resumption | None = since(2, None)  # noqa: RUF009
+    retries: int = since(2, 0)
+    dismissed: list[int] | None = since(2, None)  # noqa: RUF009
+    """Calls that were out at its end, and whose failure would not matter."""
+
+    @property
+    def is_kept(self) -> bool:
+        """It failed unexpectedly, and stays until it is retried or deleted."""
+        return self.state is State.FAILED and not self.expires_ms
 
 
 @dataclass(slots=True)

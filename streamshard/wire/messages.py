@@ -16,6 +16,11 @@ RESULT = "$result"
 EVENT = "$event"
 CANCEL = "$cancel"
 BREAK = "$break"
+DELETE = "$delete"
+RETRY = "$retry"
+ACCEPT = "$accept"
+HISTORY = "$history"
+LIST = "$list"
 
 
 def named(operation: str, arguments: Any = None) -> bytes:
@@ -32,6 +37,8 @@ class Failure:
     """`module:name` of the class, if it is a subclass of `OperationError`."""
     properties: str = ""
     """A JSON object, or nothing."""
+    details: str = since(2, "")
+    """For Python: its attributes with their types, and the classes of a step's error."""
 
 
 # These two are never changed. They are not frozen only because a transfer makes many, and that is slow.

@@ -13,6 +13,8 @@ class ShardNote(msgspec.Struct, omit_defaults=True):
     entities: int = 0
     dead_letters: int = 0
     """Since the app was created."""
+    kept_workflows: int = 0
+    suspended_workflows: int = 0
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

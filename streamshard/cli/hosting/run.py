@@ -60,7 +60,7 @@ def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool)
     """Run regions, which host the app's shards. Start more, on any machine, to scale out.
 
     SIGTERM or Ctrl-C hands the shards over and exits. A second one exits at once, which is also safe.
-    The exit code is 3 if messages became dead letters.
+    The exit code is 3 if messages became dead letters, or if --until-idle kept or suspended a workflow.
     """
     loaded = load_app(app)
     _check_role(loaded, invocation.settings.role)
@@ -70,7 +70,13 @@ def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool)
         outcome = _run_here(invocation, loaded, order, port)
     else:
         outcome = _supervise(invocation, loaded, order, port, workers)
-    if outcome == Outcome.DEAD_LETTERS:
+    if outcome == Outcome.DEAD_LETTERS and until_idle and loaded.workflows:
+        note(
+            "Some messages became dead letters, or some workflows failed or were suspended. To see them: "
+            f"streamshard dead-letters list {app}, and "
+            f"streamshard workflow list {app} --state kept (or suspended)"
+        )
+    elif outcome == Outcome.DEAD_LETTERS:
         note(f"Some messages became dead letters. To see them: streamshard dead-letters list {app}")
     raise click.exceptions.Exit(_EXIT_CODES[outcome])
 

@@ -49,6 +49,10 @@ def status(
         print_json(found)
     else:
         _print_tables(found)
+    if kept := sum(shard.kept_workflows or 0 for shard in found.shards):
+        note(f"{counted(kept, 'failed workflow')} kept: `streamshard workflow list {app} --state kept`")
+    if stuck := sum(shard.suspended_workflows or 0 for shard in found.shards):
+        note(f"{counted(stuck, 'workflow')} suspended: `streamshard workflow list {app} --state suspended`")
     if found.silent:
         note(f"No answer within {timeout:g} s from: {', '.join(found.silent)}.")
     if all(region.state == "gone" for region in found.regions):
@@ -117,6 +121,8 @@ def _shard_row(shard: ShardStatus) -> dict[str, Any]:
         "timers": shard.counts.get("$timers") or None,
         "mail": shard.counts.get("$mail") or None,
         "dead letters": shard.dead_letters or None,
+        "kept runs": shard.kept_workflows or None,
+        "suspended runs": shard.suspended_workflows or None,
         "standbys": len(shard.standbys) or None,
         "problem": shard.problem or None,
     }

@@ -50,13 +50,19 @@ def find_obstacles(client: Client, status: WorkflowStatus, timeout_s: float) -> 
 def tell(status: WorkflowStatus, obstacles: list[Obstacle]) -> None:
     _say(f"{status.workflow} {status.id!r} is {status.state}, after {counted(status.steps, 'step')}.")
     _say(f"It started at {moment(status.started_ms)}, and last moved at {moment(status.changed_ms)}.")
+    if status.arguments:
+        _say(f"Arguments: {json_text(status.arguments)}")
+    if status.kept:
+        _say("It is kept until `streamshard workflow retry` or `streamshard workflow delete`.")
     if status.suspended:
         _say(status.suspended)
     if status.cancel_requested and status.state in ("running", "suspended"):
         _say("It has been asked to cancel.")
     if status.history:
         _say("")
-        print_table(["step", "at", "what", "outcome"], map(_row, status.history))
+        print_table(
+            ["step", "at", "took", "attempts", "what", "outcome", "arguments"], map(_row, status.history)
+        )
         _say("")
     for step in status.waiting_for:
         until = f", until {moment(step.due_ms)}" if step.due_ms else ""
@@ -78,7 +84,10 @@ def tell(status: WorkflowStatus, obstacles: list[Obstacle]) -> None:
 def _row(step: StepStatus) -> list[object]:
     result = None if step.result is None else json_text(step.result)
     outcome = ": ".join(filter(None, (step.outcome, step.error or result)))
-    return [step.step, moment(step.at_ms), _what(step), outcome or None]
+    took = f"{(step.ended_ms - step.at_ms) / 1000:,.3f} s" if step.ended_ms and step.at_ms else None
+    what = f"undo: {_what(step)}" if step.is_undo else _what(step)
+    arguments = json_text(step.arguments) if step.arguments else None
+    return [step.step, moment(step.at_ms), took, step.attempts or None, what, outcome or None, arguments]
 
 
 def _what(step: StepStatus) -> str:

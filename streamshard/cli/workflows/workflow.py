@@ -1,16 +1,19 @@
-"""`streamshard workflow start`, `show`, `list`, `notify`, `cancel` and `check`."""
+"""`streamshard workflow`: start, show, list, notify, cancel and check. `recovery` has the rest."""
 
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Any
 
 import click
+import msgspec
 
 from streamshard.admin.journals import replay_all
 from streamshard.cli.common.apps import app_or_name, load_app, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key, declared_type, json_message
+from streamshard.cli.common.moments import Moment, When, time_of
 from streamshard.cli.common.output import counted, note, print_json
-from streamshard.cli.workflows import timeline
+from streamshard.cli.workflows import recovery, timeline
 from streamshard.client import Client, UnknownType, WorkflowStatus
 from streamshard.client.link import Link, Target
 from streamshard.client.runs import STATES
@@ -19,6 +22,7 @@ from streamshard.codec import parse_json
 from streamshard.errors import ConfigurationError, InvalidData, InvalidValue, StreamshardError
 from streamshard.model.app import App
 from streamshard.model.workflow import START, Workflow
+from streamshard.wire import messages, replies
 
 _TIMEOUT = click.option(
     "--timeout", type=Seconds(), default="30s", show_default=True, help="How long to wait."
@@ -27,7 +31,11 @@ _TIMEOUT = click.option(
 
 @click.group()
 def workflow() -> None:
-    """Start, inspect, notify and cancel workflows. Except for check, APP may be the app's bare name."""
+    """Start, inspect, cancel and retry workflows. Except for check, APP may be the app's bare name."""
+
+
+for _command in (recovery.retry, recovery.delete, recovery.accept):
+    workflow.add_command(_command)
 
 
 @workflow.command(
@@ -45,32 +53,55 @@ def workflow() -> None:
 def start(
     invocation: Invocation, app: str, name: str, id: str, arguments: str, wait: bool, timeout: float
 ) -> None:
-    """Start a workflow, or attach to the one that has this ID. JSON is an object of arguments."""
+    """Start a workflow, or meet the run that has this ID, and say which. JSON is an object of arguments."""
     target = app_or_name(app)
     _declared(target, name, id)
     value = json_message(target, name, START, arguments)
     client = _client(invocation, target, name)
     if wait:
         print_json(client.core.result(None, client.request(name, id, value, None, timeout)))
+        return
+    if (met := _start(invocation, client, name, id, value, timeout)) is None:
+        note(f"Kafka has the start of {name} {id!r}. No region has yet said whether that id is new.")
+    elif met["is_new"]:
+        note(f"Started {name} {id!r}. It is {met['state']}.")
     else:
-        client.post(name, id, value, None, timeout)
-        note(f"Kafka has the start of {name} {id!r}.")
+        way_out = " To go on with it: streamshard workflow retry." if met["state"] == "failed" else ""
+        note(f"{name} {id!r} already exists, and is {met['state']}. Nothing was started.{way_out}")
+    if invocation.as_json:
+        print_json({"workflow": name, "id": id, **(met or {"is_new": None, "state": None})})
+
+
+def _start(invocation: Invocation, client: Client, name: str, id: str, value: bytes, timeout: float) -> Any:
+    """None if no region answers. The start is then in Kafka all the same."""
+    core = client.core
+    group = core.topics.group(core.catalog.placements[name].role)
+    if core.catalog.format >= 2 and invocation.kafka.admin.group_members(group):
+        arguments = msgspec.json.decode(value, type=dict[str, msgspec.Raw])["args"]
+        reported = msgspec.json.encode({"op": messages.START, "args": {"args": arguments}})
+        with suppress(TimeoutError):
+            return replies.parse(client.request(name, id, reported, None, timeout))
+    client.post(name, id, value, None, timeout)
+    return None
 
 
 @workflow.command(epilog=examples("streamshard workflow show bank transfer t-1"))
 @click.argument("app")
 @click.argument("name", metavar="WORKFLOW")
 @click.argument("id")
+@click.option("--all-steps", is_flag=True, help="Every step, and not only the latest hundred.")
 @_TIMEOUT
 @common(prints=True)
-def show(invocation: Invocation, app: str, name: str, id: str, timeout: float) -> None:
-    """Print its steps so far, what it waits for, and who holds that. It exits with 1 if there is none."""
+def show(invocation: Invocation, app: str, name: str, id: str, all_steps: bool, timeout: float) -> None:
+    """Print its arguments and steps, what it waits for, and who holds that. Exits with 1 if it is absent."""
     check_key(id)
     client = _client(invocation, name_of_app(app_or_name(app)), name)
     status: WorkflowStatus = client.status(name, id, timeout=timeout)
     if not status.exists:
         early = f" Events wait for it: {', '.join(status.events)}." if status.events else ""
         raise StreamshardError(f"{name} {id!r} was never started, or its retention has passed.{early}")
+    if all_steps:
+        status = replace(status, history=tuple(client.history(name, id, timeout=timeout)))
     obstacles = timeline.find_obstacles(client, status, timeout)
     if invocation.as_json:
         print_json({**asdict(status), "obstacles": obstacles})
@@ -87,10 +118,28 @@ def show(invocation: Invocation, app: str, name: str, id: str, timeout: float) -
 @click.argument("app")
 @click.argument("name", metavar="[WORKFLOW]", required=False)
 @click.option("--state", type=click.Choice(STATES), help="Only those in this state.")
+@click.option("--since", type=Moment(), help="Only those that last changed from then on.")
+@click.option("--until", type=Moment(), help="Only those that last changed before then.")
+@click.option("--after", metavar="ID", help="Go on after this id, the last of an earlier page.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="At most so many.")
 @common(prints=True)
-def list_(invocation: Invocation, app: str, name: str | None, state: str | None) -> None:
-    """Print the workflows that run or are within their retention, with or without a running region."""
-    found = invocation.client(name_of_app(app_or_name(app))).workflows(name, state=state)
+def list_(
+    invocation: Invocation,
+    app: str,
+    name: str | None,
+    state: str | None,
+    since: When,
+    until: When,
+    **page: Any,
+) -> None:
+    """Print runs by workflow and id, with or without a running region. Kept runs failed unexpectedly."""
+    client, now_ms = invocation.client(name_of_app(app_or_name(app))), invocation.clock.now_ms()
+    try:
+        found = client.workflows(
+            name, state=state, since=time_of(since, now_ms), until=time_of(until, now_ms), **page
+        )
+    except InvalidValue as error:
+        raise ConfigurationError(str(error)) from None
     if (
         not invocation.print_rows(map(asdict if invocation.as_json else _row, found))
         and not invocation.as_json
@@ -188,7 +237,7 @@ def _row(found: WorkflowSummary) -> dict[str, object]:
     return {
         "workflow": found.workflow,
         "id": found.id,
-        "state": found.state,
+        "state": "failed, kept" if found.kept else found.state,
         "started": timeline.moment(found.started_ms),
         "changed": timeline.moment(found.changed_ms),
         "steps": found.steps,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamshard.engine.work import Host
+from streamshard.engine.workflows import unheeded
 from streamshard.engine.workflows.acquisition import Acquirer
 from streamshard.engine.workflows.endings import Endings
 from streamshard.engine.workflows.events import Events
@@ -16,6 +17,7 @@ from streamshard.wire.messages import LockGranted, Reply
 from streamshard.wire.stored import Envelope
 
 _BURST = 50
+_AGAIN = "again"
 _GRANTED = messages.LOCK_GRANTED.prefixes
 _RUNNING = State.RUNNING
 
@@ -52,18 +54,27 @@ class Backlog:
             self._park(instance, None, name, due_ms)
 
     def take_reply(self, instance: WorkflowInstance, reply: Reply) -> None:
-        if instance.run.state is _RUNNING and (
-            _is_behind(instance) or not self._runner.reply(instance, reply)
-        ):
+        run = instance.run
+        if reply.run != run.id or (run.state is not _RUNNING and not run.is_kept):
+            unheeded.report_late(self._instances, instance, reply)
+        elif run.state is not _RUNNING or _is_behind(instance) or not self._runner.reply(instance, reply):
             self._park(instance, messages.REPLY.encode(reply, self._site.env.format))
+
+    def put_first(self, instance: WorkflowInstance, entries: list[Entry]) -> None:
+        """Stores what a retry gives to the code again, ahead of the answers that came since the failure."""
+        format = self._site.env.format
+        for entry in reversed(entries):
+            envelope = Envelope(_AGAIN, "", 0, -1, 0, journal.ENTRY.encode(entry, format), [])
+            data = stored.ENVELOPE.encode(envelope, format)
+            self._instances.push_first(instance, journal.MAIL, instance.run.mail, data)
 
     def _park(
         self, instance: WorkflowInstance, value: bytes | None, alarm: str | None = None, due_ms: int = 0
     ) -> None:
-        envelope = Envelope("", "", 0, -1, due_ms, value, [], alarm)
-        self._instances.push(
-            instance, journal.MAIL, instance.run.mail, stored.ENVELOPE.encode(envelope, self._site.env.format)
+        data = stored.ENVELOPE.encode(
+            Envelope("", "", 0, -1, due_ms, value, [], alarm), self._site.env.format
         )
+        self._instances.push(instance, journal.MAIL, instance.run.mail, data)
 
     def proceed(self, instance: WorkflowInstance) -> None:
         for _ in range(_BURST):
@@ -90,11 +101,11 @@ class Backlog:
             self._endings.delete_page(instance)
         elif run.start is not None:
             runner.start(instance)
+        elif run.mail.first != run.mail.next and (run.interrupt is None or self._is_resuming(instance)):
+            self._take_mail(instance)
         elif (cause := run.interrupt) is not None:
             if runner.feed(instance, Entry(cause, 0, self._site.now_ms)):
                 run.interrupt = None
-        elif run.mail.first != run.mail.next:
-            self._take_mail(instance)
         elif run.events and self._take_event(instance):
             pass
         elif run.tasks > len(instance.tasks) and not self._site.is_stopping:
@@ -103,11 +114,18 @@ class Backlog:
             return False
         return True
 
+    def _is_resuming(self, instance: WorkflowInstance) -> bool:
+        return self._instances.peek(instance, journal.MAIL, instance.run.mail, stored.ENVELOPE).id == _AGAIN
+
     def _take_mail(self, instance: WorkflowInstance) -> None:
         envelope = self._instances.peek(instance, journal.MAIL, instance.run.mail, stored.ENVELOPE)
         value = envelope.value or b""
         if envelope.timer_name is not None:
             is_taken = self._runner.alarm(instance, envelope.timer_name, envelope.timestamp_ms)
+        elif envelope.id == _AGAIN:
+            is_taken = self._runner.again(
+                instance, self._site.ledger.decode(instance.owner, value, journal.ENTRY)
+            )
         elif value.startswith(_GRANTED):
             is_taken = self._runner.grant(instance, messages.LOCK_GRANTED.decode(value))
         else:
@@ -133,8 +151,8 @@ class Backlog:
                 instance, step.command.name, envelope, failures.capture(error, with_traceback=False)
             )
         else:
-            if self._runner.feed(instance, Entry(Cause.RESULT, step.command.step, self._site.now_ms, value)):
-                self._events.pop(instance, step.command.name)
+            entry = Entry(Cause.RESULT, step.command.step, self._site.now_ms, value)
+            self._runner.feed(instance, entry, event=step.command.name)
         return True
 
 

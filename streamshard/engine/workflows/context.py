@@ -1,20 +1,22 @@
 """A workflow's `ctx`. Each method checks the rules, makes its step, and builds a record unless it replays."""
 
-import copy
 import dataclasses
-import hashlib
 import inspect
+import logging
 from collections.abc import Callable
 from datetime import datetime
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
 from uuid import UUID
 
-from streamshard.codec.json.text import is_model
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES
 from streamshard.engine.messaging import sending
-from streamshard.engine.workflows import rules
+from streamshard.engine.workflows import arguments, rules
+from streamshard.engine.workflows.arguments import copied
+from streamshard.engine.workflows.groups import Gather, Race
+from streamshard.engine.workflows.saga import Saga
 from streamshard.engine.workflows.sections import Block
-from streamshard.engine.workflows.steps import Fiber, Gather, Promise, Race, Step
+from streamshard.engine.workflows.steps import NEVER, Fiber, Promise, Step
 from streamshard.errors import InvalidValue, TryLater
 from streamshard.model import step as steps
 from streamshard.model.call import Call
@@ -22,7 +24,7 @@ from streamshard.model.context import UserHeaders
 from streamshard.model.durations import Duration, due_ms, duration_ms, to_datetime
 from streamshard.model.event import Event
 from streamshard.model.workflow import START
-from streamshard.wire.journal import Kind, StepCommand
+from streamshard.wire.journal import Cause, Kind, StepCommand
 from streamshard.wire.limits import (
     NAME_BYTES,
     OPERATION_OUTPUT_BYTES,
@@ -38,10 +40,7 @@ from streamshard.wire.records import Outgoing
 if TYPE_CHECKING:
     from streamshard.engine.workflows.machine import Machine
 
-
-class ContinueAsNew(BaseException):
-    def __init__(self, start: bytes) -> None:
-        self.start = start
+_MOST_SKEW_MS = 10_000
 
 
 @dataclasses.dataclass(slots=True)
@@ -56,36 +55,58 @@ class Job:
     last_failure: Failure | None = None
 
 
+class WorkflowLog(logging.LoggerAdapter[logging.Logger]):
+    def __init__(self, context: "WorkflowContext", logger: logging.Logger, workflow: str) -> None:
+        super().__init__(logger)
+        self._context = context
+        self._own = {"workflow": workflow, "workflow_id": context.id}
+
+    def isEnabledFor(self, level: int) -> bool:
+        return not self._context.is_replaying and super().isEnabledFor(level)
+
+    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
+        return msg, kwargs | {"extra": self._own | (kwargs.get("extra") or {})}
+
+
 class WorkflowContext:
-    __slots__ = ("_draws", "_machine")
+    __slots__ = ("_machine",)
 
     def __init__(self, machine: "Machine") -> None:
         self._machine = machine
-        self._draws = 0
 
     @property
     def id(self) -> str:
         return self._machine.id
 
+    @property
+    def is_replaying(self) -> bool:
+        return self._machine.site is None and self._machine.thread == get_ident()
+
+    @property
+    def log(self) -> WorkflowLog:
+        workflow = self._machine.workflow
+        return WorkflowLog(self, logging.getLogger(workflow.signature.function.__module__), workflow.name)
+
     def now(self) -> datetime:
         return to_datetime(self._machine.time_ms)
 
     def uuid(self) -> UUID:
-        return UUID(bytes=self._draw()[:16], version=4)
+        return UUID(bytes=self._draw("uuid")[:16], version=4)
 
     def random(self) -> float:
-        return (int.from_bytes(self._draw()[:8]) >> 11) / (1 << 53)
+        return (int.from_bytes(self._draw("random")[:8]) >> 11) / (1 << 53)
 
-    def call(self, call: Call[Any], *, id: str | None = None) -> Step:
+    def call(self, call: Call[Any], *, id: str | None = None) -> Any:
         machine, block = self._machine, self._machine.block
-        name, former_names = self._names(call, is_blocking=True)
+        if not self._admits(call, is_blocking=True):
+            return NEVER
         if block is not None:
             block.check_call(call.type_name, call.key)
             if id is not None and block.is_transaction:
                 raise rules.broken(rules.UNDONE_ID)
         if call.key == machine.id and call.type_name == machine.workflow.name and call.operation == START:
             raise rules.broken(rules.OWN_CHILD)
-        command = machine.make(Kind.CALL, name, call.key, former_names)
+        command, taken = self._command_for(Kind.CALL, call), machine.recorder.taken
         if (site := machine.site) is not None:
             section = -1 if block is None else block.step
             caller = Caller(machine.workflow.name, machine.id, machine.run_id, command.step, section)
@@ -93,15 +114,17 @@ class WorkflowContext:
                 if call.operation == START and call.type_name not in machine.app.entities:
                     is_ours = call.type_name in machine.app.workflows
                     command.is_child = is_ours or site.env.directory.kind_of(call.type_name) == "workflow"
-                options = Options(id=id, caller=caller, trace=machine.trace)
-                machine.records.append(self._counted(sending.message_for(site.env, call, options)))
+                if taken is None or taken.cause is Cause.AGAIN:
+                    # As a redrive it passes a failure that its id stored, and retries a child that is kept.
+                    options = Options(id=id, caller=caller, trace=machine.trace, redrive=taken is not None)
+                    machine.records.append(self._counted(sending.message_for(site.env, call, options)))
             except (Exception, TryLater) as error:
                 machine.refuse(command, error)
         step = Step(machine, command, None if call.signature is None else call.signature.result)
         machine.pending[command.step] = step
         if block is not None:
             block.called(call.type_name, call.key, step)
-        return step
+        return step if taken is None and not machine.sagas else self._begun(step)
 
     def send(
         self,
@@ -112,113 +135,158 @@ class WorkflowContext:
         at: datetime | None = None,
     ) -> None:
         machine = self._machine
-        name, former_names = self._names(call, is_blocking=False)
+        if not self._admits(call, is_blocking=False):
+            return
         if machine.block is not None:
             machine.block.check_signal(call.type_name, call.key)
-        options = Options(id=id, at_ms=due_ms(machine.time_ms, delay, at), trace=machine.trace)
-        command = machine.make(Kind.SEND, name, call.key, former_names)
-        self._output(command, sending.message_for, call, options)
+        options = Options(id=id, at_ms=due_ms(self._now_ms(), delay, at), trace=machine.trace)
+        self._output(self._command_for(Kind.SEND, call), sending.message_for, call, options)
 
     def emit(
         self, topic: str, value: Any, *, key: str | bytes | None = None, headers: UserHeaders | None = None
     ) -> None:
-        self._machine.check()
-        encode_text(topic, "The topic", NAME_BYTES)
-        command = self._machine.make(Kind.EMIT, topic, "")
-        self._output(command, sending.output_for, topic, value, self.id if key is None else key, headers)
+        if self._machine.check():
+            encode_text(topic, "The topic", NAME_BYTES)
+            given = arguments.of_values({"value": value} if key is None else {"key": key, "value": value})
+            command = self._machine.make(Kind.EMIT, topic, "", given)
+            self._output(command, sending.output_for, topic, value, self.id if key is None else key, headers)
 
-    def sleep(self, duration: Duration) -> Step:
-        self._machine.check()
-        return Step(self._machine, self._timed(Kind.SLEEP, "", duration_ms(duration, "The duration")))
+    def sleep(self, duration: Duration) -> Any:
+        machine = self._machine
+        if not machine.check():
+            return NEVER
+        wait_ms = duration_ms(duration, "The duration")
+        command = machine.make(Kind.SLEEP, "", "", b'{"ms":%d}' % wait_ms)
+        if (fiber := machine.current) is not None and fiber.skips_sleep and fiber.owed is None:
+            # It may be the backoff of a retry loop, for which the race must not wait.
+            fiber.skips_sleep, wait_ms = False, 0
+        return self._begun(Step(machine, self._timed(command, wait_ms)))
 
-    def wait_for(self, event: Event[Any], *, timeout: Duration | None = None) -> Step:
-        self._machine.check()
+    def wait_for(self, event: Event[Any], *, timeout: Duration | None = None) -> Any:
+        machine = self._machine
+        if not machine.check():
+            return NEVER
         if not isinstance(event, Event):
             raise InvalidValue(f"ctx.wait_for takes an Event, such as Event('paid', Payment), not {event!r}.")
         codec, timeout_ms = event.codec, None if timeout is None else duration_ms(timeout, "timeout")
-        return Step(self._machine, self._timed(Kind.WAIT, event.name, timeout_ms), codec)
+        return self._begun(
+            Step(machine, self._timed(machine.make(Kind.WAIT, event.name, ""), timeout_ms), codec)
+        )
 
-    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Step:
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         machine = self._machine
-        machine.check(is_blocking=True)
+        if not machine.check(is_blocking=True):
+            return NEVER
+        if machine.version >= 2:
+            function, args, kwargs = steps.plain_call(function, args, kwargs, "ctx.run")
         policy, codec = steps.describe(function)
         job = Job(function, tuple(map(copied, args)), {k: copied(v) for k, v in kwargs.items()}, policy)
-        step = Step(machine, machine.make(Kind.RUN, policy.name, ""), codec)
+        command = machine.make(Kind.RUN, policy.name, "", arguments.of_function(function, args, kwargs))
+        step = Step(machine, command, codec)
         step.job = job
         machine.open(step)
-        return step
+        return self._begun(step)
 
-    def gather(self, *members: Any) -> Gather:
-        return Gather(self._machine, self._promises(members))
+    def gather(self, *members: Any) -> Any:
+        promises = self._promises(members)
+        return NEVER if promises is None else Gather(self._machine, promises)
 
-    def race(self, /, **members: Any) -> Race:
+    def race(self, /, **members: Any) -> Any:
         if not members:
             raise InvalidValue("ctx.race needs steps by name: ctx.race(paid=..., late=ctx.sleep(60)).")
-        return Race(self._machine, dict(zip(members, self._promises(tuple(members.values())), strict=True)))
+        promises = self._promises(tuple(members.values()))
+        return NEVER if promises is None else Race(self._machine, dict(zip(members, promises, strict=True)))
 
-    def lock(self, *pairs: Any, timeout: Duration | None = None) -> Block:
-        return Block(self._machine, pairs, timeout, False)
+    def lock(self, *pairs: Any, timeout: Duration | None = None) -> Any:
+        return Block(self._machine, pairs, timeout, False) if self._machine.check() else NEVER
 
-    def transaction(self, *pairs: Any, timeout: Duration | None = None) -> Block:
-        return Block(self._machine, pairs, timeout, True)
+    def transaction(self, *pairs: Any, timeout: Duration | None = None) -> Any:
+        return Block(self._machine, pairs, timeout, True) if self._machine.check() else NEVER
+
+    def saga(self) -> Any:
+        return Saga(self, self._machine) if self._machine.check() else NEVER
 
     def patched(self, name: str) -> bool:
-        machine = self._machine
+        machine, patches = self._machine, self._machine.recorder.patches
         machine.check()
         encode_text(name, "The patch's name", NAME_BYTES)
-        if name not in machine.patches:
-            machine.patches[name] = machine.site is not None
+        if name not in patches:
+            patches[name] = machine.site is not None
             if machine.site is not None:
-                machine.commands.append(StepCommand(machine.count, Kind.PATCH, name, ""))
-        return machine.patches[name]
+                machine.recorder.patch(name, machine.count)
+        return patches[name]
 
     def continue_as_new(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         machine, signature = self._machine, self._machine.workflow.signature
         machine.check(is_blocking=True)
+        if (fiber := machine.current) is not None and (owed := fiber.owed) is not None:
+            fiber.owed = None
+            raise owed.error
         if machine.block is not None:
             raise rules.broken(rules.CONTINUE)
         start = signature.arguments.encode(signature.bind(args, kwargs))
         if len(start) > RECORD_BYTES:
             raise too_large("What continue_as_new was given", len(start), RECORD_BYTES)
-        raise ContinueAsNew(start)
+        raise rules.ContinueAsNew(start)
 
-    def _draw(self) -> bytes:
-        machine = self._machine
-        machine.check()
-        self._draws += 1
-        run = f"{machine.app.name}/{machine.workflow.name}/{machine.run_id}/{machine.started_ms}"
-        return hashlib.sha256(f"{run}/{self._draws}/{machine.id}".encode()).digest()
+    def _draw(self, series: str) -> bytes:
+        self._machine.check()
+        return self._machine.recorder.draws.next(series, self._machine.count)
 
-    def _names(self, call: Call[Any], is_blocking: bool) -> tuple[str, list[str]]:
-        """The step's name, and in a replay those that it may have had before."""
+    def _now_ms(self) -> int:
+        """What a delay counts from: the region's clock, since `now` may be ahead of it, or far behind."""
         machine = self._machine
+        return machine.time_ms if machine.site is None else machine.site.wall_ms
+
+    def _admits(self, call: Call[Any], is_blocking: bool) -> bool:
         if not isinstance(call, Call):
-            machine.check()
+            self._machine.check()
             raise InvalidValue(f"Expected a call such as Account.deposit(key, 5), not {type(call).__name__}.")
         call.discard()
-        machine.check(is_blocking=is_blocking)
+        may_go_on = self._machine.check(is_blocking=is_blocking)
         encode_key(call.key)
-        name = f"{call.type_name}.{call.operation}"
+        return may_go_on
+
+    def _command_for(self, kind: Kind, call: Call[Any]) -> StepCommand:
+        machine, name = self._machine, f"{call.type_name}.{call.operation}"
         if call.signature is None:
             encode_text(name, "The operation's name", 2 * NAME_BYTES)
-        if machine.site is not None or (entity := machine.app.entities.get(call.type_name)) is None:
-            return name, []
-        method = entity.operations.get(call.operation)
-        return name, [f"{call.type_name}.{was}" for was in (method.policy.was if method else ())]
+        try:
+            given = arguments.of_message(call.encode())
+        except Exception:
+            given = b""  # Building its record raises that again, and the journal keeps the refusal.
+        former_names = []
+        is_matching = machine.site is None or machine.recorder.carried is not None
+        if is_matching and (entity := machine.app.entities.get(call.type_name)) is not None:
+            method = entity.operations.get(call.operation)
+            former_names = [f"{call.type_name}.{was}" for was in (method.policy.was if method else ())]
+        return machine.make(kind, name, call.key, given, former_names)
 
-    def _timed(self, kind: Kind, name: str, wait_ms: int | None) -> StepCommand:
-        machine = self._machine
-        command = machine.make(kind, name, "")
-        if wait_ms is not None and machine.site is not None:
-            command.due_ms = min(machine.time_ms + wait_ms, LATEST_MS)
-            command.sequence = machine.site.next_sequence()
+    def _begun(self, step: Step) -> Step:
+        machine, taken = self._machine, self._machine.recorder.taken
+        if machine.sagas and step.command.kind in (Kind.CALL, Kind.RUN):
+            any(saga.observe(step, machine.current) for saga in reversed(machine.sagas))
+        if taken is not None and taken.cause is Cause.DONE:
+            try:
+                machine.complete(step, taken)
+            except (Exception, TryLater) as error:
+                machine.fault = error
+                raise rules.Halt from None
+        return step
+
+    def _timed(self, command: StepCommand, wait_ms: int | None) -> StepCommand:
+        if wait_ms is not None and (site := self._machine.site) is not None:
+            # So `now` moves on by the whole wait, unless a clock that was far ahead would prolong that.
+            start_ms = site.now_ms if site.now_ms - site.wall_ms <= _MOST_SKEW_MS else site.wall_ms
+            command.due_ms = min(start_ms + wait_ms, LATEST_MS)
+            command.sequence = site.next_sequence()
         return command
 
-    def _output(self, command: StepCommand, build: Callable[..., Outgoing], *arguments: Any) -> None:
-        machine, block = self._machine, self._machine.block
-        if machine.site is not None:
+    def _output(self, command: StepCommand, build: Callable[..., Outgoing], *given: Any) -> None:
+        machine, block, taken = self._machine, self._machine.block, self._machine.recorder.taken
+        if machine.site is not None and (taken is None or taken.cause is not Cause.DONE):
             try:
-                record = self._counted(build(machine.site.env, *arguments))
+                record = self._counted(build(machine.site.env, *given))
             except (Exception, TryLater) as error:
                 machine.refuse(command, error)
             if block is not None and block.holds_sends:
@@ -235,10 +303,11 @@ class WorkflowContext:
         self._machine.output_bytes = size
         return record
 
-    def _promises(self, members: tuple[Any, ...]) -> list[Promise]:
-        machine = self._machine
+    def _promises(self, members: tuple[Any, ...]) -> list[Promise] | None:
+        machine, are_taken = self._machine, False
         try:
-            machine.check()
+            if not machine.check():
+                return None
             for member in members:
                 if isinstance(member, Call):
                     member.discard()
@@ -247,23 +316,8 @@ class WorkflowContext:
                     raise InvalidValue("Give each step as an argument of its own: ctx.gather(*steps).")
                 if not inspect.iscoroutine(member) and getattr(member, "machine", None) is not machine:
                     raise rules.broken(rules.NOT_DURABLE)
-        except BaseException:
-            for coroutine in filter(inspect.iscoroutine, members):
+            are_taken = True
+        finally:
+            for coroutine in () if are_taken else filter(inspect.iscoroutine, members):
                 coroutine.close()
-            raise
         return [member if isinstance(member, Promise) else Fiber(machine, member) for member in members]
-
-
-def copied(argument: Any) -> Any:
-    """A replay does not run the step, so what the step does to its data must not reach the workflow."""
-    kind = type(argument)
-    if (
-        issubclass(kind, list | dict | set | tuple | bytearray)
-        or dataclasses.is_dataclass(kind)
-        or is_model(kind)
-    ):
-        try:
-            return copy.deepcopy(argument)
-        except (TypeError, copy.Error):
-            pass
-    return argument

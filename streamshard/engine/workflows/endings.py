@@ -3,11 +3,11 @@
 import logging
 import traceback
 
+from streamshard.engine.workflows import errors, rules, unheeded
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
-from streamshard.errors import Cancelled, OperationError
 from streamshard.wire import failures, journal, messages, stored
-from streamshard.wire.journal import Run, Section, State, Waiter
+from streamshard.wire.journal import Cause, Entry, Resumption, Run, Section, State, Waiter
 from streamshard.wire.messages import AVRO, Caller, EntityId, Failure, Release
 from streamshard.wire.options import LATEST_MS, Options
 from streamshard.wire.stored import Envelope, Lane, Timer, TimerKind
@@ -17,6 +17,7 @@ log = logging.getLogger("streamshard.engine")
 _MAX_CLIENTS = 1_000
 _TOO_MANY = Failure("TooManyCalls", f"{_MAX_CLIENTS:,} later calls wait for this workflow. Ask again.")
 _FRAMES = 30
+_UNDOS_SHOWN = 10
 _ENGINE = __file__.rpartition("endings")[0]
 
 
@@ -27,8 +28,17 @@ def waiter_for(options: Options, wants_avro: bool) -> Waiter | None:
     return Waiter(partition, token, options.caller, wants_avro)
 
 
-def failure_of(error: BaseException) -> Failure:
-    if type(error) is not Cancelled and not isinstance(error, OperationError):
+def failure_of(error: BaseException, failed_undos: list[BaseException]) -> Failure:
+    failure = _failure_of(failures.sole(error))
+    for undo in failed_undos[:_UNDOS_SHOWN]:
+        origin, cause = errors.origin_of(undo), failures.capture(undo, with_traceback=False)
+        which = f" at step {origin.position}, {rules.describe(origin.command)}," if origin else ""
+        failure.traceback += f"\nThen the undo{which} failed: {cause.type_name}: {cause.message[:500]}\n"
+    return failure
+
+
+def _failure_of(error: BaseException) -> Failure:
+    if not errors.is_routine(error):
         return failures.capture(error)
     # These are routine, so they are spared the reading of source lines.
     failure = failures.capture(error, with_traceback=False)
@@ -88,28 +98,36 @@ class Endings:
         self._instances.unload(instance)
         instance.is_dirty = True
 
+    def fail(self, instance: WorkflowInstance, failure: Failure) -> None:
+        """For a cause that its code never saw."""
+        run = instance.run
+        if run.start is not None:
+            self._instances.append(instance, Entry(Cause.START, 0, self._site.now_ms, run.start))
+        run.resumption = Resumption(-1, -1)
+        self.finish(instance, State.FAILED, None, failure, is_kept=True)
+
+    def continue_as_new(self, instance: WorkflowInstance, start: bytes) -> None:
+        run = instance.run
+        self.stop(instance)
+        self.drop_journal(instance)
+        first, _, generation = run.id.partition(".")
+        run.id, run.start, run.steps = f"{first}.{int(generation or 0) + 1}", start, 0
+        run.is_cancelled, run.version, run.accepted_steps = False, self._site.env.format, 0
+
     def finish(
-        self, instance: WorkflowInstance, state: State, result: bytes | None, failure: Failure | None
+        self,
+        instance: WorkflowInstance,
+        state: State,
+        result: bytes | None,
+        failure: Failure | None,
+        *,
+        is_kept: bool = False,
     ) -> None:
         site, run, workflow = self._site, instance.run, self._instances.workflow
         self.stop(instance)
         run.state, run.result, run.failure, run.changed_ms = state, result, failure, site.now_ms
-        if state is State.COMPLETED:
-            self.drop_journal(instance)
-        else:
-            self._instances.encode_fresh(instance)
         site.counts["$workflows"] -= 1
-        counters, name = site.env.counters, f"workflows_{state.value}"
-        count = counters[name] = counters[name] + 1
-        if (
-            failure
-            and state is State.FAILED
-            and not failure.refusal
-            and (count <= 10 or count.bit_count() == 1)
-        ):
-            log.warning(
-                "%s %r failed: %s: %s", workflow.name, instance.id, failure.type_name, failure.message[:300]
-            )
+        site.env.counters[f"workflows_{state.value}"] += 1
         if run.starter is not None:
             self._answer(run.starter, result, failure)
             run.starter = None
@@ -117,7 +135,62 @@ class Endings:
             site.env.tracer.start(f"{workflow.name}.end", run.trace, {"workflow.id": instance.id}).end(
                 failure
             )
-        self.expire_in(instance, workflow.retention_ms)
+        if is_kept:
+            self._keep(instance)
+            return
+        history_ms = workflow.history_ms if state is State.COMPLETED else workflow.retention_ms
+        if not history_ms:
+            self.drop_journal(instance)
+        elif history_ms < workflow.retention_ms:
+            site.set_timer(site.now_ms + history_ms, Timer(TimerKind.FORGET, workflow.name, instance.key))
+        self.expire_in(instance, max(workflow.retention_ms, history_ms))
+
+    def reopen(self, instance: WorkflowInstance) -> None:
+        """Makes a failed run a running one, with an empty journal."""
+        site, run = self._site, instance.run
+        self._stop_keeping(run)
+        self.drop_journal(instance)
+        run.state, run.failure, run.resumption, run.dismissed = State.RUNNING, None, None, None
+        run.retries, run.changed_ms, instance.calls, instance.is_dirty = (
+            run.retries + 1,
+            site.now_ms,
+            None,
+            True,
+        )
+        site.counts["$workflows"] += 1
+        site.env.counters["workflows_retried"] += 1
+
+    def delete(self, instance: WorkflowInstance) -> None:
+        """Frees the id of an ended run at once. Nothing that waited for that run may reach the next."""
+        run = instance.run
+        self._stop_keeping(run)
+        run.expires_ms = self._site.now_ms
+        while run.clients or run.callers or run.mail or run.events:
+            self.tidy(instance)
+        self._forget(instance)
+
+    def _keep(self, instance: WorkflowInstance) -> None:
+        run, counters = instance.run, self._site.env.counters
+        run.expires_ms, instance.is_dirty = 0, True
+        self._site.counts["$kept"] += 1
+        count = counters["workflows_kept"] = counters["workflows_kept"] + 1
+        if run.failure is not None and (count <= 10 or count.bit_count() == 1):
+            log.warning(
+                "%s %r failed, and is kept until it is retried or deleted. %s: %s",
+                *(
+                    self._instances.workflow.name,
+                    instance.id,
+                    run.failure.type_name,
+                    run.failure.message[:300],
+                ),
+            )
+
+    def _stop_keeping(self, run: Run) -> None:
+        if run.is_kept:
+            self._site.counts["$kept"] -= 1
+        else:
+            self._site.timers.cancel(run.expires_ms, run.expiry_sequence)
+        run.expires_ms = 0
 
     def drop_journal(self, instance: WorkflowInstance) -> None:
         run = instance.run
@@ -154,17 +227,31 @@ class Endings:
 
     def expire(self, instance: WorkflowInstance, due_ms: int) -> None:
         run = instance.run
-        if run.expires_ms != due_ms or run.state is State.RUNNING:
+        if run.state is State.RUNNING:
             return
-        if run.clients or run.callers or run.mail or (run.events and run.state is not State.ABSENT):
+        if run.expires_ms != due_ms:
+            if (
+                run.state is State.COMPLETED
+                and due_ms >= run.changed_ms + self._instances.workflow.history_ms
+            ):
+                self.drop_journal(instance)
+                instance.is_dirty = True
+        elif run.state is State.FAILED and run.failure is not None and not errors.is_expected(run.failure):
+            self._keep(instance)  # An earlier release ended it.
+        elif run.clients or run.callers or run.mail or (run.events and run.state is not State.ABSENT):
             self.expire_in(instance, 1_000)
-            return
-        instance.run = Run(events=run.events, is_unfinished=run.is_unfinished)
-        instance.run.pages, instance.run.first_stored_page = (
-            Lane(run.pages.next, run.pages.next),
-            run.first_stored_page,
+        else:
+            self._forget(instance)
+
+    def _forget(self, instance: WorkflowInstance) -> None:
+        run = instance.run
+        instance.run = Run(
+            pages=Lane(run.pages.next, run.pages.next),
+            first_stored_page=run.first_stored_page,
+            events=run.events,
+            is_unfinished=run.is_unfinished,
         )
-        instance.is_dirty = True
+        instance.fresh, instance.calls, instance.is_dirty = [], None, True
 
     def tidy(self, instance: WorkflowInstance) -> bool:
         """Does one piece of what is left after a run. Returns whether there was any."""
@@ -173,6 +260,8 @@ class Endings:
             self._answer_next(instance, journal.CALLERS, run.callers, run.failure)
         elif run.clients:
             self._answer_next(instance, journal.CLIENTS, run.clients, run.failure)
+        elif run.is_kept:  # Its mail and its events wait for a retry.
+            return self.delete_page(instance)
         elif run.mail:
             self._drop_mail(instance, instances.peek(instance, journal.MAIL, run.mail, stored.ENVELOPE))
         elif run.events and (run.state is not State.ABSENT or not run.expires_ms):
@@ -194,6 +283,8 @@ class Endings:
         if (value := envelope.value or b"").startswith(messages.LOCK_GRANTED.prefixes):
             granted = messages.LOCK_GRANTED.decode(value)
             self.undo(granted.holder, granted.entities)
+        elif value.startswith(messages.REPLY.prefixes):
+            unheeded.report_late(self._instances, instance, messages.REPLY.decode(value))
         self._instances.pop(instance, journal.MAIL, instance.run.mail)
 
     def _answer_next(

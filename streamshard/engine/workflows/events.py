@@ -24,7 +24,7 @@ class Events:
         outbox, run = self._site.outbox, instance.run
         if self._is_repeat(instance, options):
             self._site.env.counters["duplicates"] += 1
-        elif run.state not in (State.ABSENT, State.RUNNING):
+        elif run.state not in (State.ABSENT, State.RUNNING) and not run.is_kept:
             outbox.fail(instance.key, envelope, options, self._unconsumed(instance, name))
             return
         elif name not in run.events and len(run.events) >= MAX_NAMES:
@@ -68,6 +68,16 @@ class Events:
         self._instances.pop(instance, _queue(name), lane)
         if not lane:
             del instance.run.events[name]
+
+    def put_back(self, instance: WorkflowInstance, name: str, value: bytes) -> None:
+        """Makes an event, as a journal keeps it, the first of its name again."""
+        site = self._site
+        topic = site.env.topics.inbox(self._instances.workflow.name)
+        envelope = Envelope("", topic, site.number, -1, site.now_ms, value, [])
+        lane = instance.run.events.setdefault(name, Lane())
+        self._instances.push_first(
+            instance, _queue(name), lane, stored.ENVELOPE.encode(envelope, site.env.format)
+        )
 
     def reject(self, instance: WorkflowInstance, name: str, envelope: Envelope, failure: Failure) -> None:
         """Makes the first event of a name a dead letter."""

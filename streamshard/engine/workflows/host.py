@@ -8,17 +8,18 @@ from typing import Any
 
 from streamshard.engine.environment import TRY_LATER_MS
 from streamshard.engine.messaging.intake import Intake
-from streamshard.engine.workflows import requests, status
+from streamshard.engine.workflows import listing, requests, status
 from streamshard.engine.workflows.backlog import Backlog
+from streamshard.engine.workflows.control import Control
 from streamshard.engine.workflows.endings import Endings, waiter_for
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.runner import Runner
 from streamshard.engine.workflows.site import Site
-from streamshard.errors import InvalidData, InvalidValue, NoSuchWorkflow, TryLater
+from streamshard.errors import InvalidData, InvalidValue, OperationError, TryLater
 from streamshard.model.workflow import Workflow
 from streamshard.wire import failures, keys, messages
-from streamshard.wire.journal import Cause, State
+from streamshard.wire.journal import State
 from streamshard.wire.limits import RECORD_BYTES
 from streamshard.wire.messages import AVRO, Failure, LockGranted, Reply
 from streamshard.wire.options import Options, parse_options
@@ -28,8 +29,6 @@ from streamshard.wire.stored import Envelope, Timer, TimerKind
 _REPLY = messages.REPLY.prefixes
 _GRANTED = messages.LOCK_GRANTED.prefixes
 _RUNNING = State.RUNNING
-_FORCED = Failure("Cancelled", "The workflow was ended by force, and none of its code was run.")
-_FORCED_LATE = Failure("Cancelled", "The workflow was ended by force, after its transaction had committed.")
 
 
 class WorkflowHost:
@@ -42,8 +41,9 @@ class WorkflowHost:
         self._instances = instances = Instances(site, workflow)
         self._events = Events(instances)
         self._endings = Endings(instances, self._events)
-        self._runner = Runner(instances, self._endings)
+        self._runner = Runner(instances, self._events, self._endings)
         self._backlog = Backlog(self, instances, self._events, self._endings, self._runner)
+        self._control = Control(instances, self._endings, self._runner, self._backlog)
         # Their order of publication is what tells an event of newer code from a wrong one.
         site.env.new_schemas += [event.codec.schema for event in workflow.events.values()]
 
@@ -81,7 +81,7 @@ class WorkflowHost:
         elif instance.run.state is not _RUNNING:
             return
         elif verdict is not None:
-            self._endings.finish(instance, State.FAILED, None, verdict)
+            self._endings.fail(instance, verdict)
         elif not timer.name:
             self._runner.try_again(instance)
         else:
@@ -97,7 +97,7 @@ class WorkflowHost:
                 run.is_convicted = True
                 self._backlog.come_back(instance)
                 return
-            self._endings.finish(instance, State.FAILED, None, verdict)
+            self._endings.fail(instance, verdict)
         elif run.suspended:
             self._runner.try_again(instance)
         self._backlog.proceed(instance)
@@ -167,7 +167,7 @@ class WorkflowHost:
             return
         instance = self._instances.get(key)
         if verdict is not None and instance.run.state is _RUNNING:
-            self._endings.finish(instance, State.FAILED, None, verdict)
+            self._endings.fail(instance, verdict)
         self._accept(instance, envelope, options, is_due=False)
         self._backlog.proceed(instance)
 
@@ -182,7 +182,7 @@ class WorkflowHost:
         try:
             self._accept(instance, envelope, options, is_due=True)
         except TryLater:
-            site.set_timer(site.now_ms + TRY_LATER_MS, timer)
+            site.set_timer(site.wall_ms + TRY_LATER_MS, timer)
 
     def _accept(
         self, instance: WorkflowInstance, envelope: Envelope, options: Options, *, is_due: bool
@@ -190,8 +190,8 @@ class WorkflowHost:
         site, outbox = self._site, self._site.outbox
         try:
             request = requests.parse(site, self._workflow, instance.id, envelope.value or b"")
-            if isinstance(request, requests.Status) and options.reply is None:
-                raise InvalidValue(f"{messages.STATUS} needs the header streamshard.reply.")
+            if isinstance(request, requests.Question) and options.reply is None:
+                raise InvalidValue("A question needs the header streamshard.reply.")
         except (InvalidValue, InvalidData) as error:
             site.env.counters["failures"] += 1
             outbox.fail(instance.key, envelope, options, failures.capture(error, with_traceback=False))
@@ -201,91 +201,56 @@ class WorkflowHost:
                 options.at_ms, Timer(TimerKind.DELIVER, self._workflow.name, instance.key, "", envelope)
             )
             return
+        try:
+            self._carry_out(instance, request, envelope, options)
+        except OperationError as refusal:
+            outbox.fail(instance.key, envelope, options, failures.capture(refusal, with_traceback=False))
+
+    def _carry_out(
+        self, instance: WorkflowInstance, request: requests.Request, envelope: Envelope, options: Options
+    ) -> None:
+        run, control = instance.run, self._control
         match request:
-            case requests.Start():
-                self._start(instance, request, envelope, options)
+            case requests.Start(is_reported=False):
+                waiter = waiter_for(options, request.message.startswith(AVRO))
+                control.start(instance, request, envelope, options, waiter)
             case LockGranted():
                 self._backlog.take_grant(instance, request)
             case Reply():
                 self._backlog.take_reply(instance, request)
+            case requests.Start():
+                is_new = control.start(instance, request, envelope, options, None)
+                self._tell(options, {"is_new": is_new, "state": status.state_of(run)})
             case requests.Notify():
                 self._events.accept(instance, request.name, envelope, options)
-                if instance.run.state is State.ABSENT and instance.run.events and not instance.run.expires_ms:
+                if run.state is State.ABSENT and run.events and not run.expires_ms:
                     self._endings.expire_in(instance, self._workflow.retention_ms)
-            case requests.Result() if instance.run.state is State.ABSENT:
-                missing = NoSuchWorkflow(
-                    f"There is no {self._workflow.name} with the id {instance.id[:200]!r}. "
-                    "It was never started, or its retention has passed."
-                )
-                outbox.refuse(options, failures.capture(missing, with_traceback=False))
             case requests.Result():
+                control.require(instance)
                 self._endings.attach(instance, waiter_for(options, request.wants_avro))
             case requests.Status():
-                machine = self._runner.machine(instance) if instance.run.state is _RUNNING else None
+                machine = self._runner.machine(instance) if run.state is _RUNNING else None
                 self._tell(options, status.describe(self._instances, instance, machine))
+            case requests.History():
+                control.require(instance)
+                self._tell(options, status.history(self._instances, instance, request.first))
+            case requests.List():
+                self._tell(
+                    options, listing.page(self._instances, request.selection, request.after, request.limit)
+                )
             case requests.Cancel():
-                self._tell(options, self._cancel(instance, request))
+                self._tell(options, control.cancel(instance, request))
             case requests.Break():
-                self._tell(options, self._break(instance, request))
+                self._tell(options, control.break_lock(instance, request))
+            case requests.Retry():
+                self._tell(options, control.retry(instance, request.from_step))
+            case requests.Delete():
+                self._tell(options, control.delete(instance))
+            case requests.Accept():
+                self._tell(options, control.accept(instance))
 
     def _tell(self, options: Options, answer: object) -> None:
         outbox = self._site.outbox
         if options.caller is not None:
             outbox.answer_step(options.caller, options.caller.step, None, None)
         outbox.answer_client(options, outbox.json_reply(answer))
-
-    def _start(
-        self, instance: WorkflowInstance, start: requests.Start, envelope: Envelope, options: Options
-    ) -> None:
-        site, run, tracer = self._site, instance.run, self._site.env.tracer
-        waiter = waiter_for(options, (envelope.value or b"").startswith(AVRO))
-        if run.state is not State.ABSENT:
-            site.env.counters["duplicates"] += 1
-            self._endings.attach(instance, waiter)
-            return
-        if run.expires_ms:
-            site.timers.cancel(run.expires_ms, run.expiry_sequence)
-        # A record's offset is never used again, so no message for an earlier run is taken for this one.
-        run.state, run.id, run.start, run.expires_ms = _RUNNING, str(envelope.offset), envelope.value, 0
-        run.starter, run.trace = waiter, options.trace
-        run.started_ms = run.changed_ms = site.now_ms
-        instance.is_dirty = True
-        site.counts["$workflows"] += 1
-        site.env.counters["workflows_started"] += 1
-        if tracer is None or options.trace is None:
-            self._runner.start(instance, start.arguments)
-            return
-        span = tracer.start(self._workflow.signature.where, options.trace, {"workflow.id": instance.id})
-        run.trace = span.headers
-        with span.activate():
-            self._runner.start(instance, start.arguments)
-        span.end(None)
-
-    def _cancel(self, instance: WorkflowInstance, request: requests.Cancel) -> bool:
-        run = instance.run
-        parent = run.starter and run.starter.caller
-        if request.parent is not None and (
-            not parent or request.parent != [parent.workflow, parent.id, parent.run]
-        ):
-            return False
-        if run.state is not _RUNNING:
-            return False
-        # A commit is decided. To end as cancelled now would suggest that the transaction was undone.
-        is_committing = run.section is not None and run.section.commit_step >= 0
-        if request.force and (run.suspended or not is_committing):
-            self._endings.finish(instance, State.CANCELLED, None, _FORCED_LATE if is_committing else _FORCED)
-        elif not run.is_cancelled:
-            run.is_cancelled, run.interrupt, instance.is_dirty = True, run.interrupt or Cause.CANCEL, True
-        return True
-
-    def _break(self, instance: WorkflowInstance, request: requests.Break) -> str:
-        run, section, holder = instance.run, instance.run.section, request.holder
-        if section is None or section.step != holder.step or run.id != holder.run:
-            # If that section committed, its own release is ahead of this one.
-            self._endings.undo(holder, [request.entity])
-            return "released"
-        if section.commit_step >= 0:
-            return "committing"
-        self._endings.release(instance, section)
-        run.section, run.is_cancelled, run.interrupt, instance.is_dirty = None, True, Cause.BREAK, True
-        return "broken"

@@ -10,7 +10,7 @@ from streamshard.engine.workflows.machine import Machine
 from streamshard.engine.workflows.site import Site
 from streamshard.model.workflow import Workflow
 from streamshard.wire import journal, keys
-from streamshard.wire.journal import Cause, Entry, Page, Run, State, Unfinished
+from streamshard.wire.journal import Cause, Entry, Page, Run, State, StepCommand, Unfinished
 from streamshard.wire.messages import Copy
 from streamshard.wire.stored import Lane
 
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _TAIL_BYTES = 1_000
 _FRESH = 8
+_ROOM = 1 << 32
 _ENTRY_BYTES = 1_200_000
 _INSTANCE_BYTES = 800
 """A run and its coroutine in memory, in the unit of `ActivationCache`: bytes of encoded state."""
@@ -27,6 +28,7 @@ class WorkflowInstance:
     """One id of a workflow."""
 
     __slots__ = (
+        "calls",
         "copies",
         "fresh",
         "has_more",
@@ -51,7 +53,9 @@ class WorkflowInstance:
         self.has_more = self.run.is_unfinished
         """It has work that no message and no timer will bring back."""
         self.fresh: list[Entry] = []
-        """The last few entries, not yet encoded. A run that completes in its batch is spared it."""
+        """The last few entries, not yet encoded. A run that keeps no history may be spared it."""
+        self.calls: dict[int, StepCommand] | None = None
+        """Of a run that has ended, once a late answer has needed them."""
         self.machine: Machine | None = None
         self.tasks: dict[int, Task] = {}
         self.copies: dict[int, Copy] = {}
@@ -82,13 +86,22 @@ class Instances:
     def replay(self, instance: WorkflowInstance) -> Machine:
         """The run's machine. One that has a fault must be unloaded."""
         env = self.site.env
-        instance.machine = machine = Machine(
-            env.app, self.workflow, env.directory, instance.id, instance.run, self.site
-        )
+        instance.machine = machine = self.new_machine(instance)
         if instance.run.start is None:
             env.counters["workflow_replays"] += 1
             machine.replay(self.entries(instance, instance.run.pages.first))
         return machine
+
+    def new_machine(self, instance: WorkflowInstance) -> Machine:
+        site, env = self.site, self.site.env
+        return Machine(
+            env.app, self.workflow, env.directory, instance.id, instance.run, site, env.user_context()
+        )
+
+    def start_of(self, instance: WorkflowInstance) -> bytes | None:
+        """The message that it was started with, unless its history is gone."""
+        entries = self.entries(instance, instance.run.pages.first)
+        return instance.run.start or next((each.value for each in entries if each.cause is Cause.START), None)
 
     def unload(self, instance: WorkflowInstance) -> None:
         if instance.machine is not None:
@@ -117,6 +130,19 @@ class Instances:
     def push(self, instance: WorkflowInstance, queue: bytes, lane: Lane, data: bytes) -> None:
         self._ledger.add(journal.part_key(instance.owner, queue, lane.next), data)
         lane.next += 1
+        instance.is_dirty = True
+
+    def push_first(self, instance: WorkflowInstance, queue: bytes, lane: Lane, data: bytes) -> None:
+        if not lane.first:  # Once for each queue: its records move up, to make room before them.
+            waiting = []
+            while lane:
+                waiting.append(self._ledger.get(journal.part_key(instance.owner, queue, lane.first)) or b"")
+                self.pop(instance, queue, lane)
+            lane.first = lane.next = lane.next + _ROOM
+            for each in waiting:
+                self.push(instance, queue, lane, each)
+        lane.first -= 1
+        self._ledger.add(journal.part_key(instance.owner, queue, lane.first), data)
         instance.is_dirty = True
 
     def peek(self, instance: WorkflowInstance, queue: bytes, lane: Lane, codec: VersionedCodec[T]) -> T:
@@ -153,11 +179,15 @@ class Instances:
     def markers(self) -> bytes:
         return keys.UNFINISHED + self.workflow.name.encode() + b"\0"
 
-    def flush(self) -> None:
-        residents = self.residents
-        for instance in residents.touched.values():
+    def write_changed(self) -> None:
+        for instance in self.residents.touched.values():
             if instance.is_dirty:
                 self.write(instance)
+
+    def flush(self) -> None:
+        residents = self.residents
+        self.write_changed()
+        for instance in residents.touched.values():
             if instance.run.state is not State.RUNNING:
                 residents.remove(instance)
         residents.touched.clear()

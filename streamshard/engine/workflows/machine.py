@@ -5,8 +5,10 @@ with no `fault`. A machine with a fault is of no more use.
 """
 
 import asyncio
+import contextvars
+import sys
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from threading import get_ident
 from typing import Any, NoReturn
@@ -14,32 +16,49 @@ from typing import Any, NoReturn
 from streamshard.codec import Schemas, decode_to_json
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, USER_ERRORS
 from streamshard.engine.workflows import rules
-from streamshard.engine.workflows.context import ContinueAsNew, WorkflowContext
-from streamshard.engine.workflows.rules import Halt, Mismatch, describe
+from streamshard.engine.workflows.cancellation import Abort, Cancellation, Request
+from streamshard.engine.workflows.context import WorkflowContext
+from streamshard.engine.workflows.errors import Errors, cancelled, raised_by, timed_out
+from streamshard.engine.workflows.recorder import Recorder
+from streamshard.engine.workflows.rules import ContinueAsNew, Halt
+from streamshard.engine.workflows.saga import Saga
 from streamshard.engine.workflows.sections import Block
 from streamshard.engine.workflows.site import Site
-from streamshard.engine.workflows.steps import Fiber, Promise, Step, cancelled, timed_out
+from streamshard.engine.workflows.steps import NEVER, Fiber, Promise, Step
 from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.app import App
 from streamshard.model.workflow import Workflow
 from streamshard.wire import failures, messages
-from streamshard.wire.journal import Cause, Entry, Kind, Run, Section, StepCommand, joined
+from streamshard.wire.journal import Cause, Entry, Kind, Note, Run, Section, StepCommand, joined
 from streamshard.wire.records import Outgoing
 
-_ENDINGS = (*USER_ERRORS, ContinueAsNew, Halt, TryLater)
+_ENDINGS = (*USER_ERRORS, ContinueAsNew, Halt, Abort, TryLater)
+_MOST_HALTS = 20
 _get_loop, _set_loop = asyncio._get_running_loop, asyncio._set_running_loop
 
 
 class Machine:
-    """Without a `site` it can only replay."""
+    """Without a `site` it can only replay. `context` has the context variables that its code starts with."""
 
     def __init__(
-        self, app: App, workflow: Workflow[..., Any], schemas: Schemas, id: str, run: Run, site: Site | None
+        self,
+        app: App,
+        workflow: Workflow[..., Any],
+        schemas: Schemas,
+        id: str,
+        run: Run,
+        site: Site | None,
+        context: contextvars.Context,
     ) -> None:
-        self.app, self.workflow, self.schemas = app, workflow, schemas
-        self.id, self.run_id, self.started_ms, self.trace = id, run.id, run.started_ms, run.trace
+        self.app, self.workflow, self.schemas, self.context = app, workflow, schemas, context
+        self.id, self.run_id, self.trace, self.version = id, run.id, run.trace, run.version
+        self.recorder = Recorder(app, workflow, id, run)
+        self.errors = Errors()
         self.time_ms = 0
         self.count = 0
+        """The steps that the code has made."""
+        self.request: Request = (Kind.SLEEP, "", "", b"")
+        """The last of them."""
         self.fault: BaseException | None = None
         self.thread = 0
         """The thread that runs its code right now."""
@@ -53,30 +72,32 @@ class Machine:
         self.retrying = 0
         self.block: Block | None = None
         self.section: Section | None = None
-        self.patches: dict[str, bool] = {}
+        self.undone: set[int] = set()
+        """The transactions that were undone."""
+        self.sagas: list[Saga] = []
 
         self.site: Site | None = None
         """Set while a new entry is made, and None in a replay."""
-        self.commands: list[StepCommand] = []
         self.records: list[Outgoing] = []
         self.output_bytes = 0
         self.timers: list[tuple[Step, int, int]] = []
         """Timers that may have to be set or cancelled, with their due time and sequence."""
         self.abandoned: list[int] = []
         """Steps of `ctx.run` whose tasks are no longer wanted."""
+        self.returned: list[tuple[int, str, bytes]] = []
+        """Events that go back to their queues: when each came, its name and its value."""
         self._home = site
-        self._script: Iterator[StepCommand] = iter(())
+        self._wakings = self._halts = 0
 
-    def replay(self, entries: Iterable[Entry]) -> None:
+    def replay(self, entries: Iterable[Entry], *, may_end: bool = False) -> None:
+        recorder = self.recorder
         for entry in joined(entries):
-            for command in entry.made:
-                if command.kind is Kind.PATCH:
-                    self.patches[command.name] = True
-            self._script = (command for command in entry.made if command.kind is not Kind.PATCH)
+            if not recorder.read(entry):
+                continue
             self._wake(entry, None)
-            if self.fault is None and (missing := next(self._script, None)) is not None:
-                self._differ(f"the journal has {describe(missing)}, and the code does not")
-            elif self.fault is None and self.main is not None and self.main.is_done:
+            if self.fault is None and (missing := recorder.unmade()) is not None:
+                self._differ(f"the journal has {rules.describe(missing)}, and the code does not")
+            elif self.fault is None and self.main is not None and self.main.is_done and not may_end:
                 error = self.main.error
                 self._differ(
                     f"the journal goes on, and the code {f'raises {error!r}' if error else 'returns'}"
@@ -88,53 +109,66 @@ class Machine:
 
     def advance(self, entry: Entry, arguments: tuple[Any, ...] | None = None) -> None:
         """Fills in the entry's steps. `arguments` are those of a start, if they are already decoded."""
-        self.site, self.commands, self.output_bytes = self._home, entry.made, 0
+        self.site, self.output_bytes = self._home, 0
+        self.recorder.write(entry, self._home is not None and self._home.env.format >= 2)
         self._wake(entry, arguments)
         self.site = None
 
     def close(self) -> None:
         """Python runs the code's `finally` blocks, and every step that they try raises `Halt`."""
-        self.fault = self.fault or Halt()
-        for fiber in self.fibers:
-            fiber.awaited = None
-            with suppress(*_ENDINGS):
-                fiber.coroutine.close()
+        self.fault, self.site = self.fault or Halt(), None
+        if self.fibers:
+            with rules.Unwinding(self):
+                for fiber in self.fibers:
+                    fiber.awaited = None
+                    with suppress(*_ENDINGS):
+                        fiber.context.run(fiber.coroutine.close)
+                    del fiber.coroutine
         for collection in (self.fibers, self.ready, self.pending, self.waits, self.runnable, self.timers):
             collection.clear()
         self.main = self.current = self.block = None
+        self.sagas.clear()
+        self.errors = Errors()
 
-    def check(self, *, is_blocking: bool = False) -> None:
-        """Comes first in every method of `ctx`."""
+    def check(self, *, is_blocking: bool = False) -> bool:
+        """Comes first in every method of `ctx`. False for code that catches whatever is raised to end it."""
         if self.fault is not None:
+            self._halts += 1
+            if self._halts > _MOST_HALTS:
+                return False
             raise Halt
         if self.thread != get_ident():
             raise rules.broken(rules.OUTSIDE)
-        if is_blocking and (fiber := self.current) is not None and fiber.owes_cancel:
-            fiber.owes_cancel = False
+        if (fiber := self.current) is None:
+            return True
+        if is_blocking and self.version < 2 and fiber.owed is not None and not fiber.is_undoing:
+            fiber.owed = None
             raise cancelled()
+        return not fiber.cancellations or not any(each.is_ignored for each in fiber.cancellations)
 
-    def make(self, kind: Kind, name: str, key: str, former_names: Collection[str] = ()) -> StepCommand:
+    def make(
+        self, kind: Kind, name: str, key: str, arguments: bytes = b"", former_names: Collection[str] = ()
+    ) -> StepCommand:
         """Journals a step, or in a replay checks it against the journal."""
+        self.request = request = kind, name, key, arguments
+        if (fiber := self.current) is not None and (fiber.was_cancelled or fiber.parent is not None):
+            fiber.admit(request)
+        if sys.exception() is not None:
+            self.errors.note_handling(self.count)
         if self.site is not None:
-            command = StepCommand(self.count, kind, name, key)
-            self.commands.append(command)
-            self.count += 1
-            return command
-        old = next(self._script, None)
-        if (
-            old is None
-            or old.kind is not kind
-            or old.key != key
-            or (old.name != name and old.name not in former_names)
-        ):
-            recorded = "no step" if old is None else describe(old)
-            wanted = describe(StepCommand(self.count, kind, name, key))
-            self._differ(f"the journal has {recorded}, and the code has {wanted} ({rules.calling_line()})")
-            raise Halt
+            command = self.recorder.record(request, former_names)
+        else:
+            try:
+                command = self.recorder.verify(request, former_names, self.count)
+            except rules.Mismatch as mismatch:
+                self.fault = mismatch.with_traceback(None)
+                raise Halt from None
         self.count += 1
-        if old.refusal:
-            raise InvalidValue(old.refusal)
-        return old
+        if kind is Kind.RELEASE and self.block is not None and self.block.is_transaction:
+            self.undone.add(self.block.step)
+        if command.refusal:
+            raise InvalidValue(command.refusal)
+        return command
 
     def refuse(self, command: StepCommand, error: BaseException) -> NoReturn:
         """For a step that could not be made. That may depend on the world, so the journal must say it."""
@@ -150,6 +184,12 @@ class Machine:
             partition = env.partition_for(key, env.app.shards)
             self.records.append((env.topics.inbox(type_name), value, key.encode(), partition, None))
             self.output_bytes += len(value) + RECORD_OVERHEAD_BYTES
+
+    def mark(self, step: Step, note: Note) -> None:
+        """Says for the history what became of a step."""
+        step.note = note if note in (Note.LOST, Note.CANCELLED, Note.RETURNED) else None
+        if self.site is not None:
+            self.recorder.mark(step.command.step, note)
 
     def open(self, step: Step) -> None:
         number = step.command.step
@@ -172,6 +212,31 @@ class Machine:
         elif kind is Kind.RUN and self.runnable.pop(number, None) is None:
             self.retrying -= 1
 
+    def complete(self, step: Step, entry: Entry) -> None:
+        """Settles a step with the outcome that an entry holds."""
+        data, value, error = entry.value, None, None
+        if entry.failure is not None:
+            error = raised_by(step, failures.rebuild(entry.failure))
+        elif data is not None and step.codec is None:
+            value = decode_to_json(data, self.schemas).get("value")
+        elif data is not None and step.codec is not None:
+            value = step.codec.decode(data, self.schemas)[0]
+            if step.command.kind is Kind.WAIT:
+                step.event = self._wakings, data
+        self.shut(step)
+        if error is not None and step.is_dismissed and not step.watchers:
+            step.is_done, step.error = True, error
+        else:
+            step.settle(value, error)
+
+    def give_back(self, step: Step) -> None:
+        """The code will never see this wait's event, so the wait is as if none had come."""
+        if step.event is not None and self.version >= 2:
+            if self.site is not None and not self.recorder.has_mark(step.command.step, Note.RETURNED):
+                self.returned.append((step.event[0], step.command.name, step.event[1]))
+            self.mark(step, Note.RETURNED)
+            step.is_done, step.is_received, step.value, step.event = False, False, None, None
+
     def abandon(self, step: Step) -> None:
         """Stops the work of a step whose last watcher was cancelled."""
         if step.watchers or step.is_done:
@@ -185,20 +250,22 @@ class Machine:
 
     def cancel_child(self, step: Step) -> None:
         command = step.command
-        if command.is_child and self.site is not None:
+        if command.is_child and self.site is not None and not step.is_undo:
             parent = {"parent": [self.workflow.name, self.id, self.run_id]}
             self.tell(command.name.partition(".")[0], command.key, messages.named(messages.CANCEL, parent))
 
     def _differ(self, how: str) -> None:
-        self.fault = Mismatch(f"The code does not match the journal at step {self.count}: {how}.")
+        self.fault = rules.mismatch(self.count, how)
 
     def _wake(self, entry: Entry, arguments: tuple[Any, ...] | None) -> None:
         self.time_ms, self.thread, loop = entry.time_ms, get_ident(), _get_loop()
+        self._wakings += 1
         _set_loop(rules.NO_LOOP)
         try:
             self._apply(entry, arguments)
             while self.ready and self.fault is None and self.main is not None and not self.main.is_done:
-                self._run(*self.ready.popleft())
+                fiber, error = self.ready.popleft()
+                fiber.context.run(self._run, fiber, error)
         except (InvalidData, InvalidValue, NeedsNewerCode, TryLater) as error:
             self.fault = error
         finally:
@@ -210,27 +277,19 @@ class Machine:
         if cause is Cause.START:
             if arguments is None:
                 arguments = self.workflow.decoder.decode_stored(entry.value or b"", self.schemas)[1]
-            self.main = Fiber(self, self.workflow.signature.positional(WorkflowContext(self), *arguments))
+            self.main = Fiber(self, self.workflow.begin(WorkflowContext(self), arguments))
         elif cause is Cause.CANCEL or cause is Cause.BREAK:
             self._interrupt(cause)
         elif (step := self.pending.get(entry.step)) is None:
             self._differ(f"the journal has an outcome of step {entry.step}, which the code does not await")
         elif cause is Cause.RESULT:
-            value = self._result(step, entry.value) if entry.failure is None else None
-            self.shut(step)
-            step.settle(value, None if entry.failure is None else failures.rebuild(entry.failure))
+            self.complete(step, entry)
         elif step.command.kind is Kind.RUN:
             self._retry(step, entry)
         else:
             self.shut(step)
-            step.settle(None, None if step.command.kind is Kind.SLEEP else timed_out(step.command))
-
-    def _result(self, step: Step, data: bytes | None) -> Any:
-        if data is None:
-            return None
-        if step.codec is None:
-            return decode_to_json(data, self.schemas).get("value")
-        return step.codec.decode(data, self.schemas)[0]
+            is_sleep = step.command.kind is Kind.SLEEP
+            step.settle(None, None if is_sleep else raised_by(step, timed_out(step.command)))
 
     def _retry(self, step: Step, entry: Entry) -> None:
         if entry.cause is Cause.RETRY:
@@ -251,7 +310,7 @@ class Machine:
         for step in self.pending.values():
             self.cancel_child(step)
         if self.main is not None:
-            self.main.cancel(error, again=True)
+            self.main.cancel(Cancellation(error, is_break=is_break), again=True)
         if is_break and block is not None:
             block.lose(error)
 
@@ -260,6 +319,8 @@ class Machine:
         try:
             while True:
                 awaited = coroutine.send(None) if error is None else coroutine.throw(error)
+                if awaited is NEVER:
+                    break
                 if not isinstance(awaited, Promise) or awaited.machine is not self:
                     error = rules.broken(rules.NOT_DURABLE, rules.awaiting_line(coroutine))
                 elif self.block is not None and (rule := self.block.forbids(fiber, awaited)):
@@ -275,8 +336,12 @@ class Machine:
                 self.fault = self.fault or raised
             fiber.settle(None, raised)
         else:
+            if awaited is NEVER:
+                if self.fault is None:
+                    fiber.settle(None, Abort(fiber.cancellations[-1].error))
+                return
             fiber.awaited = awaited
             awaited.watch(fiber)
-            if fiber.owes_cancel:
-                fiber.owes_cancel = False
-                fiber.cancel(cancelled(), again=True)
+            if (owed := fiber.owed) is not None:
+                fiber.owed = None
+                fiber.cancel(owed, again=True)

@@ -1,13 +1,14 @@
 """What a record on a workflow's topic means. Anyone can write there, so nothing in it is trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from streamshard.codec import UnknownArgument, UnknownOperation
+from streamshard.engine.workflows.listing import Selection
 from streamshard.engine.workflows.site import Site
 from streamshard.errors import DeclarationError, InvalidValue, NeedsNewerCode
 from streamshard.model.names import check_name
-from streamshard.model.workflow import Workflow
+from streamshard.model.workflow import START, Workflow
 from streamshard.wire import messages
 from streamshard.wire.limits import encode_key
 from streamshard.wire.messages import AVRO, Caller, EntityId, LockGranted, Reply
@@ -16,8 +17,11 @@ from streamshard.wire.options import check_caller
 
 @dataclass(slots=True)
 class Start:
+    message: bytes
     arguments: tuple[Any, ...] | None
     """None if only newer code can read them."""
+    is_reported: bool = False
+    """Its answer says what became of the start, and does not wait for the result."""
 
 
 @dataclass(slots=True)
@@ -47,14 +51,47 @@ class Break:
     entity: EntityId
 
 
-Request = Start | Notify | Status | Result | Cancel | Break | Reply | LockGranted
+@dataclass(slots=True)
+class Retry:
+    from_step: int | None
 
+
+@dataclass(slots=True)
+class Delete: ...
+
+
+@dataclass(slots=True)
+class Accept: ...
+
+
+@dataclass(slots=True)
+class History:
+    first: int
+
+
+@dataclass(slots=True)
+class List:
+    selection: Selection
+    after: str
+    limit: int
+
+
+Question = Status | History | List
+Request = Start | Notify | Result | Cancel | Break | Retry | Delete | Accept | Question | Reply | LockGranted
+
+_MOST_LISTED = 1_000
 _ARGUMENTS: dict[str, dict[str, type]] = {
     messages.STATUS: {},
     messages.RESULT: {"avro": bool},
     messages.CANCEL: {"force": bool, "parent": list},
     messages.EVENT: {"name": str, "value": object},
     messages.BREAK: {"run": str, "step": int, "entity": str, "key": str},
+    messages.START: {"args": dict},
+    messages.RETRY: {"from_step": int},
+    messages.DELETE: {},
+    messages.ACCEPT: {},
+    messages.HISTORY: {"first": int},
+    messages.LIST: {"state": str, "since_ms": int, "until_ms": int, "after": str, "limit": int},
 }
 
 
@@ -69,12 +106,12 @@ def parse(site: Site, workflow: Workflow[..., Any], id: str, value: bytes) -> Re
         if (writer := directory.get(prefix[2:])) is not None and writer.about.get("kind") == "event":
             return _notify(writer.about.get("name"))
     try:
-        return Start(workflow.decoder.decode(value, directory)[1])
+        return Start(value, workflow.decoder.decode(value, directory)[1])
     except NeedsNewerCode:
-        return Start(None)
+        return Start(value, None)
     except UnknownArgument as error:
         if directory.awaits_newer_code(workflow.name, error.operation, error.name):
-            return Start(None)
+            return Start(value, None)
         raise
     except UnknownOperation as error:
         if error.name not in _ARGUMENTS or error.arguments is None:
@@ -91,14 +128,30 @@ def _built_in(site: Site, workflow: Workflow[..., Any], id: str, name: str, give
             )
         if not isinstance(value, known[argument]):
             raise InvalidValue(f"{name}: {argument} must be a {known[argument].__name__}.")
-    if name == messages.STATUS:
-        return Status()
-    if name == messages.RESULT:
-        return Result(given.get("avro", False))
-    if name == messages.CANCEL:
-        return Cancel(given.get("force", False), given.get("parent"))
-    if name == messages.EVENT:
-        return _notify(given.get("name"))
+    match name:
+        case messages.START:
+            start = parse(site, workflow, id, messages.named(START, given.get("args")))
+            return replace(start, is_reported=True) if isinstance(start, Start) else start
+        case messages.STATUS:
+            return Status()
+        case messages.RESULT:
+            return Result(given.get("avro", False))
+        case messages.CANCEL:
+            return Cancel(given.get("force", False), given.get("parent"))
+        case messages.EVENT:
+            return _notify(given.get("name"))
+        case messages.RETRY:
+            return Retry(given.get("from_step"))
+        case messages.DELETE:
+            return Delete()
+        case messages.ACCEPT:
+            return Accept()
+        case messages.HISTORY:
+            return History(max(given.get("first", 0), 0))
+        case messages.LIST:
+            selection = Selection(given.get("state"), given.get("since_ms"), given.get("until_ms"))
+            after = encode_key(given["after"]).decode() if given.get("after") else ""
+            return List(selection, after, min(given.get("limit", _MOST_LISTED), _MOST_LISTED))
     if len(given) < len(known):
         raise InvalidValue(f"{name} needs all of its arguments: {', '.join(known)}.")
     step = int(given["step"])

@@ -2,11 +2,15 @@
 
 import asyncio
 import sys
-from types import FrameType
-from typing import Any, NoReturn
+from threading import get_ident
+from types import CoroutineType, FrameType
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamshard.errors import BrokenRule
 from streamshard.wire.journal import StepCommand
+
+if TYPE_CHECKING:
+    from streamshard.engine.workflows.machine import Machine
 
 NOT_DURABLE = (
     "A workflow may await only the steps of its ctx, since nothing else survives a crash. "
@@ -27,6 +31,7 @@ UNDONE_ID = (
 )
 OWN_CHILD = "A workflow may not await itself. Give the child another id, or use ctx.continue_as_new."
 CONTINUE = "A workflow may not continue as new while it holds locks. Leave the block first."
+OUTSIDE_SAGA = "An undo must be declared inside its block: async with ctx.saga() as saga."
 
 _LIBRARIES = (__file__.rpartition("rules")[0], asyncio.__file__.rpartition("__init__")[0])
 
@@ -37,6 +42,40 @@ class Halt(BaseException):
 
 class Mismatch(Exception):
     """The code does not do what its journal says that it did."""
+
+
+class ContinueAsNew(BaseException):
+    def __init__(self, start: bytes) -> None:
+        self.start = start
+
+
+class Unwinding:
+    """Around the closing of a machine's coroutines. Python would report each that catches `GeneratorExit`."""
+
+    def __init__(self, machine: "Machine") -> None:
+        self._machine, self._hook = machine, sys.unraisablehook
+
+    def __enter__(self) -> None:
+        self._machine.thread, sys.unraisablehook = get_ident(), self._report
+
+    def __exit__(self, *_: object) -> None:
+        self._machine.thread, sys.unraisablehook = 0, self._hook
+
+    def _report(self, unraisable: Any) -> None:
+        if not isinstance(unraisable.object, CoroutineType):
+            self._hook(unraisable)
+
+
+def mismatch(position: int, how: str) -> Mismatch:
+    return Mismatch(f"The code does not match the journal at step {position}: {how}.")
+
+
+def other_arguments(position: int, command: StepCommand) -> Mismatch:
+    return Mismatch(
+        f"The same code gave step {position}, {describe(command)}, other arguments in a replay "
+        f"({calling_line()}). They depend on something outside ctx: a clock, a random id, a setting or the "
+        "order of a set. Deploy code that does not, or let it go on with `streamshard workflow accept`."
+    )
 
 
 def describe(command: StepCommand) -> str:

@@ -8,10 +8,13 @@ import logging
 from typing import Any
 
 from streamshard.engine.environment import TRY_LATER_MS
-from streamshard.engine.workflows.context import ContinueAsNew
+from streamshard.engine.workflows import errors, unheeded
+from streamshard.engine.workflows.cancellation import Abort
 from streamshard.engine.workflows.endings import Endings, failure_of
+from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.machine import Machine
+from streamshard.engine.workflows.rules import ContinueAsNew
 from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.wire import failures
 from streamshard.wire.journal import Cause, Entry, Kind, State
@@ -26,7 +29,8 @@ _ANSWERED = (Kind.CALL, Kind.RUN, Kind.COMMIT)
 
 
 class Runner:
-    def __init__(self, instances: Instances, endings: Endings) -> None:
+    def __init__(self, instances: Instances, events: Events, endings: Endings) -> None:
+        self._events = events
         self._instances = instances
         self._endings = endings
         self._site = instances.site
@@ -47,21 +51,20 @@ class Runner:
                 arguments = self._workflow.decoder.decode_stored(value, env.directory)[1]
             if not value.startswith(signature.arguments.schema.prefix):
                 # The journal keeps defaults as they are now, whatever later code makes them.
-                value = signature.arguments.encode(arguments)
+                value = signature.arguments.encode_stored(arguments)
         except (InvalidValue, InvalidData, NeedsNewerCode, TryLater) as error:
             self.suspend(instance, error)
             return
         if len(value) > RECORD_BYTES:
             refusal = too_large(f"What {self._workflow.name} was given", len(value), RECORD_BYTES)
-            self._endings.finish(
-                instance, State.FAILED, None, failures.capture(refusal, with_traceback=False)
-            )
+            self._endings.fail(instance, failures.capture(refusal, with_traceback=False))
             return
         self.feed(instance, Entry(Cause.START, 0, self._site.now_ms, value), arguments)
 
     def reply(self, instance: WorkflowInstance, reply: Reply) -> bool:
         run, section = instance.run, instance.run.section
         if reply.run != run.id or run.start is not None:
+            unheeded.report_late(self._instances, instance, reply)
             return True
         is_confirmation = section is not None and section.commit_step == reply.step and reply.failure is None
         if section is not None and is_confirmation and run.confirmations + 1 < len(section.entities):
@@ -70,11 +73,27 @@ class Runner:
             return True
         if (machine := instance.machine or self.machine(instance)) is None:
             return False
-        if (step := machine.pending.get(reply.step)) is None or step.command.kind not in _ANSWERED:
-            return True
-        return self.feed(
-            instance, Entry(Cause.RESULT, reply.step, self._site.now_ms, reply.result, reply.failure)
-        )
+        entry = Entry(Cause.RESULT, reply.step, self._site.now_ms, reply.result, reply.failure)
+        if (step := machine.pending.get(reply.step)) is not None:
+            return step.command.kind not in _ANSWERED or self.feed(instance, entry)
+        if (
+            (carried := machine.recorder.carried)
+            and (out := carried.entries.get(reply.step))
+            and out.cause is Cause.OUT
+        ):
+            # The retried code has yet to make this call again.
+            entry.cause, entry.made, entry.due_ms, entry.sequence = Cause.DONE, out.made, out.due_ms, 1
+            carried.add(entry)
+            self._instances.append(instance, entry)
+            instance.is_dirty = True
+        return True
+
+    def again(self, instance: WorkflowInstance, entry: Entry) -> bool:
+        """For a waking from before a retry."""
+        if (machine := self.machine(instance)) is None:
+            return False
+        is_stale = entry.cause in (Cause.RESULT, Cause.ALARM) and entry.step not in machine.pending
+        return is_stale or self.feed(instance, entry)
 
     def is_awaited(self, instance: WorkflowInstance, granted: LockGranted) -> bool:
         section, holder = instance.run.section, granted.holder
@@ -99,16 +118,29 @@ class Runner:
         return self.feed(instance, Entry(Cause.ALARM, int(number), self._site.now_ms))
 
     def feed(
-        self, instance: WorkflowInstance, entry: Entry, arguments: tuple[Any, ...] | None = None
+        self,
+        instance: WorkflowInstance,
+        entry: Entry,
+        arguments: tuple[Any, ...] | None = None,
+        event: str | None = None,
     ) -> bool:
+        """`event` names the queue whose first event the entry holds."""
         run, site = instance.run, self._site
         if (machine := instance.machine or self.machine(instance)) is None:
             return False
+        if entry.failure is not None and site.env.format < 2:
+            entry.failure.details = ""  # The journal cannot keep it, and a replay must see the same.
         machine.advance(entry, arguments)
         if machine.fault is not None:
             self.suspend(instance, machine.fault)
             return False
         self._instances.append(instance, entry)
+        if event is not None:
+            self._events.pop(instance, event)
+        if machine.returned:
+            for _, name, value in sorted(machine.returned, reverse=True):
+                self._events.put_back(instance, name, value)
+            machine.returned.clear()
         if machine.records:
             site.outbox.records += machine.records
             site.env.budget.add(machine.output_bytes)
@@ -120,7 +152,7 @@ class Runner:
         if run.section is not (section := machine.section):
             run.confirmations = run.confirmations if run.confirmations and run.section == section else 0
             run.section = section
-        run.start, run.steps, run.changed_ms = None, machine.count, entry.time_ms
+        run.start, run.steps, run.changed_ms = None, machine.count, site.now_ms
         run.tasks, instance.is_dirty = len(machine.runnable), True
         if machine.retrying or run.is_retrying:
             self._endings.set_retrying(run, machine.retrying > 0)
@@ -150,10 +182,11 @@ class Runner:
         self._endings.set_retrying(instance.run, isinstance(fault, TryLater))
         if isinstance(fault, TryLater):
             site.set_timer(
-                site.now_ms + TRY_LATER_MS, Timer(TimerKind.WAKE, self._workflow.name, instance.key)
+                site.wall_ms + TRY_LATER_MS, Timer(TimerKind.WAKE, self._workflow.name, instance.key)
             )
         instance.is_dirty = True
-        count = counters["workflow_suspensions"] = counters["workflow_suspensions"] + 1
+        name = "workflow_postponements" if isinstance(fault, TryLater) else "workflow_suspensions"
+        count = counters[name] = counters[name] + 1
         if count <= 10 or count.bit_count() == 1:
             log.warning("%s %r is suspended, and keeps its locks. %s", self._workflow.name, instance.id, why)
 
@@ -180,22 +213,37 @@ class Runner:
                     "%s %r ended before its step %s started. Await it.",
                     *(self._workflow.name, instance.id, step.command.name),
                 )
-        if isinstance(error, ContinueAsNew):
-            endings.stop(instance)
-            endings.drop_journal(instance)
-            first, _, generation = run.id.partition(".")
-            run.id, run.start, run.steps = f"{first}.{int(generation or 0) + 1}", error.start, 0
-            run.is_cancelled = False
-            return
-        if error is None:
+        if error is not None:
+            machine.errors.heed(error)
+        result = None
+        if machine.errors.first_error is not None:
+            error = machine.errors.first_error
+        elif error is None:
             try:
-                result = self._workflow.signature.result.encode((value,))
-                if len(result) > RECORD_BYTES:
-                    raise too_large(f"The result of {self._workflow.name}", len(result), RECORD_BYTES)
+                result = self._encode_result(value)
             except InvalidValue as invalid:
-                endings.finish(instance, State.FAILED, None, failures.capture(invalid, with_traceback=False))
-            else:
+                error = invalid.with_traceback(None)
+        if error is None or isinstance(error, ContinueAsNew):
+            unheeded.report_at_end(self._instances, instance, machine)
+            if error is None:
                 endings.finish(instance, State.COMPLETED, result, None)
-        else:
-            state = State.CANCELLED if isinstance(error, Cancelled) else State.FAILED
-            endings.finish(instance, state, None, failure_of(error))
+            else:
+                endings.continue_as_new(instance, error.start)
+            return
+        error = error.cancelled if isinstance(error, Abort) else error
+        failure = failure_of(error, machine.errors.failed_undos)
+        is_kept = bool(machine.errors.failed_undos) or not (
+            isinstance(error, Cancelled) or errors.is_expected(failure)
+        )
+        state = State.CANCELLED if isinstance(error, Cancelled) and not is_kept else State.FAILED
+        if state is State.FAILED:
+            run.resumption = machine.errors.resumption(error)
+        if not is_kept:  # A retry of a kept run comes to those failures again.
+            unheeded.report_at_end(self._instances, instance, machine)
+        endings.finish(instance, state, None, failure, is_kept=is_kept)
+
+    def _encode_result(self, value: Any) -> bytes:
+        result = self._workflow.signature.result.encode((value,))
+        if len(result) > RECORD_BYTES:
+            raise too_large(f"The result of {self._workflow.name}", len(result), RECORD_BYTES)
+        return result

@@ -164,7 +164,7 @@ class Block:
         except (InvalidValue, TryLater) as error:
             machine.refuse(command, error)
         if self._timeout_ms is not None:
-            command.due_ms = min(machine.time_ms + self._timeout_ms, LATEST_MS)
+            command.due_ms = min(site.wall_ms + self._timeout_ms, LATEST_MS)
             command.sequence = site.next_sequence()
         section = Section(command.step, self._entities, self.is_transaction)
         lock_requests.ask(machine.tell, self._holder(), section, range(len(self._entities)), site.env.format)

@@ -1,15 +1,17 @@
-"""What a workflow can await: a step, one of its own coroutines, or a group of those.
+"""What a workflow can await: a step, or one of its own coroutines. `groups` has the rest.
 
 A sleep or a wait for an event counts only while something watches it, so the loser of a race consumes
-nothing and can be awaited again. A group ends only after its coroutines have, so none outlives its block.
+nothing and can be awaited again. An event whose value never reaches the code goes back to its queue.
 """
 
+import contextvars
+import decimal
 from collections.abc import Coroutine, Generator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from streamshard.codec import RecordCodec
-from streamshard.errors import Cancelled
-from streamshard.wire.journal import Kind, StepCommand
+from streamshard.engine.workflows.cancellation import Cancellation, Request, is_handling_cancel
+from streamshard.wire.journal import Kind, Note, StepCommand
 
 if TYPE_CHECKING:
     from streamshard.engine.workflows.machine import Machine
@@ -22,11 +24,11 @@ class Watcher(Protocol):
 
 
 class Promise:
-    __slots__ = ("error", "is_awaited", "is_done", "machine", "value", "watchers")
+    __slots__ = ("error", "is_awaited", "is_done", "is_received", "machine", "value", "watchers")
 
     def __init__(self, machine: "Machine") -> None:
         self.machine = machine
-        self.is_done = self.is_awaited = False
+        self.is_done = self.is_awaited = self.is_received = False
         self.value: Any = None
         self.error: BaseException | None = None
         self.watchers: list[Watcher] = []
@@ -36,12 +38,16 @@ class Promise:
         if not self.is_done:
             yield self
         if self.error is not None:
+            self.machine.errors.heed(self.error)
             raise self.error
+        self.receive()
         return self.value
 
     def settle(self, value: Any, error: BaseException | None) -> None:
         self.is_done, self.value, self.error = True, value, error
         watchers, self.watchers = self.watchers, []
+        if error is not None and not watchers:
+            self.machine.errors.miss(error)
         for watcher in watchers:
             watcher.notice(self)
 
@@ -52,17 +58,55 @@ class Promise:
         if watcher in self.watchers:
             self.watchers.remove(watcher)
 
+    def receive(self) -> None:
+        """Its value has reached the code."""
+        self.is_received = True
+
+    def discard(self) -> None:
+        """A group that held it will never give its value to the code."""
+
+    def cancel(self, cancellation: Cancellation, *, stop_work: bool, again: bool) -> None:
+        """For what unwinds by itself, and then settles: a coroutine or a group."""
+        raise NotImplementedError
+
+    @property
+    def is_entity_call(self) -> bool:
+        """Whether all that it waits for takes effect even if it is cancelled."""
+        return False
+
+    @property
+    def holds_event(self) -> bool:
+        """Whether its value has an event that has yet to reach the code."""
+        return False
+
 
 class Step(Promise):
-    __slots__ = ("codec", "command", "due_ms", "job", "section", "sequence")
+    __slots__ = (
+        *("codec", "command", "due_ms", "event", "groups", "is_dismissed", "is_undo", "job", "note"),
+        *("position", "request", "section", "sequence"),
+    )
 
     def __init__(self, machine: "Machine", command: StepCommand, codec: RecordCodec | None = None) -> None:
+        """For the command that the machine has just made."""
         self.machine, self.command, self.codec = machine, command, codec
-        self.is_done = self.is_awaited = False
+        self.is_done = self.is_awaited = self.is_received = self.is_dismissed = self.is_undo = False
         self.value, self.error, self.watchers = None, None, []
         self.due_ms, self.sequence = command.due_ms, command.sequence
-        self.section = -1
+        self.position = machine.count - 1
+        self.request: Request = machine.request
+        self.section, self.groups = -1, 0
         self.job: Any = None
+        self.note: Note | None = None
+        self.event: tuple[int, bytes] | None = None
+        """Of a wait: when its event came, among the journal's entries, and that event."""
+
+    @property
+    def is_entity_call(self) -> bool:
+        return self.command.kind is Kind.CALL and not self.command.is_child
+
+    @property
+    def holds_event(self) -> bool:
+        return self.event is not None and not self.is_received
 
     def watch(self, watcher: Watcher) -> None:
         if not self.watchers and self.command.kind in PASSIVE:
@@ -74,19 +118,52 @@ class Step(Promise):
         if not self.watchers and not self.is_done and self.command.kind in PASSIVE:
             self.machine.shut(self)
 
+    def receive(self) -> None:
+        self.is_received = True
+        if self.note is not None:
+            self.machine.mark(self, Note.AWAITED)
+        if self.event is not None and (fiber := self.machine.current) and fiber.waits is not None:
+            fiber.waits.append(self)
+
+    def discard(self) -> None:
+        if self.holds_event and not self.groups:
+            self.machine.give_back(self)
+
+    def leave(self, watcher: Watcher, cancellation: Cancellation, *, stop_work: bool) -> None:
+        """One of its watchers was cancelled."""
+        self.unwatch(watcher)
+        cancellation.requests.add(self.request)
+        if not self.watchers:
+            self.machine.mark(self, Note.LOST if cancellation.is_loss else Note.CANCELLED)
+            self.is_dismissed = not cancellation.is_loss
+        if stop_work:
+            self.machine.abandon(self)
+
 
 class Fiber(Promise):
-    """One of the workflow's coroutines."""
+    """One of the workflow's coroutines. Like a task of asyncio, it has context variables of its own."""
 
-    __slots__ = ("awaited", "coroutine", "owes_cancel", "was_cancelled")
+    __slots__ = (
+        *("awaited", "cancellations", "context", "coroutine", "is_cleanup", "is_undoing", "names", "owed"),
+        *("parent", "sagas", "skips_sleep", "waits", "was_cancelled"),
+    )
 
     def __init__(self, machine: "Machine", coroutine: Coroutine[Any, Any, Any]) -> None:
         super().__init__(machine)
         self.coroutine = coroutine
+        self.parent = parent = machine.current
         self.awaited: Promise | None = None
-        self.owes_cancel = False
+        self.owed: Cancellation | None = None
         """`Cancelled` is due at its next step."""
-        self.was_cancelled = False
+        self.was_cancelled = self.skips_sleep = self.is_undoing = False
+        self.cancellations: tuple[Cancellation, ...] = parent.cancellations if parent else ()
+        self.is_cleanup: bool = parent is not None and (parent.is_cleanup or is_handling_cancel())
+        self.sagas: int = parent.sagas if parent else 0
+        self.names: set[tuple[Kind, str]] = set()
+        """Of the steps that it and its own coroutines have made. The main one never loses, and keeps none."""
+        self.waits: list[Step] | None = [] if parent else None
+        """Those whose events it has had, for as long as it has done nothing but wait."""
+        self.context = _branch() if parent and machine.version >= 2 else machine.context
         machine.fibers[self] = None
         machine.ready.append((self, None))
 
@@ -94,105 +171,81 @@ class Fiber(Promise):
         self.awaited = None
         self.machine.ready.append((self, None))
 
-    def cancel(self, error: Cancelled, *, again: bool = False) -> None:
+    def admit(self, request: Request) -> None:
+        """Comes before each of its steps, and raises if it may not make that one."""
+        kind, owed = request[0], self.owed
+        if not self.is_undoing and kind not in (Kind.SEND, Kind.EMIT, Kind.COMMIT, Kind.RELEASE):
+            if owed is not None and kind not in PASSIVE:
+                self.owed = None
+                owed.requests.add(request)
+                raise owed.error
+            for cancellation in self.cancellations if owed is None else ():
+                cancellation.admit(request, self.is_cleanup)
+        fiber = self
+        while fiber.parent is not None:
+            fiber.names.add(request[:2])
+            fiber.waits = fiber.waits if kind in PASSIVE else None
+            fiber = fiber.parent
+
+    def receive(self) -> None:
+        self.is_received = True
+        if self.waits and (fiber := self.machine.current) and fiber.waits is not None:
+            fiber.waits += self.waits
+
+    @property
+    def holds_event(self) -> bool:
+        # One that only waited, and returned what came, is a wait by another name.
+        return bool(self.waits) and self.value is not None and not self.is_received
+
+    def discard(self) -> None:
+        for step in (self.holds_event and self.waits) or ():
+            self.machine.give_back(step)
+
+    def cancel(self, cancellation: Cancellation, *, stop_work: bool = True, again: bool) -> None:
         if self.is_done or (self.was_cancelled and not again):
             return
-        self.was_cancelled, awaited = True, self.awaited
-        if isinstance(awaited, Group):
-            awaited.wind_down(None, error, stop_work=True, again=again)
-        elif isinstance(awaited, Step) and awaited.command.kind is not Kind.COMMIT:
+        machine, awaited = self.machine, self.awaited
+        self.was_cancelled = True
+        if machine.version >= 2 and cancellation not in self.cancellations:
+            self.cancellations += (cancellation,)
+            self.skips_sleep |= cancellation.is_loss
+            cancellation.names |= self.names
+        if awaited is None or self._must_finish(awaited, cancellation):
+            self.owed = cancellation
+        elif isinstance(awaited, Step):
             self.awaited = None
-            awaited.unwatch(self)
-            self.machine.abandon(awaited)
-            self.machine.ready.append((self, error))
+            awaited.leave(self, cancellation, stop_work=True)
+            machine.ready.append((self, cancellation.error))
         else:
-            # A commit is decided. An error from it would say that the transaction was undone.
-            self.owes_cancel = True
+            awaited.cancel(cancellation, stop_work=True, again=again)
+
+    def _must_finish(self, awaited: Promise, cancellation: Cancellation) -> bool:
+        # A commit is decided. An error from it would say that the transaction was undone.
+        if self.is_undoing or (isinstance(awaited, Step) and awaited.command.kind is Kind.COMMIT):
+            return True
+        # A call that is out takes effect, so a saga must get as far as its undo.
+        block = self.machine.block
+        is_undone_anyway = cancellation.is_break or (block is not None and block.is_transaction)
+        return self.sagas > 0 and awaited.is_entity_call and not is_undone_anyway
 
 
-class Group(Promise):
-    __slots__ = ("_members", "_open", "_outcome")
+class Never:
+    """What `ctx` gives to code that catches every error by which it is unwound. Awaiting it ends the turn."""
 
-    def __init__(self, machine: "Machine", members: list[Promise]) -> None:
-        super().__init__(machine)
-        self._members = members
-        self._open = {member: None for member in members if not member.is_done}
-        self._outcome: tuple[Any, BaseException | None] | None = None
-        for member in self._open:
-            member.watch(self)
-        for member in members:
-            member.is_awaited = True
-            if member.is_done and self._outcome is None:
-                self._consider(member)
-        self._end_if_empty()
+    def __await__(self) -> Generator["Never", None, None]:
+        while True:
+            yield self
 
-    def notice(self, promise: Promise) -> None:
-        self._open.pop(promise, None)
-        if self._outcome is None:
-            self._consider(promise)
-        self._end_if_empty()
+    async def __aenter__(self) -> None:
+        await self
 
-    def wind_down(
-        self, value: Any, error: BaseException | None, *, stop_work: bool, again: bool = False
-    ) -> None:
-        """Fixes the outcome, which is given once the coroutines have unwound."""
-        if self.is_done:
-            return
-        self._outcome = value, error
-        cancelled = error if isinstance(error, Cancelled) else Cancelled("It lost a race.")
-        for member in list(self._open):
-            if isinstance(member, Fiber):
-                member.cancel(cancelled, again=again)
-            elif isinstance(member, Group):
-                member.wind_down(None, cancelled, stop_work=stop_work, again=again)
-            elif isinstance(member, Step):
-                self._drop(member)
-                if stop_work:
-                    self.machine.abandon(member)
-        self._end_if_empty()
-
-    def _drop(self, member: Step) -> None:
-        self._open.pop(member, None)
-        member.unwatch(self)
-
-    def _consider(self, member: Promise) -> None:
-        raise NotImplementedError
-
-    def _end_if_empty(self) -> None:
-        if not self._open and not self.is_done:
-            self.settle(*(self._outcome or (tuple(member.value for member in self._members), None)))
+    async def __aexit__(self, *_: object) -> None: ...
 
 
-class Gather(Group):
-    """After a failure it still waits for work that is out, so that compensation cannot overtake it."""
-
-    __slots__ = ()
-
-    def _consider(self, member: Promise) -> None:
-        if member.error is not None:
-            self._outcome = None, member.error
-            for other in list(self._open):
-                if isinstance(other, Step) and other.command.kind in PASSIVE:
-                    self._drop(other)
+NEVER: Any = Never()
 
 
-class Race(Group):
-    __slots__ = ("_names",)
-
-    def __init__(self, machine: "Machine", members: dict[str, Promise]) -> None:
-        self._names = list(members)
-        super().__init__(machine, list(members.values()))
-
-    def _consider(self, member: Promise) -> None:
-        name = self._names[self._members.index(member)]
-        self.wind_down((name, member.value), member.error, stop_work=False)
-
-
-def cancelled() -> Cancelled:
-    return Cancelled("The workflow was cancelled.")
-
-
-def timed_out(command: StepCommand) -> TimeoutError:
-    if command.kind is Kind.WAIT:
-        return TimeoutError(f"The event {command.name} did not come in time.")
-    return TimeoutError(f"The locks of {command.key[:200]} were not free in time.")
+def _branch() -> contextvars.Context:
+    context = contextvars.copy_context()
+    context.run(decimal.setcontext, decimal.getcontext().copy())
+    return context

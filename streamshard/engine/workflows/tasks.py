@@ -10,7 +10,8 @@ from streamshard.codec import RecordCodec
 from streamshard.engine import probation
 from streamshard.engine.effects import Task
 from streamshard.engine.environment import TRY_LATER_MS
-from streamshard.engine.workflows.context import Job, copied
+from streamshard.engine.workflows.arguments import copied
+from streamshard.engine.workflows.context import Job
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.runner import Runner
 from streamshard.engine.workflows.steps import Step
@@ -83,7 +84,7 @@ class Tasks:
             if task.cancelled and isinstance(error, asyncio.CancelledError):
                 return
             if error is not None:
-                self._failed(instance, number, job, error)
+                self._failed(instance, number, job, failures.sole(error))
             elif isinstance(result, InvalidValue):
                 self._deliver(
                     instance,
@@ -107,11 +108,16 @@ class Tasks:
             TRY_LATER_MS if isinstance(error, TryLater) else job.policy.retry.wait_ms(error, job.failures + 1)
         )
         if wait_ms is None:
-            failure = failures.capture(error, with_traceback=not isinstance(error, OperationError))
+            failure = failures.capture(
+                error, with_traceback=not isinstance(error, OperationError), of_step=True
+            )
             self._deliver(instance, Reply(instance.run.id, number, None, failure))
             return
         site.env.counters["retries"] += 1
-        failure, due_ms = failures.capture(error, with_traceback=False), min(site.now_ms + wait_ms, LATEST_MS)
+        failure, due_ms = (
+            failures.capture(error, with_traceback=False),
+            min(site.wall_ms + wait_ms, LATEST_MS),
+        )
         self._runner.feed(
             instance, Entry(Cause.RETRY, number, site.now_ms, None, failure, due_ms, site.next_sequence())
         )

@@ -41,7 +41,10 @@ def serve(
     beside: Iterable[Callable[[Region], AbstractContextManager[object]]] = (),
     http: str | None = None,
 ) -> int:
-    """Returns how many dead letters it wrote. Each of `beside` is entered once the region exists."""
+    """Returns how many dead letters it wrote, and `until_idle` also how many runs it kept or suspended.
+
+    Each of `beside` is entered once the region exists.
+    """
     with ExitStack() as opened:
         runner, loop = ThreadRunner(), ThreadLoop()
         opened.callback(loop.close)
@@ -63,7 +66,9 @@ def serve(
         while not region.is_stopped:
             region.turn(_WAIT_S)
         log.info("Region %s has stopped.", slot.name)
-        return region.env.counters["dead_letters"]
+        counters = region.env.counters
+        stuck_runs = counters["workflows_kept"] + counters["workflow_suspensions"] if until_idle else 0
+        return counters["dead_letters"] + stuck_runs
 
 
 def _run_until_idle(region: Region) -> None:

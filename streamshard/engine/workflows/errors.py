@@ -1,0 +1,106 @@
+"""What became of the errors in one run: which step raised each, and whether any code saw it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from streamshard.engine.workflows.cancellation import Abort, being_handled
+from streamshard.errors import Cancelled, OperationError
+from streamshard.wire import failures
+from streamshard.wire.journal import Kind, Resumption, StepCommand
+from streamshard.wire.messages import Failure
+
+if TYPE_CHECKING:
+    from streamshard.engine.workflows.steps import Step
+
+_ORIGIN = "_streamshard_origin"
+_MOST_HANDLED = 16
+_EVENT, _LOCKS, _IN_TIME = "The event ", "The locks of ", " in time."
+
+
+@dataclass(slots=True)
+class Origin:
+    position: int
+    command: StepCommand
+    section: int
+
+
+class Errors:
+    __slots__ = ("_handled", "failed_undos", "first_error", "unheeded")
+
+    def __init__(self) -> None:
+        self.unheeded: dict[int, BaseException] = {}
+        """By `id`: those that nothing has awaited so far."""
+        self.failed_undos: list[BaseException] = []
+        self.first_error: BaseException | None = None
+        """What set off the saga in which an undo failed."""
+        self._handled: dict[int, tuple[BaseException, int]] = {}
+
+    def miss(self, error: BaseException) -> None:
+        if not isinstance(error, Cancelled | Abort):
+            self.unheeded[id(error)] = error
+
+    def heed(self, error: BaseException) -> None:
+        self.unheeded.pop(id(error), None)
+
+    def note_handling(self, position: int) -> None:
+        """A step is being made in an `except` or `finally` block, so it may be compensation."""
+        current = {id(error): (error, position) for error in being_handled()}
+        if len(self._handled) > _MOST_HANDLED:
+            self._handled = {key: known for key, known in self._handled.items() if key in current}
+        self._handled = current | self._handled
+
+    def resumption(self, error: BaseException) -> Resumption:
+        """Where a run that ends with this error would go on."""
+        if self.failed_undos:
+            origins = filter(None, map(origin_of, self.failed_undos))
+            return Resumption(min((origin.position for origin in origins), default=-1), -1, True)
+        chain = [failures.sole(error)]
+        while (cause := _cause(chain[-1])) is not None and len(chain) < _MOST_HANDLED:
+            chain.append(cause)
+        origin = next(filter(None, map(origin_of, chain)), None)
+        handled = [self._handled[id(each)][1] for each in chain if id(each) in self._handled]
+        return Resumption(-1 if origin is None else origin.position, min(handled, default=-1))
+
+
+def _cause(error: BaseException) -> BaseException | None:
+    """An error in the handler of an expected one is a failure of its own. Otherwise it wraps that one."""
+    if origin_of(error) is not None or error.__cause__ is not None or (context := error.__context__) is None:
+        return error.__cause__
+    is_handled = isinstance(context, Abort) or is_expected(failures.capture(context, with_traceback=False))
+    return None if is_handled else context
+
+
+def raised_by(step: "Step", error: BaseException) -> BaseException:
+    vars(error)[_ORIGIN] = Origin(step.position, step.command, step.section)
+    return error
+
+
+def origin_of(error: BaseException) -> Origin | None:
+    origin: Origin | None = vars(error).get(_ORIGIN)
+    return origin
+
+
+def cancelled() -> Cancelled:
+    return Cancelled("The workflow was cancelled.")
+
+
+def timed_out(command: StepCommand) -> TimeoutError:
+    if command.kind is Kind.WAIT:
+        return TimeoutError(f"{_EVENT}{command.name} did not come{_IN_TIME}")
+    return TimeoutError(f"{_LOCKS}{command.key[:200]} were not free{_IN_TIME}")
+
+
+def is_interruption(failure: Failure) -> bool:
+    """A cancel, or the timeout of a wait or a lock."""
+    if failure.type_name == "TimeoutError":
+        return failure.message.startswith((_EVENT, _LOCKS)) and failure.message.endswith(_IN_TIME)
+    return failure.type_name == "Cancelled"
+
+
+def is_expected(failure: Failure) -> bool:
+    """Whether it is an outcome that the code allows for. A run that fails otherwise is kept."""
+    return bool(failure.refusal) or is_interruption(failure)
+
+
+def is_routine(error: BaseException) -> bool:
+    return type(error) is Cancelled or isinstance(error, OperationError)
