@@ -10,7 +10,7 @@ from streamshard.codec.avro.binary import read_time
 from streamshard.codec.avro.codegen import CodeBuilder, Lines, as_tuple, attempt, indent
 from streamshard.codec.avro.encoders import is_attribute_name
 from streamshard.codec.types.faults import MAX_DEPTH
-from streamshard.codec.types.scalars import MAX_EXPONENT, SCALARS
+from streamshard.codec.types.scalars import SCALARS, USUAL
 from streamshard.codec.types.shapes import CHOICES, Shape
 
 _FINISH = {
@@ -74,7 +74,7 @@ class Decoders:
         if kind == "datetime":
             return [f"{target}, at = {constant(read_time)}(data, at)"]
         if kind == "Decimal":
-            usual = f"{target}.is_finite() and {-MAX_EXPONENT} <= {target}.adjusted() <= {MAX_EXPONENT}"
+            usual = USUAL[kind].format(target)
             return [
                 *_sized(target, f"{constant(Decimal)}({{}}.decode(), {constant(Context(traps=[]))})"),
                 f"if not ({usual}): {constant(SCALARS[kind].from_avro)}(data[start:at].decode())",

@@ -14,7 +14,7 @@ from streamshard.codec.avro.codegen import CodeBuilder, Lines, as_tuple, attempt
 from streamshard.codec.types.branches import equal_value
 from streamshard.codec.types.constraints import Constraint
 from streamshard.codec.types.faults import MAX_DEPTH, Fault, show, wrong
-from streamshard.codec.types.scalars import MAX_EXPONENT, SCALARS
+from streamshard.codec.types.scalars import SCALARS, USUAL
 from streamshard.codec.types.shapes import CHOICES, SEQUENCES, Shape
 
 _CONTAINERS = {
@@ -26,11 +26,6 @@ _CONTAINERS = {
     "dict": "dict",
     "deque": "deque",
 }
-_USUAL = {
-    "Decimal": f"{{0}}.is_finite() and {-MAX_EXPONENT} <= {{0}}.adjusted() <= {MAX_EXPONENT}",
-    "datetime": "{0}.tzinfo is UTC",
-}
-"""Tests that most values pass, which spare them the call of their scalar's check."""
 
 
 def is_attribute_name(name: str) -> bool:
@@ -150,8 +145,8 @@ class Encoders:
             return attempt(lookup, "KeyError", f"raise wrong({'a member of ' + shape.label!r}, {value})")
         if kind in SCALARS:
             scalar, constant = SCALARS[kind], self._source.constant
-            if kind in _USUAL:
-                usual = f"{self._test(shape, value)} and {_USUAL[kind].format(value)}"
+            if kind in USUAL:
+                usual = f"{self._test(shape, value)} and {USUAL[kind].format(value)}"
                 check = f"if not ({usual}): {value} = {constant(scalar.check)}({value})"
                 if kind == "datetime":
                     return [check, f"out += {constant(time_bytes)}({value})"]

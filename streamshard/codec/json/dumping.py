@@ -9,10 +9,13 @@ from typing import Any
 
 import msgspec
 
+from streamshard.codec.avro.encoders import is_attribute_name
 from streamshard.codec.json.text import json_form
 from streamshard.codec.types.faults import MAX_DEPTH, Fault
-from streamshard.codec.types.scalars import MAX_EXPONENT
+from streamshard.codec.types.scalars import SCALARS, USUAL
 from streamshard.errors import InvalidValue
+
+_MAX_CLASSES = 10_000
 
 _encode = msgspec.json.Encoder().encode
 
@@ -68,28 +71,41 @@ class _Ready(dict[type, Callable[[Any, int], Any]]):
     """By class: a quicker `json_form`, which leaves as it is whatever msgspec writes in just that form."""
 
     def __missing__(self, cls: type) -> Callable[[Any, int], Any]:
-        if len(self) > 10_000:
+        if len(self) > _MAX_CLASSES:
             return json_form
-        if not dataclasses.is_dataclass(cls) or hasattr(cls, "__pydantic_serializer__"):
+        is_plain = dataclasses.is_dataclass(cls) and not hasattr(cls, "__pydantic_serializer__")
+        fields = dataclasses.fields(cls) if is_plain else ()
+        if not fields or not all(is_attribute_name(field.name) for field in fields):
             return self.setdefault(cls, json_form)
-        names = [field.name for field in dataclasses.fields(cls)]
-        form = "{0!r}: v if type(v := value.{0}) in PLAIN else READY[type(v)](v, depth + 1)"
-        body = f"{{{', '.join(map(form.format, names))}}} if depth < {MAX_DEPTH} else json_form(value, depth)"
-        if not all(name.isidentifier() for name in names):
-            return self.setdefault(cls, json_form)
-        scope = {"PLAIN": _PLAIN, "READY": self, "json_form": json_form}
-        return self.setdefault(cls, eval(f"lambda value, depth: {body}", scope))
+        members = ", ".join(
+            f"{field.name!r}: v if {_usual_test(field)} else READY[type(v)](v, depth + 1)" for field in fields
+        )
+        source = f"lambda value, depth: {{{members}}} if depth < {MAX_DEPTH} else json_form(value, depth)"
+        scope = {"PLAIN": _PLAIN, "READY": self, "json_form": json_form, "UTC": UTC}
+        return self.setdefault(cls, eval(source, scope | {"Decimal": Decimal, "datetime": datetime}))
+
+
+def _usual_test(field: dataclasses.Field[Any]) -> str:
+    """Puts the field in `v`, and says whether it is ready. The hint is only a guess at what to try first."""
+    name = str(getattr(field.type, "__name__", field.type))
+    kind = f"type(v := value.{field.name})"
+    if name in USUAL:
+        return f"{kind} is {name} and {USUAL[name].format('v')}"
+    return f"{kind} is {name}" if name in ("int", "str") else f"{kind} in PLAIN"
+
+
+def _as_it_is(value: Any, depth: int) -> Any:
+    return value
 
 
 _READY = _Ready(
     {
+        **dict.fromkeys(_PLAIN, _as_it_is),
         dict: _ready_dict,
         list: _ready_list,
         tuple: _ready_list,
         float: lambda value, depth: value if value - value == 0 else json_form(value, depth),
+        Decimal: lambda value, depth: SCALARS["Decimal"].check(value),
         datetime: lambda value, depth: value if value.tzinfo is UTC else json_form(value, depth),
-        Decimal: lambda value, depth: (
-            value if value.is_finite() and abs(value.adjusted()) <= MAX_EXPONENT else json_form(value, depth)
-        ),
     }
 )

@@ -17,7 +17,7 @@ from streamshard.codec.avro.codegen import CodeBuilder, Lines, indent
 from streamshard.codec.avro.decoders import instance
 from streamshard.codec.json.fromjson import FromJson
 from streamshard.codec.records import ValueCodec
-from streamshard.codec.types.scalars import MAX_EXPONENT, SCALARS
+from streamshard.codec.types.scalars import SCALARS, USUAL
 from streamshard.codec.types.shapes import CHOICES, MISSING, Shape
 from streamshard.errors import DeclarationError
 
@@ -28,14 +28,7 @@ _EXACT: dict[str, Any] = {
     "int": Annotated[int, msgspec.Meta(ge=MIN_INT, le=MAX_INT)],
     "float": Annotated[float, msgspec.Meta(gt=-(2.0**53), lt=2.0**53)],  # There every int is exact.
 }
-_PARSED: dict[str, tuple[Any, str | None]] = {
-    "UUID": (UUID, None),
-    "date": (date, None),
-    "datetime": (datetime, "{0}.tzinfo is UTC"),
-    "Decimal": (Decimal, f"{{0}}.is_finite() and {-MAX_EXPONENT} <= {{0}}.adjusted() <= {MAX_EXPONENT}"),
-}
-"""The type for msgspec, and the test that spares a value its scalar's check."""
-
+_PARSED = {"UUID": UUID, "date": date, "datetime": datetime, "Decimal": Decimal}
 _NEVER: Any = Literal["\0"]
 _MAX_DEPTH = 8
 
@@ -72,7 +65,7 @@ class Structs:
         if kind in _EXACT:
             return _EXACT[kind], []
         if kind in _PARSED:
-            hint, usual = _PARSED[kind]
+            hint, usual = _PARSED[kind], USUAL.get(kind)
             check = f"{name} = {constant(SCALARS[kind].check)}({name})"
             return hint, [f"if not ({usual.format(name)}): {check}"] if usual else []
         if kind in CHOICES and all(type(form) is str for form in shape.json_values):

@@ -187,7 +187,10 @@ class _Builder:
 
     def _record(self, cls: Any, flavor: str, args: Sequence[Any], place: _Place) -> Shape:
         given = [self.shape(arg, _Place(place.where, is_nested=True)) for arg in args]
-        key = (cls, *map(repr, args), *(part.cls for arg in given for part in arg.reachable()))
+        # Arguments with the same label share a record, unless they ask for more than their label says.
+        parts = [part for arg in given for part in arg.reachable()]
+        is_refined = any(part.constraints or part.flavor for part in parts)
+        key = (cls, *(arg.label for arg in given), *(part.cls for part in parts), is_refined and repr(args))
         if key not in self._named:
             title = cls.__name__ + (f"[{', '.join(arg.label for arg in given)}]" if args else "")
             shape = self._named[key] = Shape("record", title=title, cls=cls, flavor=flavor)

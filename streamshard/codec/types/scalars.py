@@ -21,6 +21,12 @@ from streamshard.codec.types.faults import Fault, show, wrong
 MAX_EXPONENT = 9999
 """Of a Decimal. Without a bound, twelve bytes of input could ask for a number of a billion digits."""
 
+USUAL = {
+    "Decimal": f"{{0}}.is_finite() and {-MAX_EXPONENT} <= {{0}}.adjusted() <= {MAX_EXPONENT}",
+    "datetime": "{0}.tzinfo is UTC",
+}
+"""For generated code: tests that most values of a kind pass, which spare them the call of its check."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EPOCH_DAY = _EPOCH.toordinal()
 _MICROSECOND = timedelta(microseconds=1)
