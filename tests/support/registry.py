@@ -5,13 +5,15 @@ import re
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlparse
+from urllib.parse import parse_qsl, unquote, urlparse
 
 
 class StandInRegistry:
     def __init__(self):
         self.schemas = []
         self.subjects = {}
+        self.contexts = {}
+        """By subject, a schema outside the default context. A look-up has to name that subject."""
         self.requests = []
         self.status = None
         """If set, every request gets this HTTP status."""
@@ -38,7 +40,7 @@ class StandInRegistry:
             self.subjects[subject].append(number)
         return number
 
-    def answer(self, path, body):
+    def answer(self, path, body, subject=None):
         self.requests.append(path)
         self.answering.wait(120)
         if self.status:
@@ -53,7 +55,7 @@ class StandInRegistry:
         if found := re.fullmatch(r"/subjects/([^/]+)/versions/(\d+)", path):
             return self._found(self.subjects[found[1]][int(found[2]) - 1])
         if found := re.fullmatch(r"/schemas/ids/(\d+)", path):
-            return self._found(int(found[1]))
+            return (200, self.contexts[subject]) if subject in self.contexts else self._found(int(found[1]))
         if found := re.fullmatch(r"/schemas/guids/(.+)", path):
             return self._found(uuid.UUID(found[1]).int)
         return _error(404, 404)
@@ -73,9 +75,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.server.registry.is_hanging_up:
             return
-        status, answer = self.server.registry.answer(
-            unquote(urlparse(self.path).path), json.loads(body or "{}")
-        )
+        url = urlparse(self.path)
+        subject = dict(parse_qsl(url.query)).get("subject")
+        status, answer = self.server.registry.answer(unquote(url.path), json.loads(body or "{}"), subject)
         data = json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(data)))

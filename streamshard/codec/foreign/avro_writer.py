@@ -15,6 +15,8 @@ from streamshard.codec.types.scalars import SCALARS
 from streamshard.codec.types.shapes import MISSING, Field, Json, Shape
 from streamshard.errors import DeclarationError, InvalidValue
 
+_MASKED = {"SecretStr": str}
+
 
 class ForeignWriter:
     """A class's Avro schema under a name that stays, and with defaults, so that a registry lets it evolve."""
@@ -69,7 +71,9 @@ def _as_serialized(record: Shape) -> None:
             fields.append(replace(field, name=name))
             parts.append(part)
         else:
-            hint = function_hint(function, "return", Json) if function else Json
+            hint = (
+                function_hint(function, "return", Json) if function else _MASKED.get(_name(field.hint), Json)
+            )
             fields.append(Field(name, hint))
             parts.append(_serialized_shape(hint, bool(getattr(info, "exclude_if", None))))
     for name, each in decorators.computed_fields.items():
@@ -87,9 +91,13 @@ def _as_serialized(record: Shape) -> None:
     record.flavor, record.detail, record.tracks_unset = "emitted", written, False
 
 
+def _name(hint: Any) -> str:
+    return str(getattr(hint, "__name__", ""))
+
+
 def _has_serializer(hint: Any) -> bool:
     """A secret has one too, which masks it."""
-    if type(hint).__name__.endswith("Serializer") or getattr(hint, "__name__", "") == "SecretStr":
+    if type(hint).__name__.endswith("Serializer") or _name(hint) in _MASKED:
         return True
     return any(map(_has_serializer, get_args(hint)))
 
