@@ -93,7 +93,6 @@ class Note:
         ("Debit", Credit | Debit, Debit(1)),
         ("Debit", Debit | None, Debit(1)),
         ("Remark", Credit | Note, Note("a")),
-        ("Frozen", Credit | dict[str, Any], {"amount": 1}),
         ("Frozen", Credit | Debit, None),
         ("Frozen", Credit | None, None),
         ("Frozen", Credit, None),
@@ -107,6 +106,13 @@ def test_the_writers_branch_decides_the_class(branch, hint, expected, as_model):
     else:
         with pytest.raises(InvalidValue, match="the writer's record is Frozen"):
             read(*given, holder(hint, as_model))
+
+
+def test_a_dict_takes_the_branches_that_have_no_class():
+    given = record("Envelope", c=EVENTS), {"c": ("bank.Frozen", {"amount": 1})}
+    assert read(*given, holder(Credit | dict[str, Any], as_model=False)).c == {"amount": 1}
+    with pytest.raises(InvalidValue, match="the writer's record is Frozen"):
+        read(*given, holder(Credit | dict[str, Any], as_model=True))
 
 
 def test_on_a_topic_of_several_schemas_the_records_name_decides():

@@ -42,7 +42,7 @@ def _dump(value: Any, is_whole: bool) -> bytes:
         raise InvalidValue(f"value: {error}") from None
 
 
-_PLAIN = frozenset({str, int, bool, type(None)})
+_PLAIN: frozenset[type] = frozenset({str, int, bool, type(None)})
 
 
 def _ready_dict(value: dict[Any, Any], depth: int) -> Any:

@@ -43,6 +43,8 @@ def prepare(converter: "FromJson", shape: Shape, value: Any, depth: int) -> Any:
     if isinstance(value, dict):
         named = converter.named_record(shape, value)
         if named is not None and len(branches) > 1:
+            if named.kind != "record":  # pydantic would try the dict as each of the classes.
+                raise Fault(f"the writer's record is {getattr(value, 'name', '')}, which {shape.label} lacks")
             return converter.convert(named, value, depth)
         branches = [branch for branch in branches if is_object(branch) or branch.kind in ("dict", "Decimal")]
         if len(branches) == 1 and is_object(branches[0]):
