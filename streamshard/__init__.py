@@ -18,6 +18,8 @@ from streamshard.errors import (
 )
 from streamshard.model.app import App
 from streamshard.model.call import Call
+from streamshard.model.collections.log import Log
+from streamshard.model.collections.map import Map
 from streamshard.model.context import Dispatch, Message
 from streamshard.model.entity import Entity, field
 from streamshard.model.event import Event
@@ -45,6 +47,8 @@ __all__ = [
     "InvalidData",
     "InvalidValue",
     "Json",
+    "Log",
+    "Map",
     "Message",
     "NoSuchWorkflow",
     "OperationError",

@@ -9,7 +9,7 @@ from streamshard.codec import Schema
 from streamshard.coordinator import encoding
 from streamshard.errors import ConfigurationError
 from streamshard.model.app import App
-from streamshard.wire import journal, messages, stored
+from streamshard.wire import items, journal, messages, stored
 
 log = logging.getLogger("streamshard.catalog")
 
@@ -35,14 +35,14 @@ def entries_of(app: App, role: str) -> list[Entry]:
         schema
         for declared in app.types.values()
         for schema in declared.schemas()
-        if declared.role == role or schema.about.get("kind") != "state"
+        if declared.role == role or schema.about.get("kind") not in ("state", "item")
     ]
     return [*schemas, *map(Release.of, hosted), Lineup.of(app, role)]
 
 
 def engine_schemas() -> list[Schema]:
     """A later release reads today's records by these, once it has changed their form."""
-    codecs = (*stored.CODECS, *journal.CODECS, *messages.CODECS)
+    codecs = (*stored.CODECS, *journal.CODECS, *messages.CODECS, *items.CODECS)
     events = [codec.schema for codec in encoding.CODECS.values()]
     return [schema for codec in codecs for schema in codec.schemas.values()] + events
 

@@ -1,6 +1,7 @@
 """The client for asyncio. Whatever may wait for Kafka runs on a thread."""
 
 import asyncio
+import builtins
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
@@ -13,6 +14,7 @@ from streamshard.client.blocking import TIMEOUT_S, seconds
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
 from streamshard.client.deadlock import check_may_wait
 from streamshard.client.dispatcher import AsyncRequest, Dispatcher
+from streamshard.client.items import ItemReader
 from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
 from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, closed
@@ -21,6 +23,7 @@ from streamshard.errors import StreamshardError, Unavailable
 from streamshard.kafka import Kafka
 from streamshard.model.app import App
 from streamshard.model.call import Call
+from streamshard.model.collections.pages import Selection
 from streamshard.model.durations import Duration
 from streamshard.model.entity import Entity
 from streamshard.model.signature import Signature
@@ -108,21 +111,68 @@ class AsyncClient(AsyncWorkflowMethods):
 
     async def read(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
         """Committed state, which shows every call that has returned. A type's name gives the JSON form."""
-        link, type_name = (await self._open()).link, name_of(entity)
-        if await _is_hosted(link, type_name):
-            asking = asyncio.ensure_future(self.request(type_name, key, core.READ, None, timeout))
-            try:
-                while not (await asyncio.wait([asking], timeout=LOOK_AGAIN_S))[0]:
-                    if not await _is_hosted(link, type_name):
-                        break
-                else:
-                    if link.core.can_decode(reply := asking.result()):
-                        return link.core.state_in(entity, reply)
-                    return await self._learn(link.core.state_in, entity, reply)
-            finally:
-                if not asking.cancel() and not asking.cancelled():
-                    asking.exception()
-        return await asyncio.to_thread(link.scan_for, entity, key)
+        link = (await self._open()).link
+        if (reply := await self._ask_region(link, name_of(entity), key, core.READ, timeout)) is None:
+            return await asyncio.to_thread(link.scan_for, entity, key)
+        if link.core.can_decode(reply):
+            return link.core.state_in(entity, reply)
+        return await self._learn(link.core.state_in, entity, reply)
+
+    async def items(
+        self,
+        entity: EntityRef,
+        key: str,
+        field: str,
+        *,
+        start: Any = None,
+        stop: Any = None,
+        reverse: bool = False,
+        limit: int | None = None,
+        timeout: Duration = TIMEOUT_S,
+    ) -> builtins.list[tuple[Any, Any]]:
+        """The committed pairs of a `Map` or a `Log`, from `start` up to but not including `stop`."""
+        pairs = self.each_item(
+            entity, key, field, start=start, stop=stop, reverse=reverse, limit=limit, timeout=timeout
+        )
+        return [pair async for pair in pairs]
+
+    async def each_item(
+        self,
+        entity: EntityRef,
+        key: str,
+        field: str,
+        *,
+        start: Any = None,
+        stop: Any = None,
+        reverse: bool = False,
+        limit: int | None = None,
+        timeout: Duration = TIMEOUT_S,
+    ) -> AsyncIterator[tuple[Any, Any]]:
+        """Like `items`, for `async for`, holding one page at a time. `timeout` is for each page."""
+        link, selection = (await self._open()).link, Selection(field, start, stop, reverse, limit)
+        reader = await asyncio.to_thread(ItemReader, link, entity, key, selection)
+        while not reader.is_done:
+            reply = await self._ask_region(link, reader.type_name, key, reader.request(), timeout)
+            pairs = reader.scan() if reply is None else iter(await asyncio.to_thread(reader.take, reply))
+            while chunk := await asyncio.to_thread(tuple, islice(pairs, 1_000)):
+                for pair in chunk:
+                    yield pair
+
+    async def _ask_region(
+        self, link: Link, type_name: str, key: str, question: bytes, timeout: Duration
+    ) -> bytes | None:
+        """None if no region runs, or none is left to answer."""
+        if not await _is_hosted(link, type_name):
+            return None
+        asking = asyncio.ensure_future(self.request(type_name, key, question, None, timeout))
+        try:
+            while not (await asyncio.wait([asking], timeout=LOOK_AGAIN_S))[0]:
+                if not await _is_hosted(link, type_name):
+                    return None
+            return asking.result()
+        finally:
+            if not asking.cancel() and not asking.cancelled():
+                asking.exception()
 
     @overload
     def list(self, entity: type[E]) -> AsyncIterator[tuple[str, E]]: ...

@@ -1,5 +1,6 @@
 """The client for ordinary, blocking code."""
 
+import builtins
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any, Self, TypeAlias, TypeVar, overload
 from streamshard.client import core
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
 from streamshard.client.deadlock import check_may_wait
+from streamshard.client.items import ItemReader
 from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
 from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, Tracker, closed
@@ -18,6 +20,7 @@ from streamshard.clock import Clock, SystemClock
 from streamshard.kafka import Kafka
 from streamshard.model.app import App
 from streamshard.model.call import Call
+from streamshard.model.collections.pages import Selection
 from streamshard.model.durations import Duration, duration_ms
 from streamshard.model.entity import Entity
 from streamshard.model.signature import Signature
@@ -97,13 +100,55 @@ class Client(WorkflowMethods):
 
     def read(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
         """Committed state, which shows every call that has returned. A type's name gives the JSON form."""
+        if (reply := self._ask_region(name_of(entity), key, core.READ, timeout)) is not None:
+            return self.core.state_in(entity, reply)
+        return self._link.scan_for(entity, key)
+
+    def items(
+        self,
+        entity: EntityRef,
+        key: str,
+        field: str,
+        *,
+        start: Any = None,
+        stop: Any = None,
+        reverse: bool = False,
+        limit: int | None = None,
+        timeout: Duration = TIMEOUT_S,
+    ) -> builtins.list[tuple[Any, Any]]:
+        """The committed pairs of a `Map` or a `Log`, from `start` up to but not including `stop`."""
+        return [
+            *self.each_item(
+                entity, key, field, start=start, stop=stop, reverse=reverse, limit=limit, timeout=timeout
+            )
+        ]
+
+    def each_item(
+        self,
+        entity: EntityRef,
+        key: str,
+        field: str,
+        *,
+        start: Any = None,
+        stop: Any = None,
+        reverse: bool = False,
+        limit: int | None = None,
+        timeout: Duration = TIMEOUT_S,
+    ) -> Iterator[tuple[Any, Any]]:
+        """Like `items`, holding one page at a time. `timeout` is for each page."""
+        reader = ItemReader(self._link, entity, key, Selection(field, start, stop, reverse, limit))
+        while not reader.is_done:
+            reply = self._ask_region(reader.type_name, key, reader.request(), timeout)
+            yield from reader.scan() if reply is None else reader.take(reply)
+
+    def _ask_region(self, type_name: str, key: str, question: bytes, timeout: Duration) -> bytes | None:
+        """None if no region runs, or none is left to answer."""
         check_may_wait()
-        link, type_name, timeout_s = self._link, name_of(entity), seconds(timeout)
-        if link.is_hosted(type_name):
-            request = self._call_of(type_name, key, core.READ, None, None, timeout_s)
-            if (reply := self._outcome(request, lambda: link.is_hosted(type_name))) is not None:
-                return link.core.state_in(entity, reply)
-        return link.scan_for(entity, key)
+        link, timeout_s = self._link, seconds(timeout)
+        if not link.is_hosted(type_name):
+            return None
+        request = self._call_of(type_name, key, question, None, None, timeout_s)
+        return self._outcome(request, lambda: link.is_hosted(type_name))
 
     @overload
     def list(self, entity: type[E], *, on_read: OnRead = ...) -> Iterator[tuple[str, E]]: ...

@@ -9,6 +9,7 @@ import msgspec
 
 from streamshard.client.runs import STATES
 from streamshard.client.status import EntityStatus
+from streamshard.http import items
 from streamshard.http.application import Route
 from streamshard.http.exchange import Request, Response
 from streamshard.model.app import App
@@ -38,6 +39,10 @@ _PARAMETERS = {
     "key": ("path", "The entity's key. Write / as %2F."),
     "id": ("path", "The workflow's id. Write / as %2F."),
     "event": ("path", "The event's name."),
+    "start": ("query", "The first key, or a log's first number. Write a tuple as a JSON array."),
+    "stop": ("query", "The key before which to stop."),
+    "reverse": ("query", "true begins at the end of the range."),
+    "items.limit": ("query", f"From 1 to {items.MOST_LIMIT}. The default is {items.DEFAULT_LIMIT}."),
     "timeout": ("query", "How long to wait, such as 500ms or 2m. The default is 30s."),
     "delay": ("query", "Deliver after this long, such as 90s or 30d."),
     "at": ("query", "Deliver at this RFC 3339 time."),
@@ -81,7 +86,13 @@ def document(app: App, *, needs_token: bool) -> Node:
         "components": {
             "schemas": {**schemas, "Error": _object(error=error)},
             "parameters": {
-                name: {"name": name, "in": at, "required": at == "path", "description": text, "schema": _TEXT}
+                name: {
+                    "name": name.rpartition(".")[2],
+                    "in": at,
+                    "required": at == "path",
+                    "description": text,
+                    "schema": _TEXT,
+                }
                 for name, (at, text) in _PARAMETERS.items()
             },
             "responses": {code: _response(text, _ref("schemas", "Error")) for code, text in _ERRORS.items()},
@@ -97,6 +108,19 @@ def _entity_paths(declared: EntityType, status: Node) -> Node:
         base: {"get": _reading(name, "read", "key", "Read committed state.", state)},
         f"{base}/status": {"get": _reading(name, "status", "key", "Read mailbox, timers and lock.", status)},
     }
+    for field, collection in declared.state.collections.items():
+        following = {"type": ["object", "null"], "description": "The parameter that gives the next page."}
+        page = _object(
+            items={"type": "array", "items": collection.items.record.json_schema()}, next=following
+        )
+        get = _operation(
+            name,
+            f"items_{field}",
+            f"Page through {field}.",
+            ["key", "start", "stop", "reverse", "items.limit"],
+        )
+        get["responses"] = {"200": _response("OK.", page), **_errors(_READING)}
+        paths[f"{base}/items/{field}"] = {"get": get}
     for operation, method in declared.operations.items():
         call, send = _invoking(method.signature, "key", ("Idempotency-Key",))
         paths.setdefault(f"{base}/{operation}", {})["post"] = call

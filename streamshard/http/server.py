@@ -13,7 +13,7 @@ import uvicorn
 
 from streamshard.client import AsyncClient
 from streamshard.clock import SystemClock
-from streamshard.http import openapi
+from streamshard.http import items, openapi
 from streamshard.http.application import Application, Route
 from streamshard.http.availability import Availability
 from streamshard.http.connections import Connection
@@ -96,6 +96,7 @@ class _Server:
         inspection = Inspection(self._app, kafka, clock)
         needing_kafka = [
             *Entities(self._app, client, clock).routes(),
+            items.route(self._app, client),
             *Workflows(self._app, client, clock).routes(),
             *inspection.routes(),
             *Letters(client, kafka, clock).routes(),

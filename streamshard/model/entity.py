@@ -4,11 +4,13 @@ import copy
 import inspect
 import typing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform, overload
 
 from streamshard.codec import MISSING, Field
 from streamshard.errors import DeclarationError
+from streamshard.model.class_attributes import FieldOptions, keep_apart
+from streamshard.model.collections.fields import CollectionDeclaration, collection_class
+from streamshard.model.collections.items import ItemMigration
 from streamshard.model.context import EntityContext
 from streamshard.model.names import as_names
 from streamshard.model.signature import hints_of
@@ -19,13 +21,6 @@ HOOKS = ("on_start", "on_stop", "background")
 RESERVED = frozenset({"ctx", *HOOKS})
 
 
-@dataclass(frozen=True)
-class _Declared:
-    default: Any
-    default_factory: Callable[[], Any] | None
-    was: tuple[str, ...]
-
-
 @overload
 def field(*, default: T, was: str | Iterable[str] | None = None) -> T: ...
 
@@ -34,16 +29,24 @@ def field(*, default: T, was: str | Iterable[str] | None = None) -> T: ...
 def field(*, default_factory: Callable[[], T], was: str | Iterable[str] | None = None) -> T: ...
 
 
+@overload
+def field(*, was: str | Iterable[str] | None = None, migrate: ItemMigration | None = None) -> Any: ...
+
+
 def field(
     *,
     default: Any = MISSING,
     default_factory: Callable[[], Any] | None = None,
     was: str | Iterable[str] | None = None,
+    migrate: ItemMigration | None = None,
 ) -> Any:
-    """Declares a field whose default is made by a function, or that `was` stored under another name."""
+    """Declares a field whose default is made by a function, or that `was` stored under another name.
+
+    A collection has no default. Its `migrate(old, version)` converts an item that an earlier version stored.
+    """
     if default is not MISSING and default_factory is not None:
         raise DeclarationError("field() takes default or default_factory, not both.")
-    return _Declared(default, default_factory, as_names(was))
+    return FieldOptions(default, default_factory, as_names(was), migrate)
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
@@ -68,6 +71,8 @@ class Entity:
         for declared in fields_of(type(self)):
             if declared.name in values:
                 value = values.pop(declared.name)
+                if isinstance(declared, CollectionDeclaration):
+                    value = collection_class(declared.hint)(value)
             elif declared.default_factory is not None:
                 value = declared.default_factory()
             else:
@@ -98,12 +103,13 @@ class Entity:
 def fields_of(cls: type[Entity]) -> tuple[Field, ...]:
     if "_streamshard_fields" not in vars(cls):
         hints = hints_of(cls, cls.__name__)
-        cls._streamshard_fields = tuple(
+        fields = tuple(
             _field(cls, name, hint)
             for name, hint in hints.items()
             if not name.startswith("_") and ClassVar not in (hint, typing.get_origin(hint))
         )
-        _refuse_unannotated(cls, hints)
+        keep_apart(cls, _bodies(cls), hints)
+        cls._streamshard_fields = fields
     return cls._streamshard_fields
 
 
@@ -116,7 +122,14 @@ def _field(cls: type, name: str, hint: Any) -> Field:
     if name in RESERVED:
         raise DeclarationError(f"{where}: the name {name} is reserved. Rename the field.")
     value = next((body[name] for body in _bodies(cls) if name in body), MISSING)
-    declared = value if isinstance(value, _Declared) else _Declared(value, None, ())
+    declared = value if isinstance(value, FieldOptions) else FieldOptions(value, None, ())
+    if (kind := collection_class(hint)) is not None:
+        given = declared.default if declared.default_factory is None else declared.default_factory()
+        if given is not MISSING and given != kind():
+            raise DeclarationError(f"{where} is a {kind.__name__}, which starts empty. Remove its default.")
+        return CollectionDeclaration(name, hint, MISSING, kind, declared.was, declared.migrate)
+    if declared.migrate is not None:
+        raise DeclarationError(f"{where} is no Map or Log. Convert it in the `migrate` of @app.entity.")
     if declared.default is MISSING and declared.default_factory is None:
         raise DeclarationError(f"{where} has no default. A new entity needs one: write `{name}: ... = ...`.")
     if type(value).__module__ == "dataclasses":
@@ -124,16 +137,3 @@ def _field(cls: type, name: str, hint: Any) -> Field:
     if hasattr(type(value), "__get__") and (inspect.isroutine(value) or isinstance(value, property)):
         raise DeclarationError(f"{where} is both a field and a method. Rename one of them.")
     return Field(name, hint, declared.default, declared.default_factory, declared.was)
-
-
-def _refuse_unannotated(cls: type, hints: dict[str, Any]) -> None:
-    """A lower-case list or dict in the class body is state that every entity would share, and lose."""
-    for body in _bodies(cls):
-        for name, value in body.items():
-            is_state = isinstance(value, _Declared | list | dict | set)
-            if is_state and name not in hints and not name.startswith("_") and not name.isupper():
-                del cls._streamshard_fields  # type: ignore[attr-defined]
-                raise DeclarationError(
-                    f"{cls.__name__}.{name} has no type hint, so it would not be stored. "
-                    "Annotate it, with ClassVar if it is not state."
-                )

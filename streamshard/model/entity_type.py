@@ -9,6 +9,9 @@ from typing import Any, TypeAlias, TypedDict
 from streamshard.codec import MessageDecoder, Schema, StateCodec
 from streamshard.errors import DeclarationError
 from streamshard.model.call import call_builder
+from streamshard.model.class_attributes import check_record_classes
+from streamshard.model.collections.fields import CollectionDeclaration
+from streamshard.model.collections.state import CollectionsCodec
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.entity import HOOKS, RESERVED, Entity, fields_of
 from streamshard.model.names import as_names, check_name, check_type_name
@@ -64,14 +67,18 @@ class EntityType:
 
     @cached_property
     def state(self) -> StateCodec:
-        return StateCodec(
+        fields = fields_of(self.cls)
+        has_collections = any(isinstance(field, CollectionDeclaration) for field in fields)
+        codec = (CollectionsCodec if has_collections else StateCodec)(
             self.cls,
             self.name,
-            fields_of(self.cls),
+            fields,
             version=self.version,
             dropped=self.dropped,
             migrate=self.migrate,
         )
+        check_record_classes(codec.shape)
+        return codec
 
     @cached_property
     def by_any_name(self) -> dict[str, Method]:
@@ -90,7 +97,7 @@ class EntityType:
 
     def schemas(self) -> list[Schema]:
         """Every schema that this type writes. Finding them checks the whole declaration."""
-        schemas = [self.state.schema]
+        schemas = [self.state.schema, *(each.items.schema for each in self.state.collections.values())]
         for method in self.by_any_name.values():
             schemas += [method.signature.arguments.schema, method.signature.result.schema]
         return schemas

@@ -20,6 +20,9 @@ REMEMBERED = VERSION + b"r"  # owner
 RUN = VERSION + b"w"  # owner
 RUN_PART = VERSION + b"j"  # owner, queue, sequence
 UNFINISHED = VERSION + b"u"  # owner
+ITEM = VERSION + b"v"  # owner, segment, the item's own key
+SEGMENT_COUNT = VERSION + b"k"  # owner
+GARBAGE = VERSION + b"x"  # owner, and what follows it in the first item's key
 
 
 def owner(type_name: str, key: bytes) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from streamshard.codec import Schemas, VersionedCodec
 from streamshard.errors import DataLoss
-from streamshard.wire import journal, keys, stored
+from streamshard.wire import items, journal, keys, stored
 
 T = TypeVar("T")
 
@@ -52,6 +52,9 @@ RUN_PART = Keyspace(
     keys.RUN_PART, stored.ENVELOPE, "key", ("partition", "offset"), (journal.PAGE, journal.WAITER)
 )
 UNFINISHED = Keyspace(keys.UNFINISHED, journal.UNFINISHED, "key")
+ITEM = Keyspace(keys.ITEM, items.OPAQUE, "key")
+SEGMENT_COUNT = Keyspace(keys.SEGMENT_COUNT, items.SEGMENT_COUNT_CODEC, "key")
+GARBAGE = Keyspace(keys.GARBAGE, items.GARBAGE_CODEC, "key")
 
 
 def keyspace_of(key: bytes) -> Keyspace[Any]:

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any
 
 from streamshard.codec import VersionedCodec
-from streamshard.wire.formats import engine_codec, since
+from streamshard.wire.formats import engine_codec, since, since_factory
 from streamshard.wire.messages import Caller, Failure
 
 
@@ -117,6 +117,8 @@ class Tentative:
     sends: list[Send] = field(default_factory=list)
     timers: list[TimerChange] = field(default_factory=list)
     passivate: bool = False
+    items: dict[bytes, bytes | None] = since_factory(2, dict)  # noqa: RUF009
+    """Changes to the records of its collections."""
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
@@ -134,6 +135,26 @@ def test_container_follows_a_plain_one_through_changes_and_failures(kind, item):
             expected = whole.copy(values[1])
         assert host.dump()[10:] == whole.encode(expected)
         assert exact(host.read()["x"]) == exact(expected)
+
+
+@pytest.mark.parametrize(
+    ("hint", "default", "change"),
+    [
+        (deque[Line], deque(maxlen=3), "x.append(Line(Decimal(n))); x[0].tags.append('t')"),
+        (deque[int], deque(), "x.appendleft(n); x.rotate(1)"),
+        (Counter[str], Counter(), "x.update('ab'[: n % 3]); x[str(n)] += 1"),
+        (defaultdict[int, list[int]], defaultdict(list), "x[n % 3].append(n)"),
+        (OrderedDict[int, int], OrderedDict(), "x[n % 3] = n; x.move_to_end(0, last=n % 2)"),
+    ],
+)
+def test_other_containers_keep_their_kind_through_changes_and_failures(hint, default, change):
+    host, expected = Host([Field("x", hint, default)]), copy.copy(default)
+    for n in range(8):
+        with pytest.raises(ZeroDivisionError):
+            host.run(f"x = self.x; {change}; 1 / 0", n=n, Line=Line)
+        host.run(f"x = self.x; {change}", n=n, Line=Line)
+        exec(change, {**globals(), "x": expected, "n": n})
+        assert repr(host.read()["x"]) == repr(expected)
 
 
 @pytest.mark.parametrize(

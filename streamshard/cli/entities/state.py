@@ -1,4 +1,4 @@
-"""`streamshard state get` and `list`."""
+"""`streamshard state get`, `list` and `items`."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -12,6 +12,7 @@ from streamshard.cli.common.messages import check_key, declared_type
 from streamshard.cli.common.output import note, print_json, print_table
 from streamshard.cli.common.progress import Progress
 from streamshard.cli.common.spreadsheet import print_csv
+from streamshard.cli.entities.items import items
 from streamshard.client import UnknownType
 from streamshard.client.core import EntityRef
 from streamshard.errors import StreamshardError
@@ -72,6 +73,9 @@ def list_(invocation: Invocation, app: str, entity: str, as_csv: bool) -> None:
     view.print(chain(first, entities), as_csv)
     if not first and not as_csv and not invocation.as_json:
         note(f"There is no {entity} yet.")
+
+
+state.add_command(items)
 
 
 class _View:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from streamshard.codec.avro import binary
-from streamshard.codec.avro.schema import Schemas, writer_of
+from streamshard.codec.avro.schema import Schema, Schemas, writer_of
 from streamshard.codec.json.text import json_from_avro, key_text
 from streamshard.codec.types.containers import COLLECTIONS
 from streamshard.codec.types.faults import MAX_DEPTH, too_deep, unreadable
@@ -19,6 +19,7 @@ from streamshard.codec.types.scalars import ABSENT, SCALARS
 from streamshard.codec.types.shapes import CHOICES, SEQUENCES, Shape
 
 TYPE_KEY = "$type"
+COLLECTIONS_KEY = "collections"
 
 _READERS: dict[str, Callable[[bytes, int], tuple[Any, int]]] = {
     "null": lambda data, at: (None, at),
@@ -93,8 +94,16 @@ def _read_parts(shape: Shape, data: bytes, at: int, depth: int) -> tuple[list[An
 
 def decode_to_json(data: bytes, schemas: Schemas) -> Any:
     """The JSON form of any single object, for a reader that lacks the app's code."""
-    shape = writer_of(data, schemas, "value").shape
-    return tree_to_json(shape, read_tree(shape, data, shape.title))
+    writer = writer_of(data, schemas, "value")
+    form = tree_to_json(writer.shape, read_tree(writer.shape, data, writer.shape.title))
+    for name in collections_of(writer):
+        form[name] = {"length": form[name]["length"]}
+    return form
+
+
+def collections_of(writer: Schema) -> list[str]:
+    """The fields of a state's schema that hold only the header of a collection."""
+    return [each.partition(":")[0] for each in writer.about.get(COLLECTIONS_KEY, "").split()]
 
 
 def tree_to_json(shape: Shape, tree: Any) -> Any:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from types import MappingProxyType
+from typing import Any
 
 from streamshard.codec.avro.schema import Schema, Schemas, writer_of
 from streamshard.codec.avro.trees import read_tree
@@ -12,9 +13,6 @@ from streamshard.codec.state.generated import EntityCode, check_attributes
 from streamshard.codec.state.upgrades import Migration, Upgrades
 from streamshard.codec.types.shapes import Field
 from streamshard.errors import DeclarationError, InvalidValue
-
-Runner: TypeAlias = Callable[[Any, Any, Callable[[Any], None] | None], bool]
-"""Takes `entity`, `given` and `answer`, and says whether the state changed. `answer` gets the result."""
 
 
 class StateCodec:
@@ -31,6 +29,9 @@ class StateCodec:
 
     `undo` also works after `settle`. `dump` gives the state as of the last `settle`.
     """
+
+    collections: Mapping[str, Any] = MappingProxyType({})
+    """The fields that are a `Map` or a `Log`. Only a subclass has any."""
 
     new: Callable[[Any], Any]
     load: Callable[[bytes, Any, Schemas], Any]
@@ -72,11 +73,6 @@ class StateCodec:
         for field, descriptor in self._compound.items():
             setattr(cls, field, descriptor)
 
-    def runner(self, function: Callable[..., Any], arguments: list[str], limit: int) -> Runner:
-        """All of the above around one function. `arguments` are expressions that take them from `given`."""
-        run: Runner = self._code.runner(function, arguments, self.undo, limit)
-        return run
-
     def _check_declaration(self) -> None:
         if type(self.version) is not int or self.version < 1:
             raise DeclarationError(f"{self.name}: version is {self.version!r}. Use a whole number from 1 up.")
@@ -105,8 +101,12 @@ class StateCodec:
         """
         if data.startswith(self.schema.prefix):
             return data, False
-        runs = self._upgrades.factory_runs
-        return self._upgrade(data, schemas), self._upgrades.factory_runs != runs
+        runs = self._factory_runs
+        return self._upgrade(data, schemas), self._factory_runs != runs
+
+    @property
+    def _factory_runs(self) -> int:
+        return self._upgrades.factory_runs
 
     def _upgrade(self, data: bytes, schemas: Schemas) -> bytes:
         writer = writer_of(data, schemas, self.name)

@@ -1,4 +1,4 @@
-"""Generates the functions that run around every operation: new, load, dump, settle, undo, and runners.
+"""Generates the functions that run around every operation: new, load, dump, settle and undo.
 
 A field that holds no other value lives in the entity's dict, and has changed only if its identity has.
 For the others, see `compound`.
@@ -119,20 +119,9 @@ class EntityCode:
         return self._source.function("dump", "entity", ["d = entity.__dict__", *self._dump_body()])
 
     def settle(self) -> Any:
-        return self._source.function("settle", "d, before, limit", [*self._settle("limit"), "return changed"])
+        return self._source.function("settle", "d, before, limit", [*self._settle(), "return changed"])
 
-    def runner(self, function: Callable[..., Any], arguments: Lines, undo: Any, limit: int) -> Any:
-        lines = [
-            f"result = {self._constant(function)}(entity, {', '.join(arguments)})",
-            *self._settle(str(limit)),
-            "if answer is not None: answer(result)",
-            "return changed",
-        ]
-        undone = attempt(lines, "BaseException", f"{self._constant(undo)}(d, before); raise")
-        body = ["d = entity.__dict__", "before = d.copy()", *undone]
-        return self._source.function("run", "entity, given, answer", body)
-
-    def _settle(self, limit: str) -> Lines:
+    def _settle(self) -> Lines:
         record = self._record
         lines = ["changed = False"]
         for name, part in self._parts:
@@ -143,7 +132,7 @@ class EntityCode:
             )
         # Every field is present by now, so the count tells whether there is anything else.
         count = len(self._parts) + len(self._compound) + 1
-        check_names, check_size = self._constant(check_attributes), self._constant(self._size_check)
+        check_names, check_size = self._constant(check_attributes), self._constant(self.size_check)
         others = [f"{check_names}(d, {self._constant(record)})"]
         for index, field in enumerate(self._compound.values()):
             others.append(f"if used{index}: {self._constant(field.drop_if_shared)}(d, before)")
@@ -151,7 +140,7 @@ class EntityCode:
             *lines,
             f"if len(d) != {count} or 'ctx' not in d:",
             *indent(others),
-            f"if {self._size_bound()} > {limit} and changed: {check_size}(d, {limit})",
+            f"if {self._size_bound()} > limit and changed: {check_size}(d, limit)",
         ]
 
     def _settle_compound(self, field: CompoundField) -> Lines:
@@ -202,7 +191,7 @@ class EntityCode:
         return " + ".join(terms)
 
     @cached_property
-    def _size_check(self) -> Callable[[dict[str, Any], int], None]:
+    def size_check(self) -> Callable[[dict[str, Any], int], None]:
         dump, where = self._source.function("dump", "d", self._dump_body()), self._record.where
 
         def check_size(d: dict[str, Any], limit: int) -> None:

@@ -4,9 +4,11 @@ A snapshot holds what each mutable object within a value referred to. Comparing 
 and `True` are equal, and as an equal list may be one that something else shares.
 """
 
+import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import getattr_static, isdatadescriptor
 from operator import is_
 from typing import Any, TypeAlias
@@ -26,6 +28,8 @@ class Snapshots:
     """Of one value, as it was decoded."""
     changed: Callable[[list[Any]], list[int]]
     """The positions of the snapshots whose values differ now."""
+    is_held_elsewhere: Callable[[list[Any]], bool]
+    """Whether anything but this list refers to a mutable part of the decoded value in it."""
 
 
 def is_immutable(shape: Shape) -> bool:
@@ -39,7 +43,7 @@ def snapshots_of(shape: Shape, where: str) -> Snapshots:
     is_dataclass = shape.kind == "record" and hasattr(shape.cls, "__dataclass_fields__")
     if is_dataclass and all(is_attribute_name(field.name) for field in shape.fields):
         return _of_dataclass(shape, walker, where)
-    return Snapshots(walker.take, lambda all_: [at for at, nodes in enumerate(all_) if _differs(nodes)])
+    return Snapshots(walker.take, _changed, walker.is_held_elsewhere)
 
 
 def _of_dataclass(shape: Shape, walker: "_Walker", where: str) -> Snapshots:
@@ -75,6 +79,7 @@ def _of_dataclass(shape: Shape, walker: "_Walker", where: str) -> Snapshots:
     return Snapshots(
         source.function("take", "value", [f"return {as_tuple(taken)}"]),
         source.function("changed", "snapshots", ["found = set()", *loop, f"return {positions}"]),
+        walker.is_held_elsewhere,
     )
 
 
@@ -100,6 +105,22 @@ class _Walker:
                 nodes.append((read, each, parts))
                 found += parts
         return nodes
+
+    def is_held_elsewhere(self, box: list[Any]) -> bool:
+        # Decoding shares nothing, so each part has as many references as a list that is made here.
+        return self._most_references(box) > self._fewest_references
+
+    @cached_property
+    def _fewest_references(self) -> int:
+        return self._most_references([[]])
+
+    def _most_references(self, box: list[Any]) -> int:
+        nodes = self.take(box)
+        return max(sys.getrefcount(node[1]) for node in nodes[1:] if node[2] or type(node[1]) is not tuple)
+
+
+def _changed(snapshots: list[list[_Node]]) -> list[int]:
+    return [at for at, nodes in enumerate(snapshots) if _differs(nodes)]
 
 
 def _differs(nodes: list[_Node]) -> bool:

@@ -56,7 +56,7 @@ class Upgrades:
 
     def version_of(self, writer: Schema) -> int:
         version, kind = writer.about.get("version", "1"), self._own.about["kind"]
-        if writer.about.get("kind") != kind or not version.isdecimal() or len(version) > 20:
+        if writer.about.get("kind") not in ("state", kind) or not version.isdecimal() or len(version) > 20:
             raise InvalidData(
                 f"{self._where}: the data is not an entity's {kind}. It is about {writer.about}."
             )

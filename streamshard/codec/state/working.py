@@ -5,6 +5,7 @@ items that are new or were changed are checked and encoded, and their bytes repl
 are then decoded again, so between operations a copy is what a restore would give, and shares nothing.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from itertools import compress, count, islice, repeat
 from operator import is_, is_not
@@ -16,6 +17,7 @@ from streamshard.codec.avro.decoders import Decoders, guarded
 from streamshard.codec.avro.encoders import Encoders
 from streamshard.codec.records import ValueCodec
 from streamshard.codec.state.snapshots import are_same, is_immutable, snapshots_of
+from streamshard.codec.types.containers import make_dict
 from streamshard.codec.types.faults import Fault
 from streamshard.codec.types.sets import StableSet, ordered
 
@@ -51,7 +53,9 @@ class WorkingCopies:
 
     @staticmethod
     def of(codec: ValueCodec) -> "WorkingCopies":
-        kind = {"list": _Sequence, "set": _Set, "dict": _Dict}.get(codec.shape.kind, WorkingCopies)
+        kind = {"list": _Sequence, "deque": _Deque, "set": _Set, "dict": _Dict}.get(
+            codec.shape.kind, WorkingCopies
+        )
         return kind(codec)
 
     def __init__(self, codec: ValueCodec) -> None:
@@ -109,20 +113,26 @@ class _Container(WorkingCopies):
         step += [*(f"{name}s.append({name})" for name in self._parts), "sizes.append(at - first)"]
         return [
             "keys = []; items = []; sizes = []",
+            "maxlen, at = read_long(data, at)" if self._shape.kind == "deque" else "maxlen = -1",
             "while data[at]:",
             "    count, at = read_count(data, at)",
             "    for _ in range(count):",
             *indent(indent(step)),
             "at += 1",
-            f"{self._source.constant(self._build)}(keys, items), items, keys, sizes",
+            f"{self._source.constant(self._build)}(keys, items, maxlen), items, keys, sizes",
         ]
 
-    def _build(self, keys: list[Any], items: list[Any]) -> Any:
+    def _build(self, keys: list[Any], items: list[Any], maxlen: int) -> Any:
+        """Only a deque has a `maxlen`. It is -1 for none."""
         raise NotImplementedError
+
+    def _head(self, length: int, value: Any) -> bytes:
+        """What comes before the first item."""
+        return long_bytes(length) if length else b""
 
     def prepare(self, copy: WorkingCopy, body: bytes) -> WorkingCopy:
         copy = super().prepare(copy, body)
-        copy.start = len(_count_bytes(len(copy.sizes)))
+        copy.start = len(self._head(len(copy.sizes), copy.value))
         if copy.start + sum(copy.sizes) + 1 != len(body):
             # Another Avro writer split it into blocks, so none of its bytes can be taken over.
             copy.keys, copy.items, copy.sizes, copy.snapshots = [_CHANGED], [_CHANGED], [0], []
@@ -146,7 +156,7 @@ class _Container(WorkingCopies):
         old_sizes, snapshots = copy.sizes, self._snapshots
         if len(items) > 2 * sum(run[2] for run in runs) + _MOST_SEARCHES:
             return None
-        pieces = [_count_bytes(len(items))]
+        pieces = [self._head(len(items), copy.value)]
         position, copy.start = copy.start, len(pieces[0])
         sizes: list[int] = []
         taken: list[Any] = []
@@ -171,7 +181,7 @@ class _Container(WorkingCopies):
                 sizes += kept
                 if snapshots is not None:
                     taken += copy.snapshots[old_start:old_done]
-        copy.value = self._build(keys, items)
+        copy.value = self._build(keys, items, _maxlen(copy.value))
         if len(copy.value) != len(items):  # Two keys that differed read back as one.
             return None
         copy.keys, copy.items, copy.sizes, copy.snapshots = keys, items, sizes, taken
@@ -180,14 +190,14 @@ class _Container(WorkingCopies):
 
 
 class _Sequence(_Container):
-    def _build(self, keys: list[Any], items: list[Any]) -> Any:
+    def _build(self, keys: list[Any], items: list[Any], maxlen: int) -> Any:
         return items.copy()
 
-    def _listed(self, value: Any) -> list[Any] | None:
+    def _listed(self, value: Any, old: Any) -> list[Any] | None:
         return value.copy() if type(value) is list else None
 
     def update(self, copy: WorkingCopy, value: Any, body: bytes) -> bytes | None:
-        if (items := self._listed(value)) is None:
+        if (items := self._listed(value, copy.value)) is None:
             return None
         self._mark_changed(copy)
         old = copy.items
@@ -200,11 +210,22 @@ class _Sequence(_Container):
         return self._rebuild(copy, [], items, list(_runs(items, old)), body)
 
 
+class _Deque(_Sequence):
+    def _build(self, keys: list[Any], items: list[Any], maxlen: int) -> Any:
+        return deque(items, None if maxlen < 0 else maxlen)
+
+    def _head(self, length: int, value: Any) -> bytes:
+        return long_bytes(_maxlen(value)) + super()._head(length, value)
+
+    def _listed(self, value: Any, old: Any) -> list[Any] | None:
+        return list(value) if type(value) is deque and value.maxlen == old.maxlen else None
+
+
 class _Set(_Sequence):
-    def _build(self, keys: list[Any], items: list[Any]) -> Any:
+    def _build(self, keys: list[Any], items: list[Any], maxlen: int) -> Any:
         return StableSet(items)
 
-    def _listed(self, value: Any) -> list[Any] | None:
+    def _listed(self, value: Any, old: Any) -> list[Any] | None:
         return ordered(set.__iter__(value)) if isinstance(value, set) else None
 
 
@@ -214,15 +235,14 @@ class _Dict(_Container):
     def __init__(self, codec: ValueCodec) -> None:
         super().__init__(codec)
         self._has_text_keys = codec.shape.parts[0].kind == "str"
-        self._empty = codec.decode(b"\0")
 
-    def _build(self, keys: list[Any], items: list[Any]) -> Any:
-        value = self._empty.copy()
-        dict.update(value, zip(keys, items, strict=True))
-        return value
+    def _build(self, keys: list[Any], items: list[Any], maxlen: int) -> Any:
+        return make_dict(self._shape, dict(zip(keys, items, strict=True)))
 
     def update(self, copy: WorkingCopy, value: Any, body: bytes) -> bytes | None:
         if type(value) is not type(copy.value):
+            return None
+        if type(value) is defaultdict and value.default_factory is not self._shape.detail:
             return None
         keys, old_keys, old, snapshots = list(value), copy.keys, copy.items, self._snapshots
         if snapshots is not None:
@@ -257,8 +277,8 @@ class _Dict(_Container):
         return self._rebuild(copy, keys, items, runs, body)
 
 
-def _count_bytes(length: int) -> bytes:
-    return long_bytes(length) if length else b""
+def _maxlen(value: Any) -> int:
+    return value.maxlen if type(value) is deque and value.maxlen is not None else -1
 
 
 def _runs(new: list[Any], old: list[Any]) -> Iterator[tuple[int, int, int]]:

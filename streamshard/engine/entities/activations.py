@@ -8,10 +8,13 @@ from streamshard.engine.entities.states import ACTIVE, Life
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.state.activations import ActivationCache
+from streamshard.engine.state.collections import Collections
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
+from streamshard.model.collections.stored import segment_numbers
 from streamshard.model.entity_type import EntityType
 from streamshard.wire import keys, keyspaces
+from streamshard.wire.limits import RECORD_BYTES
 
 _CODEC_PREFIX = "_streamshard_"
 
@@ -23,6 +26,7 @@ class Activations:
         entity_type: EntityType,
         clock: ShardClock,
         store: SystemStore,
+        collections: Collections,
         intake: Intake,
         context: object,
         release: Callable[[Activation], bool],
@@ -31,9 +35,11 @@ class Activations:
         self.type = entity_type
         self.codec = entity_type.state
         self.table = store.state_table(entity_type.name)
+        self.collections = collections
         self.cache = ActivationCache(env.active, release)
         self.on_stored: Callable[[bytes], None] | None = None
         """Hears the key of each entity whose state is written."""
+        self._prefix = self.codec.schema.prefix
         self._env = env
         self._clock = clock
         self._store = store
@@ -70,7 +76,10 @@ class Activations:
         data = self.table.get(activation.key)
         is_stored = data is not None
         if activation.mailbox is not None and (tentative := activation.tentative) and tentative.changed:
-            data = tentative.state
+            if (data := tentative.state) is not None:
+                data = tentative.state = self.codec.upgrade(data, self._env.directory)[0]
+        elif data is not None and not data.startswith(self._prefix):
+            data = self.upgrade(activation.key, data)
         if data is None:
             activation.entity = self.codec.new(self._context)
         else:
@@ -78,6 +87,21 @@ class Activations:
             self.cache.resize(activation, len(data))
             self._env.budget.add(len(data))
         activation.exists, activation.is_stored = data is not None, is_stored
+
+    def upgrade(self, key: bytes, stored: bytes) -> bytes:
+        """Stored state in our own schema. It is stored again if converting it twice could differ.
+
+        That is no change by an operation, so it does not put off a `ttl`.
+        """
+        directory = self._env.directory
+        data, is_made = self.codec.upgrade(stored, directory)
+        dropped = segment_numbers(stored, directory)
+        if dropped and self.codec.collections:
+            dropped -= segment_numbers(data, directory)
+        if (is_made or dropped) and len(data) <= RECORD_BYTES:
+            self.table.open[key] = data
+            self.collections.delete_segments(key, dropped)
+        return data
 
     def unload(self, activation: Activation) -> None:
         self.write(activation)
@@ -110,6 +134,8 @@ class Activations:
             activation.is_stored = self.table.get(activation.key) is not None
         if data is not None or activation.is_stored:
             self._put(activation, data)
+        if data is None:
+            self.collections.delete_all(activation.key)
         activation.is_dirty = False
 
     def flush(self) -> None:

@@ -8,6 +8,7 @@ from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.delivery import Delivery
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
 from streamshard.engine.messaging import sending
+from streamshard.engine.state.collections import Collections, ItemRecords
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue, StreamshardError
@@ -23,9 +24,21 @@ from streamshard.wire.stored import NamedTimer, TimerChange
 class Context(sending.Sender):
     """Shared by the entities of one type whose code runs on the polling thread, one at a time."""
 
-    __slots__ = ("_clock", "_last_timers", "_type_name", "delivery", "hook_id", "key", "span")
+    __slots__ = (
+        "_clock",
+        "_collections",
+        "_entered",
+        "_last_timers",
+        "_type_name",
+        "delivery",
+        "hook_id",
+        "key",
+        "span",
+    )
 
-    def __init__(self, env: Environment, clock: ShardClock, type_name: str) -> None:
+    def __init__(
+        self, env: Environment, clock: ShardClock, type_name: str, collections: Collections | None = None
+    ) -> None:
         super().__init__(env)
         self.key = ""
         self.delivery: Delivery | None = None
@@ -36,15 +49,27 @@ class Context(sending.Sender):
         """The trace context of the operation's own span, if it has one."""
         self._clock = clock
         self._type_name = type_name
+        self._collections = collections
         self._last_timers: dict[str, NamedTimer | None] = {}
 
     def enter(self, activation: Activation, delivery: Delivery | None) -> None:
         self.key, self.key_bytes, self.delivery = activation.name, activation.key, delivery
+        self._entered = activation
 
     def for_task(self, activation: Activation, delivery: Delivery | None) -> "TaskContext":
-        context = TaskContext(self._env, self._clock, self._type_name)
+        context = TaskContext(self._env, self._clock, self._type_name, self._collections)
         context.enter(activation, delivery)
+        if delivery is not None and self._collections is not None:
+            tentative, writes = activation.tentative, context.writes
+            context.records = self._collections.records(activation.key, tentative, writes, is_task=True)
         return context
+
+    def item_records(self) -> ItemRecords | None:
+        """For the entity's collections. None where they have only their lengths."""
+        if self._collections is None:
+            return None
+        activation = self._entered if self.delivery is None else self.delivery.activation
+        return self._collections.records(activation.key, activation.tentative, self.writes)
 
     @property
     def now(self) -> datetime:
@@ -122,14 +147,20 @@ class Context(sending.Sender):
 class TaskContext(Context):
     """For code that runs beside the polling thread. It is of no use once that code has ended."""
 
-    __slots__ = ("_handed", "is_closed", "on_change")
+    __slots__ = ("_handed", "is_closed", "on_change", "records")
 
-    def __init__(self, env: Environment, clock: ShardClock, type_name: str) -> None:
-        super().__init__(env, clock, type_name)
+    def __init__(
+        self, env: Environment, clock: ShardClock, type_name: str, collections: Collections | None = None
+    ) -> None:
+        super().__init__(env, clock, type_name, collections)
+        self.records: ItemRecords | None = None
         self.is_closed = False
         self.on_change: Callable[[WriteSet], None] | None = None
         """If set, it takes each request at once, as a background task needs."""
         self._handed = 0
+
+    def item_records(self) -> ItemRecords | None:
+        return None if self.is_closed else self.records
 
     def send(self, call: Call[Any], **options: Any) -> None:
         if isinstance(call, Call):

@@ -29,7 +29,7 @@ _WORK_BYTES = 64_000
 
 def can_copy(entity_type: EntityType) -> bool:
     """Whether an operation of this type depends on nothing but its entity's state."""
-    return not entity_type.hooks and not entity_type.remember
+    return not (entity_type.hooks or entity_type.remember or entity_type.state.collections)
 
 
 class WorkingCopy:
@@ -64,6 +64,8 @@ class CopyRunner:
         (_, value, key, _, headers), state = call, working.state
         if copy.schema != codec.schema.prefix or key is None:
             return None
+        if state is not None and not state.startswith(copy.schema):
+            return None  # Converting it may run a `default_factory`, whose value only the entity can keep.
         try:
             method, arguments = self._type.decoder.decode(value or b"", env.directory)
             if (invoke := self._plain.get(method)) is None:

@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from streamshard.codec import UnknownArgument, UnknownOperation
+from streamshard.engine.entities import queries
 from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.delivery import BuiltIn, Delivery, Undecoded
@@ -19,7 +20,7 @@ from streamshard.wire.stored import Envelope
 
 _LOCK_CODECS = {p: codec for codec in (messages.LOCK_REQUEST, messages.RELEASE) for p in codec.prefixes}
 _LOCK_PREFIXES = tuple(_LOCK_CODECS)
-_BUILT_IN = (messages.READ, messages.STATUS, messages.START)
+_BUILT_IN = (*queries.NAMES, messages.START)
 _UNDECODED = (InvalidValue, InvalidData, NeedsNewerCode)
 
 

@@ -24,6 +24,7 @@ from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.signals import Signal
+from streamshard.engine.state.collections import CLEAN_UP, Collections
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.id_expiry import IdExpiry
@@ -56,9 +57,10 @@ class EntityHost:
         self._ids, self._inbox, self._work = ids, inbox, work
         name = entity_type.name
         self._intake = intake = Intake(env, clock, outbox, env.topics.inbox(name), outbox.shard)
-        context = Context(env, clock, name)
+        self._collections = collections = Collections(env, name, clock, store, timers)
+        context = Context(env, clock, name, collections if entity_type.state.collections else None)
         self._activations = activations = Activations(
-            env, entity_type, clock, store, intake, context, lambda each: lifecycle.release(each)
+            env, entity_type, clock, store, collections, intake, context, lambda each: lifecycle.release(each)
         )
         self._mailboxes = mailboxes = Mailboxes(clock, store, timers, activations)
         self._named_timers = named = NamedTimers(env, clock, store, timers, intake, name)
@@ -129,6 +131,9 @@ class EntityHost:
             key = keys.SEEN + self._activations.owner(timer.key) + timer.name.encode()
             self._ids.forget(key, self._store.get(key))
             return
+        if timer.kind is TimerKind.WAKE and timer.name == CLEAN_UP:
+            self._collections.clean_up(timer.key)
+            return
         envelope = timer.envelope
         if timer.kind is TimerKind.NAMED:
             envelope = self._named_timers.envelope(timer.key, timer.name, due_ms, timer_id)
@@ -186,6 +191,7 @@ class EntityHost:
         self._mailboxes.flush()
         self._activations.flush()
         self._named_timers.flush()
+        self._collections.flush()
 
     def stop(self) -> None:
         if self._type.hooks:
@@ -201,6 +207,7 @@ class EntityHost:
 
     def put(self, key: str, state: bytes) -> None:
         activation = self._activations.get(key.encode())
+        self._collections.delete_all(activation.key)
         self._activations.replace(activation, state)
         self._activations.reload(activation)
 

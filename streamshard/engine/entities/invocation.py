@@ -133,12 +133,14 @@ class Invoker:
             size += len((change.name or "").encode()) + 50
             if change.timer is not None:
                 sends.append(change.timer.send)
+        changes = tentative.items | ((writes.commands and writes.commands.items) or {})
+        size += sum(len(key) + len(data or b"") + 8 for key, data in changes.items())
         for send in sends:
             size += record_size(send.key, send.value, send.headers) + len(send.topic) + 30
         for topic, value, key, _, headers in [*writes.records, *(s.record(2) for s in writes.signals)]:
             size += record_size(key, value, headers) + len(topic) + 30
         if size > _TENTATIVE_BYTES:
-            raise too_large("The entity's state and sends in this transaction", size, _TENTATIVE_BYTES)
+            raise too_large("The entity's state, items and sends in this transaction", size, _TENTATIVE_BYTES)
 
 
 def _awaitable(method: Method) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from streamshard.engine.entities.states import ACTIVE
 from streamshard.engine.environment import TRY_LATER_MS, Environment
 from streamshard.engine.messaging import sending
 from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.state.collections import StoreFailed
 from streamshard.engine.state.write_set import Commands, WriteSet
 from streamshard.errors import NeedsNewerCode, OperationError, TryLater
 from streamshard.model.retry import Retry
@@ -77,6 +78,7 @@ class Outcomes:
         for number, send in enumerate(tentative.sends):
             self._outbox.release(sending.from_send(send), f"{cause}/{number}")
         self._timers.apply(activation.key, tentative.timers)
+        self._activations.collections.apply(activation.key, tentative.items)
         is_deleted = tentative.changed and tentative.state is None
         if tentative.changed and not is_deleted:
             self._activations.replace(activation, tentative.state)
@@ -84,6 +86,8 @@ class Outcomes:
         self.carry_out(activation, Commands(delete=is_deleted, passivate=tentative.passivate))
 
     def carry_out(self, activation: Activation, commands: Commands) -> None:
+        if commands.items:
+            self._activations.collections.apply(activation.key, commands.items)
         if commands.delete:
             self._activations.replace(activation, None)
             activation.exists = False
@@ -94,6 +98,8 @@ class Outcomes:
 
     def fail(self, delivery: Delivery, error: BaseException, retry: Retry, *, is_ours: bool = False) -> None:
         """`is_ours` tells the engine's own `NeedsNewerCode` from one that users' code let through."""
+        if isinstance(error, StoreFailed):
+            raise error.args[0]
         wait_ms: int | None = None
         if isinstance(error, TryLater):
             should_wait, wait_ms = True, TRY_LATER_MS
@@ -157,6 +163,8 @@ class Outcomes:
         commands = writes.commands or Commands()
         state = (writes.state or self._activations.codec.dump(activation.entity)) if is_changed else None
         keep(tentative, writes, state, self._env.format)
+        if commands.delete:
+            tentative.items |= self._activations.collections.deletion(activation.key, tentative.items)
         activation.exists |= is_changed and not commands.delete
         if activation.life is ACTIVE:
             if commands.delete or writes.state is not None:
@@ -184,6 +192,7 @@ def keep(tentative: Tentative, writes: WriteSet, state: bytes | None, format: in
     tentative.sends += map(sending.to_send, [*writes.records, *(s.record(format) for s in writes.signals)])
     tentative.timers += _timer_changes(commands)
     tentative.passivate |= commands.passivate
+    tentative.items |= commands.items or {}
     if commands.delete or state is not None:
         tentative.changed, tentative.state = True, None if commands.delete else state
     writes.clear()

@@ -1,21 +1,24 @@
 """Built-in questions about an entity. They skip its mailbox, change nothing and start nothing."""
 
+from contextlib import suppress
 from typing import Any
 
 from streamshard.codec import UnknownOperation, decode_to_json
 from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.delivery import BuiltIn, Delivery
+from streamshard.engine.entities.item_queries import ItemQueries
 from streamshard.engine.entities.mailbox import Mailboxes
 from streamshard.engine.entities.named_timers import NamedTimers
 from streamshard.engine.entities.states import Life
 from streamshard.engine.environment import Directory
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode
-from streamshard.wire import failures, messages
+from streamshard.model.collections.pages import Selection
+from streamshard.wire import failures, items, messages
 from streamshard.wire.stored import Envelope
 
-NAMES = (messages.READ, messages.STATUS)
+NAMES = (messages.READ, messages.STATUS, items.QUERY)
 _SHOWN = 20
 
 
@@ -33,6 +36,7 @@ class Queries:
         self._activations = activations
         self._mailboxes = mailboxes
         self._timers = timers
+        self._items = ItemQueries(directory, activations.codec, activations.collections)
 
     def answer(self, delivery: Delivery, question: BuiltIn) -> None:
         activation, name, arguments = delivery.activation, question.name, question.arguments
@@ -41,16 +45,33 @@ class Queries:
                 raise InvalidValue(f"{name} needs the header streamshard.reply.")
             if name == messages.STATUS:
                 reply = self._outbox.json_reply(self._status(activation))
+            elif name == items.QUERY:
+                reply = self._page(activation, arguments)
             else:
                 reply = self._read(activation, as_avro=arguments.get("avro") is True)
-        except (InvalidValue, InvalidData) as error:
+        except (InvalidValue, InvalidData, NeedsNewerCode) as error:
             failure = failures.capture(error, with_traceback=False)
             self._outbox.fail(activation.key, delivery.envelope, delivery.options, failure)
         else:
             self._outbox.answer_client(delivery.options, reply)
 
-    def _read(self, activation: Activation, as_avro: bool) -> bytes:
+    def _page(self, activation: Activation, arguments: dict[str, Any]) -> bytes:
+        page = self._items.page(activation.key, self._state(activation), Selection.of_arguments(arguments))
+        if arguments.get("avro") is True:
+            return items.PAGE_CODEC.encode(page, items.FORMAT)
+        return self._outbox.json_reply(self._items.as_json(page))
+
+    def _state(self, activation: Activation) -> bytes | None:
+        """As it is stored, once any value that a `default_factory` gives it has been stored."""
         data = self._activations.committed(activation)
+        if data is not None and not data.startswith(self._activations.codec.schema.prefix):
+            with suppress(InvalidData, NeedsNewerCode):
+                self._activations.upgrade(activation.key, data)
+            return self._activations.committed(activation)
+        return data
+
+    def _read(self, activation: Activation, as_avro: bool) -> bytes:
+        data = self._state(activation)
         if data is None:
             return self._outbox.json_reply(None)
         if not data.startswith(messages.AVRO):

@@ -10,6 +10,7 @@ from typing import Any
 
 from streamshard.codec import StateCodec
 from streamshard.errors import InvalidValue, StreamshardError
+from streamshard.model.collections.fields import close_collections
 from streamshard.model.entity import Entity
 from streamshard.model.operation import TYPE_ATTRIBUTE
 from streamshard.wire.limits import RECORD_BYTES
@@ -34,6 +35,7 @@ class _Sealed(Entity):
 
 def seal(entity: Any) -> None:
     """Its fields can still be read, and its private attributes set."""
+    close_collections(entity.__dict__)
     if not isinstance(entity, _Sealed):
         object.__setattr__(entity, "__class__", _sealed_class(type(entity)))  # type: ignore[arg-type]
 

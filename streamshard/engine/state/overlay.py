@@ -39,8 +39,11 @@ class Table:
         size = limit
         while len(found) < limit and start < stop:
             page = self._store.scan(prefix + start, prefix + stop, size, reverse)
+            own = [between(order, start, stop, size, reverse) for order in orders]
+            if not (found or prefix or own[0] or own[1]):
+                return page[:limit]
             stored = {key[len(prefix) :]: data for key, data in page} if prefix else dict(page)
-            layers = [list(stored), *(between(order, start, stop, size, reverse) for order in orders)]
+            layers = [list(stored), *own]
             # Past the last key of a layer that was cut short, that layer's say is not known yet.
             edges = [layer[-1] for layer in layers if len(layer) == size]
             edge = (max if reverse else min)(edges, default=None)

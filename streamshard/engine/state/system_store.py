@@ -36,6 +36,10 @@ class SystemStore(Table):
         self.tables.append(table)
         return table
 
+    def settled(self) -> Table:
+        """The store alone, which another thread may read."""
+        return Table(self._store, self.topic, b"")
+
     def next_sequence(self) -> int:
         """Unique in this shard, for ever."""
         self.checkpoint.next_sequence += 1

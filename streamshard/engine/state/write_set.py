@@ -13,6 +13,8 @@ class Commands:
     timers: list[TimerChange] = field(default_factory=list)
     delete: bool = False
     passivate: bool = False
+    items: dict[bytes, bytes | None] | None = None
+    """Changes to the records of its collections."""
 
 
 class WriteSet:
