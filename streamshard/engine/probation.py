@@ -1,89 +1,242 @@
-"""Finds a message that kills or hangs its process.
+"""Finds the message, hook or background task that kills or hangs its process, and blames no other.
 
-A shard whose last host died starts on probation. It commits a mark, does a short run of work while no
-other shard holds a mark, and clears it. If it finds a mark at its next start, the culprit
-is in that run, so it goes one message at a time. A message is convicted only when two hosts have died
-under its own mark: one such death could be a kill from outside.
+- A shard whose last host died is *watched* until it has done again what that host may have been doing. It
+  names each piece of work, and runs it under the region's witness. Nothing waits for that.
+- The witness leaves notes in Kafka, and the next owner weighs the last. Work that was only awaiting when the
+  process died is not in it. Work is convicted once the evidence against it adds up to `_GUILTY`.
+- Work that was quietly running at several deaths is postponed, which holds back only its own key.
 """
 
+import hashlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+
+import msgspec
+
+from streamshard.engine.effects import Task
+from streamshard.errors import StreamshardError, TryLater
 from streamshard.wire.messages import Failure
 from streamshard.wire.stored import Probation
 
-RUNS, SINGLES = 1, 2
-RUN_LENGTH = 500
-STRIKES = 2
+if TYPE_CHECKING:
+    from streamshard.engine.work import WorkQueue
 
-_RUNS_WINDOW = 50_000
-"""This much work ends probation. It covers two full batches, which a death can undo."""
-_MARGIN = 20
-"""A new owner may take timers, mailboxes and input in another order."""
+T = TypeVar("T")
+
+
+class Evidence(IntEnum):
+    """Each is also its weight."""
+
+    NEAR = 0
+    """It, or work soon after it, may have been running."""
+    QUIET = 1
+    """It had been running for a while, with no sign of trouble."""
+    SUDDEN = 4
+    """It had only just been entered, or its memory was growing."""
+    FATAL = 6
+    """It ended the process, met a fault signal, or hung."""
+
+
+Note: TypeAlias = Mapping[str, Evidence]
+
+_GUILTY = 12
+_POSTPONED_FROM = 3
+_LONGEST_POSTPONEMENT_MS = 60_000
+_MOST_SUSPECTS = 256
+_PIECES, _MOST_PIECES = 5_000, 80_000
+_CAREFUL_PIECES, _MOST_CAREFUL_PIECES = 100, 1_600
+_LEAST_MS = 1_000
+"""Long enough for what the first work sends to come back through Kafka."""
+_MEMORY_MS = 3_600_000
+_HOOK = "!"
 
 VERDICT = Failure(
-    "ProcessKilled",
-    f"The process died or hung {STRIKES} times while it ran this message alone, so it was not run again.",
+    "ProcessKilled", "This code crashed, hung or exhausted its process more than once, so it was not run again."
 )
 
 
+class ProcessKilled(StreamshardError):
+    """Raised in place of a hook or a background task that was convicted."""
+
+
+class Postponed(TryLater):
+    def __init__(self) -> None:
+        super().__init__("The process died several times while this was running.")
+
+
+class Suspect:
+    """One piece of work, with the tasks that it started."""
+
+    __slots__ = ("grown_bytes", "name", "watch")
+
+    def __init__(self, watch: "Watch", name: str) -> None:
+        self.watch = watch
+        self.name = name
+        """A digest, so that no note or checkpoint holds a key."""
+        self.grown_bytes = 0
+
+
+class Witness(Protocol):
+    def run(self, suspect: Suspect, function: Callable[..., T], *arguments: Any) -> T: ...
+
+    def run_task(self, suspect: Suspect, run: Callable[[], Awaitable[T]]) -> Awaitable[T]: ...
+
+    def note_fatal(self) -> None:
+        """What runs on this thread is about to end the process."""
+
+
+class _History(msgspec.Struct):
+    version: int = 1
+    deaths: int = 0
+    """With no proof of progress between them."""
+    died_ms: int = 0
+    weights: dict[str, int] = {}
+    quiet: dict[str, int] = {}
+    """How often each was found so."""
+    near: list[str] = []
+
+
 class Watch:
-    def __init__(self, stored: Probation | None, died: bool) -> None:
-        state = self._state = stored or Probation()
-        if died and state.running and state.level == SINGLES:
-            state.strikes = state.strikes + 1 if state.suspect == state.running else 1
-            state.suspect, state.left = state.running, max(state.left, _MARGIN)
-        elif died and state.running:
-            state.level, state.left = SINGLES, state.left + _MARGIN
-        elif died:
-            state.level = max(state.level, RUNS)
-        state.running = ""
-        self._remaining = _RUNS_WINDOW
-        self._last_count = 0
+    def __init__(self, witness: Witness, shard: int, epoch: int, history: _History, wall_ms: int, queue: "WorkQueue") -> None:
+        self.shard, self.epoch = shard, epoch
+        self.is_open = True
+        """Every piece of work is named. Afterwards only the tasks that began meanwhile stay watched."""
+        self.is_over = False
+        self.wall_ms = wall_ms
+        self._witness = witness
+        self._queue = queue
+        self._history = history
+        self._opened_ms = wall_ms
+        self._tasks: set[Task] = set()
+        deaths = min(history.deaths, 16)
+        self._pieces = min(_PIECES << max(deaths - 1, 0), _MOST_PIECES)
+        self._allowance = min(_CAREFUL_PIECES << max(deaths - 2, 0), _MOST_CAREFUL_PIECES)
+        self._careful = self._allowance if deaths > 2 else 0
+        self._near = set(history.near)
+        self._least_ms = _LEAST_MS + 2 * max(map(self._postponement_ms, history.quiet), default=0)
+
+    @classmethod
+    def resume(
+        cls, witness: Witness, shard: int, epoch: int, stored: Probation | None, death: Note | None, wall_ms: int, queue: "WorkQueue"
+    ) -> "Watch | None":
+        """`death` is the last host's last note, or None if that host did not die."""
+        history = _decode(stored)
+        if abs(wall_ms - history.died_ms) > _MEMORY_MS and death is None:
+            return None
+        if death is not None:
+            history.deaths, history.died_ms = history.deaths + 1, wall_ms
+            weights = history.weights
+            weights |= {name: weights.get(name, 0) + found for name, found in death.items() if found}
+            history.weights = dict(sorted(weights.items(), key=lambda each: -each[1])[:_MOST_SUSPECTS])
+            quiet = Counter(history.quiet) + Counter(n for n, found in death.items() if found is Evidence.QUIET)
+            history.quiet = {name: count for name, count in quiet.items() if name in history.weights}
+            history.near = [name for name, found in death.items() if not found]
+        return cls(witness, shard, epoch, history, wall_ms, queue)
 
     @property
-    def level(self) -> int:
-        return self._state.level
+    def stored(self) -> Probation:
+        """In a form that the first release takes for its own lowest level."""
+        return Probation(level=1, suspect=msgspec.json.encode(self._history).decode())
 
-    @property
-    def is_marked(self) -> bool:
-        return bool(self._state.running)
+    def suspect(self, work_id: str, *, is_hook: bool = False) -> Suspect:
+        digest = hashlib.blake2b(work_id.encode(), digest_size=8).hexdigest()
+        return Suspect(self, _HOOK + digest if is_hook else digest)
 
-    @property
-    def stored(self) -> Probation | None:
-        return self._state if self._state.level or self._state.running else None
+    def is_guilty(self, suspect: Suspect) -> bool:
+        return self._history.weights.get(suspect.name, 0) >= _GUILTY
 
-    def mark(self, work_id: str) -> None:
-        self._state.running = work_id
+    def is_postponed(self, suspect: Suspect) -> bool:
+        return 0 <= self.wall_ms - self._opened_ms < self._postponement_ms(suspect.name)
 
-    def mark_run(self, waiting: int) -> None:
-        """No longer than it need be, so that a kill from outside costs few single steps.
+    def needs_care(self, suspect: Suspect) -> bool:
+        """Whether Kafka must have the note before it runs, for a death that leaves no time for last words."""
+        if suspect.name in self._near:
+            self._near.discard(suspect.name)
+            self._history.weights.setdefault(suspect.name, 0)
+            self._careful = self._allowance
+        if suspect.name in self._history.weights:
+            return True
+        self._careful -= 1
+        return self._careful >= 0
 
-        Due timers are not counted in `waiting`, so a run may also be twice as long as the last.
+    def run(self, suspect: Suspect, function: Callable[..., T], *arguments: Any) -> T:
+        """For the engine's own functions, which let only its own errors out unless the process is to end.
+
+        The tasks that it starts are laid to the same work.
         """
-        length = max(waiting, 2 * self._last_count, _MARGIN)
-        self._state.running, self._state.left = "a run", min(length, RUN_LENGTH)
 
-    @property
-    def run_length(self) -> int:
-        return self._state.left
+        def attempt() -> T:
+            try:
+                return function(*arguments)
+            except (StreamshardError, TryLater):
+                raise
+            except BaseException:
+                self._witness.note_fatal()
+                raise
 
-    def has_mark(self, work_id: str) -> bool:
-        return self._state.running == work_id
+        self._pieces -= 1
+        before = len(self._queue.new_tasks)
+        result = self._witness.run(suspect, attempt)
+        for task in self._queue.new_tasks[before:]:
+            self.adopt(task, suspect)
+        return result
 
-    def verdict(self, work_id: str) -> Failure | None:
-        return VERDICT if self._state.suspect == work_id and self._state.strikes >= STRIKES else None
+    def run_hook(self, work_id: str, function: Callable[..., object], *arguments: Any) -> None:
+        """Raises `ProcessKilled` or `Postponed` in its place, if it must not run."""
+        self._check(suspect := self.suspect(work_id, is_hook=True))
+        self._witness.run(suspect, function, *arguments) if self.is_open else function(*arguments)
 
-    def clear_mark(self) -> bool:
-        was_marked, self._state.running = bool(self._state.running), ""
-        return was_marked
+    def adopt(self, task: Task, suspect: Suspect) -> None:
+        """Lays the task to that work, with what follows from its outcome."""
+        if task in self._tasks or not (self.is_open or suspect.name in self._history.weights):
+            return
+        run, done = task.run, task.done
 
-    def survived(self, count: int) -> None:
-        self._last_count = count
-        if self._state.level == SINGLES:
-            left = self._state.left = self._state.left - count
-        else:
-            left = self._remaining = self._remaining - count
-        if left <= 0:
-            self.lower(self._state.level - 1)
+        def watched_run() -> Awaitable[Any]:
+            if suspect.name.startswith(_HOOK) or self.is_postponed(suspect):
+                self._check(suspect)
+            return self._witness.run_task(suspect, run)
 
-    def lower(self, level: int) -> None:
-        self._state.level, self._state.suspect, self._state.strikes = max(level, 0), "", 0
-        self._remaining = _RUNS_WINDOW
+        def watched_done(result: Any, error: BaseException | None) -> None:
+            self._tasks.discard(task)
+            if suspect.name.startswith(_HOOK):
+                return done(result, error)
+            return self.run(suspect, done, result, error)
+
+        task.run, task.done = watched_run, watched_done
+        self._tasks.add(task)
+
+    def review(self, *, is_caught_up: bool) -> bool:
+        """Returns whether it has closed or ended. Input that came after the death cannot have caused it."""
+        history, was_open = self._history, self.is_open
+        if was_open and (is_caught_up or self._pieces <= 0):
+            self.is_open = 0 <= self.wall_ms - self._opened_ms < self._least_ms
+            if not self.is_open:
+                history.deaths = min(history.deaths, 2)
+        if not self.is_open:
+            has_convict = any(n.startswith(_HOOK) and w >= _GUILTY for n, w in history.weights.items())
+            is_old = abs(self.wall_ms - history.died_ms) > _MEMORY_MS
+            self.is_over = is_old or not (self._tasks or has_convict)
+        return self.is_over or self.is_open != was_open
+
+    def _check(self, suspect: Suspect) -> None:
+        if self.is_guilty(suspect):
+            raise ProcessKilled(VERDICT.message)
+        if self.is_postponed(suspect):
+            raise Postponed
+
+    def _postponement_ms(self, name: str) -> int:
+        doublings = self._history.quiet.get(name, 0) - _POSTPONED_FROM
+        if doublings < 0 or self._history.weights.get(name, 0) >= _GUILTY:
+            return 0
+        return min(1_000 << doublings, _LONGEST_POSTPONEMENT_MS)
+
+
+def _decode(stored: Probation | None) -> _History:
+    """The first release kept a message's position there, which counts for nothing."""
+    try:
+        return msgspec.json.decode(stored.suspect if stored else "", type=_History)
+    except msgspec.DecodeError:
+        return _History()

@@ -1,0 +1,1 @@
+"""Evidence of what users' code was doing when a process died. `engine/probation.py` weighs it."""
