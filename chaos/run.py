@@ -107,8 +107,6 @@ class Experiment:
             self._read_stores()
         at_rest = () if problems else checkers.AT_REST
         found = [*problems, *checkers.violations(history, checkers.ALWAYS + at_rest)]
-        if history.has_wrongful_conviction:
-            found.append("all_work_finishes: a harmless message was convicted of killing its region")
         epochs = sum(each[-1].epoch for each in history.checkpoints.values() if each)
         return Outcome(found, self._nemesis.struck, len(history.requests), len(history.entries), epochs)
 

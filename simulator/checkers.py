@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from simulator.bank import Account, receipt
-from simulator.history import CONVICTED, Entry, History, Request
+from simulator.history import Entry, History, Request
 from streamshard.wire import keys, stored
 
 Checker = Callable[[History], Iterator[str]]
@@ -115,10 +115,10 @@ def _read_is_true(history: History, request: Request, state: object, moment: int
 
 def failures_are_deserved(history: History) -> Iterator[str]:
     for id, errors in history.failures().items():
-        if CONVICTED not in errors and (len(errors) > 1 or errors[0] not in history.requests[id].errors):
+        if len(errors) > 1 or errors[0] not in history.requests[id].errors:
             yield f"{id} failed with {', '.join(errors)}"
     for letter in history.dead_letters:
-        if letter.type_name != CONVICTED and history.request_of(letter) is None:
+        if history.request_of(letter) is None:
             yield f"a dead letter came from {letter.topic} {letter.key!r}: {letter.type_name}: {letter.cause}"
 
 
@@ -146,14 +146,12 @@ def locks_exclude(history: History) -> Iterator[str]:
 def money_is_conserved(history: History) -> Iterator[str]:
     held = sum(state.balance for state in history.states().values())
     income = sum(r.income for r in history.requests.values() if r.id in history.entries)
-    if held != income and not history.has_wrongful_conviction:
+    if held != income:
         yield f"the accounts hold {held}, but {income} came in"
 
 
 def all_work_finishes(history: History) -> Iterator[str]:
     """Every request has its answer, and its effects or its failure."""
-    if history.has_wrongful_conviction:
-        return
     failures = history.failures()
     for request in history.requests.values():
         missing = [id for id in request.effects if id not in history.entries]
@@ -174,8 +172,6 @@ def all_work_finishes(history: History) -> Iterator[str]:
 
 def nothing_is_left(history: History) -> Iterator[str]:
     """No lock, mail, alarm, scheduled message or remembered entity, and each shard's counts are true."""
-    if history.has_wrongful_conviction:
-        return
     waiting = {keys.GATE: "a lock or a mailbox", keys.MAIL: "mail", keys.HOLDER_MAIL: "a holder's mail"}
     waiting |= {keys.NAMED_TIMER: "an alarm", keys.REMEMBERED: "a remembered entity"}
     for shard, table in history.tables.items():

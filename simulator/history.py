@@ -143,15 +143,6 @@ class History:
         named = dict(letter.headers).get("request") or b""
         return self.requests.get(named.decode()) or self.requests.get(letter.cause)
 
-    @property
-    def has_wrongful_conviction(self) -> bool:
-        """Whether kills from outside kept hitting one harmless message, which then became a dead letter.
-
-        What should have followed from it is then owed only after a redrive.
-        """
-        convicted = (self.request_of(each) for each in self.dead_letters if each.type_name == CONVICTED)
-        return any(request is None or request.kind != "poison" for request in convicted)
-
 
 def store_prefix(topic: str) -> bytes | None:
     """What goes before a changelog's keys in a local store. None for any other topic."""

@@ -168,8 +168,7 @@ class _Simulation:
         if not self._has_its_format():
             self._violations.append("all_work_finishes: a region's format is not the one that all agree to")
         self._wait_until(lambda: checkers.is_at_rest(history) and self._is_hosted() and self._has_landed())
-        if not history.has_wrongful_conviction:
-            history.stores = {shard: dict(store) for shard, store in self._owners_stores().items()}
+        history.stores = {shard: dict(store) for shard, store in self._owners_stores().items()}
         self._violations += checkers.violations(history, (*checkers.AT_REST, checkers.stores_equal_rebuilds))
         history.stores = {}
         if not self._is_hosted():
@@ -188,7 +187,7 @@ class _Simulation:
             ]
 
         self._wait_until(lambda: not expired())
-        if expired() and not self._history.has_wrongful_conviction:
+        if expired():
             self._violations.append(f"nothing_is_left: {expired()[0]!r} has not expired")
         # As for an account that may not delete. Kafka's retention, unlike a region, also removes the markers.
         for name in app.types:
@@ -299,10 +298,8 @@ class _Simulation:
             reached[f"request {request.kind}"] += 1
         for id, errors in history.failures().items():
             reached[f"request {history.requests[id].kind} fails with {errors[0]}"] += 1
-        levels = {c.probation.level for each in history.checkpoints.values() for c in each if c.probation}
-        reached.update(f"probation at level {level}" for level in levels)
-        if history.has_wrongful_conviction:
-            reached["a harmless message convicted"] += 1
+        if any(c.probation for each in history.checkpoints.values() for c in each):
+            reached["a watched shard"] += 1
 
 
 def _settings(random: Random) -> Settings:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 import msgspec
 
 from streamshard.engine.effects import Task
+from streamshard.engine.environment import USER_ERRORS
 from streamshard.errors import StreamshardError, TryLater
 from streamshard.wire.messages import Failure
 from streamshard.wire.stored import Probation
@@ -53,7 +54,8 @@ _MEMORY_MS = 3_600_000
 _HOOK = "!"
 
 VERDICT = Failure(
-    "ProcessKilled", "This code crashed, hung or exhausted its process more than once, so it was not run again."
+    "ProcessKilled",
+    "This code crashed, hung or exhausted its process more than once, so it was not run again.",
 )
 
 
@@ -99,7 +101,9 @@ class _History(msgspec.Struct):
 
 
 class Watch:
-    def __init__(self, witness: Witness, shard: int, epoch: int, history: _History, wall_ms: int, queue: "WorkQueue") -> None:
+    def __init__(
+        self, witness: Witness, shard: int, epoch: int, history: _History, wall_ms: int, queue: "WorkQueue"
+    ) -> None:
         self.shard, self.epoch = shard, epoch
         self.is_open = True
         """Every piece of work is named. Afterwards only the tasks that began meanwhile stay watched."""
@@ -119,18 +123,27 @@ class Watch:
 
     @classmethod
     def resume(
-        cls, witness: Witness, shard: int, epoch: int, stored: Probation | None, death: Note | None, wall_ms: int, queue: "WorkQueue"
+        cls,
+        witness: Witness,
+        shard: int,
+        epoch: int,
+        stored: Probation | None,
+        death: Note | None,
+        wall_ms: int,
+        queue: "WorkQueue",
     ) -> "Watch | None":
         """`death` is the last host's last note, or None if that host did not die."""
         history = _decode(stored)
-        if abs(wall_ms - history.died_ms) > _MEMORY_MS and death is None:
+        if death is None and (stored is None or abs(wall_ms - history.died_ms) > _MEMORY_MS):
             return None
         if death is not None:
             history.deaths, history.died_ms = history.deaths + 1, wall_ms
             weights = history.weights
             weights |= {name: weights.get(name, 0) + found for name, found in death.items() if found}
             history.weights = dict(sorted(weights.items(), key=lambda each: -each[1])[:_MOST_SUSPECTS])
-            quiet = Counter(history.quiet) + Counter(n for n, found in death.items() if found is Evidence.QUIET)
+            quiet = Counter(history.quiet) + Counter(
+                n for n, found in death.items() if found is Evidence.QUIET
+            )
             history.quiet = {name: count for name, count in quiet.items() if name in history.weights}
             history.near = [name for name, found in death.items() if not found]
         return cls(witness, shard, epoch, history, wall_ms, queue)
@@ -162,23 +175,10 @@ class Watch:
         return self._careful >= 0
 
     def run(self, suspect: Suspect, function: Callable[..., T], *arguments: Any) -> T:
-        """For the engine's own functions, which let only its own errors out unless the process is to end.
-
-        The tasks that it starts are laid to the same work.
-        """
-
-        def attempt() -> T:
-            try:
-                return function(*arguments)
-            except (StreamshardError, TryLater):
-                raise
-            except BaseException:
-                self._witness.note_fatal()
-                raise
-
+        """For the engine's own functions. The tasks that it starts are laid to the same work."""
         self._pieces -= 1
         before = len(self._queue.new_tasks)
-        result = self._witness.run(suspect, attempt)
+        result: T = self._witness.run(suspect, self._attempt, (StreamshardError,), function, arguments)
         for task in self._queue.new_tasks[before:]:
             self.adopt(task, suspect)
         return result
@@ -186,7 +186,10 @@ class Watch:
     def run_hook(self, work_id: str, function: Callable[..., object], *arguments: Any) -> None:
         """Raises `ProcessKilled` or `Postponed` in its place, if it must not run."""
         self._check(suspect := self.suspect(work_id, is_hook=True))
-        self._witness.run(suspect, function, *arguments) if self.is_open else function(*arguments)
+        if self.is_open:
+            self._witness.run(suspect, self._attempt, USER_ERRORS, function, arguments)
+        else:
+            function(*arguments)
 
     def adopt(self, task: Task, suspect: Suspect) -> None:
         """Lays the task to that work, with what follows from its outcome."""
@@ -220,6 +223,16 @@ class Watch:
             is_old = abs(self.wall_ms - history.died_ms) > _MEMORY_MS
             self.is_over = is_old or not (self._tasks or has_convict)
         return self.is_over or self.is_open != was_open
+
+    def _attempt(
+        self, handled: tuple[type[BaseException], ...], function: Callable[..., T], arguments: Any
+    ) -> T:
+        try:
+            return function(*arguments)
+        except BaseException as error:
+            if not isinstance(error, (*handled, TryLater)):
+                self._witness.note_fatal()
+            raise
 
     def _check(self, suspect: Suspect) -> None:
         if self.is_guilty(suspect):

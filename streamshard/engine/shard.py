@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, TypeAlias
 
-from streamshard.engine import probation
-from streamshard.engine.effects import Effects, Task
+from streamshard.engine.effects import Effects
 from streamshard.engine.entities.host import EntityHost
 from streamshard.engine.environment import Environment, StoreView
 from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.signals import Signal
+from streamshard.engine.probation import VERDICT, Note, Postponed, Watch, Witness
 from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time import id_expiry
@@ -26,9 +27,11 @@ from streamshard.wire.records import Incoming, Partition
 _READY_LOW = 1_000
 _DIRECT_READY = 10
 
+_Phase: TypeAlias = Callable[[int, Failure | None], int]
+
 
 class Shard:
-    """Building one takes the next epoch. `is_rewind` says that this same process was its last owner."""
+    """Building one takes the next epoch. `death` is the last note of a last host that died."""
 
     def __init__(
         self,
@@ -37,8 +40,8 @@ class Shard:
         disk: StoreView,
         region: str,
         wall_ms: int,
-        *,
-        is_rewind: bool = False,
+        witness: Witness,
+        death: Note | None,
     ) -> None:
         self.number = number
         self.env = env
@@ -50,7 +53,9 @@ class Shard:
         self.inbox = inbox = Inbox(checkpoint.next_offsets)
         self.outbox = outbox = Outbox(env, number, store.counts)
         self.queue = queue = WorkQueue()
-        self.watch = probation.Watch(checkpoint.probation, died=not checkpoint.released and not is_rewind)
+        queue.watch = Watch.resume(
+            witness, number, checkpoint.epoch + 1, checkpoint.probation, death, wall_ms, queue
+        )
         self.horizon_ms = -1
         """All input that reached the shard before this time has been taken, so timers may fire up to it."""
         self.is_dirty = True
@@ -80,8 +85,13 @@ class Shard:
         self._sources = SourceHost(env, clock, inbox, outbox)
         self._recovery: Iterator[bool] | None = itertools.chain(*(h.recover() for h in self.hosts.values()))
         self._recovery_ms = 0
-        self._phases = [self._run_ready, self._run_timers, self._run_input, self._run_recovery]
-        self._watched: list[Task] = []
+        self._phases: list[tuple[_Phase, Callable[[], str | None]]] = [
+            (self._run_ready, self._next_ready),
+            (self._run_timers, self._next_timer),
+            (self._run_input, self._next_input),
+            (self._run_recovery, lambda: "recovery" if self._is_recovery_due else None),
+        ]
+        """Each with what names its next piece of work, the same way in every process."""
         self._was_busy = False
 
     @property
@@ -105,7 +115,7 @@ class Shard:
 
     @property
     def has_work(self) -> bool:
-        if self.queue.is_stopping or (self._watched and self.watch.level == probation.SINGLES):
+        if self.queue.is_stopping:
             return False
         has_input = self.inbox.size > 0 and self.inbox.next() is not None
         return has_input or bool(self.queue.ready) or self._is_recovery_due or self._due_timer() is not None
@@ -123,13 +133,15 @@ class Shard:
         """Only input, or `next_wake_ms`, will give it anything to do."""
         if self.has_effects or self.inbox.size or self.queue.running or self.queue.is_stopping:
             return False
-        return self.watch.stored is None and not self._was_busy and not self.is_busy
+        return self.queue.watch is None and not self._was_busy and not self.is_busy
 
     def set_time(self, wall_ms: int) -> None:
         """Comes before any work."""
         if self.on_set_time is not None:
             self.on_set_time()
         self.clock.set(wall_ms, self.env.active.turn)
+        if self.queue.watch is not None:
+            self.queue.watch.wall_ms = wall_ms
         self._recovery_ms = min(self._recovery_ms, wall_ms + self._recovery_pause_ms)
         if self.inbox.stalled:
             self.inbox.stalled = {
@@ -140,9 +152,11 @@ class Shard:
         """Does up to `limit` pieces of work, or fewer if `budget.halt` is set. Returns how many."""
         budget, done = self.env.budget, 0
         self._phases.append(self._phases.pop(0))
-        for phase in self._phases:
-            if done < limit and not budget.halt:
-                done += phase(limit - done)
+        for phase, next_id in self._phases:
+            if (watch := self.queue.watch) is not None and watch.is_open:
+                done += self._work_watched(watch, phase, next_id, limit - done)
+            elif done < limit and not budget.halt:
+                done += phase(limit - done, None)
         self.is_dirty |= done > 0
         return done
 
@@ -164,44 +178,12 @@ class Shard:
                 break
         return True
 
-    def mark(self) -> None:
-        """On probation: notes what `work_marked` will do, for the region to commit first."""
-        if self.watch.level == probation.SINGLES:
-            self.watch.mark(self._next_id())
-        else:
-            self.watch.mark_run(self.inbox.size + len(self.queue.ready) + self.store.counts["$mail"])
-        self.is_dirty = True
-
-    def work_marked(self) -> int:
-        if self.watch.level == probation.SINGLES:
-            if not self.watch.has_mark(work_id := self._next_id()):
-                # Other work has come first since, and a death must not be laid to the wrong message.
-                self.review(is_caught_up=False)
-                return 0
-            # Naming the work loads its entity, which may fill the batch. The work must still be done.
-            verdict, self.env.budget.halt = self.watch.verdict(work_id), False
-            done = self._run_ready(1, verdict) or self._run_timers(1, verdict)
-            done = done or self._run_input(1, verdict) or self._run_recovery(1)
-        else:
-            done = self.work(self.watch.run_length)
-        self._watched += [task for task in self.queue.new_tasks if task.timeout_ms is not None]
-        self.watch.survived(done)
-        self.is_dirty = True
-        self.review(is_caught_up=False)
-        return done
-
-    def review(self, is_caught_up: bool) -> None:
-        """Clears the mark once its tasks have ended, and ends probation once there is nothing left to try.
-
-        Input that came after the shard started cannot have killed its last host.
-        """
-        if self._watched:
-            self._watched = [task for task in self._watched if task in self.queue.running]
-        if not self._watched:
-            self.is_dirty |= self.watch.clear_mark()
-            if self.watch.level and is_caught_up and not (self.queue.ready or self._is_recovery_due):
-                self.watch.lower(0)
-                self.is_dirty = True
+    def review(self, watch: Watch, *, has_reached_death: bool) -> None:
+        """`has_reached_death` says that it has taken the input and the timers from before it started."""
+        is_caught_up = has_reached_death and not self.queue.ready and not self._is_recovery_due
+        self.is_dirty |= watch.review(is_caught_up=is_caught_up)
+        if watch.is_over:
+            self._end_watch()
 
     def put(self, type_name: str, key: str, state: bytes, wall_ms: int) -> None:
         """Replaces an entity's state."""
@@ -227,12 +209,15 @@ class Shard:
             host.stop()
         return not self.queue.running
 
-    def release(self) -> None:
-        """The next batch is this owner's last."""
+    def release(self, *, is_pardoned: bool) -> None:
+        """The next batch is this owner's last. A pardon lets code that has been mended run again."""
+        if is_pardoned:
+            self._end_watch()
         self.store.checkpoint.released = True
         self.is_dirty = True
 
     def close(self) -> None:
+        self._end_watch()
         for task in self.queue.running:
             task.cancel()
         for host in self.hosts.values():
@@ -257,7 +242,7 @@ class Shard:
         checkpoint.time_ms = self.clock.now_ms
         checkpoint.next_offsets = self.inbox.stored()
         checkpoint.counts = {name: count for name, count in store.counts.items() if count}
-        checkpoint.probation = self.watch.stored
+        checkpoint.probation = None if self.queue.watch is None else self.queue.watch.stored
         store.save(keyspaces.CHECKPOINT, b"", checkpoint)
         self.is_dirty, self._was_busy = False, self.is_busy
         note = ShardNote(
@@ -293,16 +278,44 @@ class Shard:
     def _timer_id(self, key: bytes) -> str:
         return self.env.message_id(f"{self.store.topic}:{self.number}:timer:{int.from_bytes(key[10:])}")
 
-    def _next_id(self) -> str:
-        if self.queue.ready:
-            host, key = self.queue.ready[0]
-            return host.next_id(key)
-        if (timer_key := self._due_timer()) is not None:
-            return self._timer_id(timer_key)
-        if (waiting := self.inbox.next()) is not None:
-            (topic, number), records = waiting
-            return f"{topic}:{number}:{records[0].offset()}"
-        return "recovery"
+    def _end_watch(self) -> None:
+        if self.queue.watch is not None:
+            self.queue.watch.is_over, self.queue.watch = True, None
+
+    def _work_watched(
+        self, watch: Watch, phase: _Phase, next_id: Callable[[], str | None], limit: int
+    ) -> int:
+        env, done = self.env, 0
+        while done < limit and not env.budget.halt and (work_id := next_id()) is not None:
+            suspect, user_context = watch.suspect(work_id), env.user_context
+            # Naming the work loads its entity, which may fill the batch. The work must still be done.
+            is_full, env.budget.halt = env.budget.halt, False
+            if watch.is_postponed(suspect):
+                env.user_context = _postpone
+            try:
+                count = watch.run(suspect, phase, 1, VERDICT if watch.is_guilty(suspect) else None)
+            finally:
+                env.user_context = user_context
+                env.budget.halt |= is_full
+            if not count:
+                break
+            done += count
+        return done
+
+    def _next_ready(self) -> str | None:
+        if not self.queue.ready:
+            return None
+        host, key = self.queue.ready[0]
+        return host.next_id(key)
+
+    def _next_timer(self) -> str | None:
+        return None if (key := self._due_timer()) is None else self._timer_id(key)
+
+    def _next_input(self) -> str | None:
+        if (waiting := self.inbox.next()) is None:
+            return None
+        (topic, number), records = waiting
+        return self.env.message_id(f"{topic}:{number}:{records[0].offset()}")
 
     def _run_ready(self, limit: int, verdict: Failure | None = None) -> int:
         queue, budget, done = self.queue, self.env.budget, 0
@@ -340,7 +353,7 @@ class Shard:
         env.counters["messages"] += done
         return done
 
-    def _run_recovery(self, limit: int) -> int:
+    def _run_recovery(self, limit: int, _: Failure | None = None) -> int:
         done = 0
         while done < limit and self._recovery and self._is_recovery_due and not self.env.budget.halt:
             pause = next(self._recovery, None)
@@ -350,3 +363,8 @@ class Shard:
                 self._recovery_ms = self.clock.wall_ms + self._recovery_pause_ms
             done += 1
         return done
+
+
+def _postpone() -> NoReturn:
+    """In place of a context for users' code, which therefore waits as for a service that is away."""
+    raise Postponed

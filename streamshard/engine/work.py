@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from streamshard.engine.effects import Task
+from streamshard.engine.probation import Watch
 from streamshard.wire.messages import Failure
 from streamshard.wire.records import Incoming
 from streamshard.wire.stored import Timer
@@ -64,7 +65,14 @@ class WorkQueue:
         self.new_tasks: list[Task] = []
         """Those of `running` that the open batch asks for."""
         self.is_stopping = False
+        self.watch: Watch | None = None
+        """Set for a while after the shard's host has died."""
         self._is_ready: set[tuple[Host, bytes]] = set()
+
+    @property
+    def is_watched(self) -> bool:
+        """Each piece of work must then have a name that is the same in the next process."""
+        return self.watch is not None and self.watch.is_open
 
     def make_ready(self, host: Host, key: bytes) -> None:
         if (host, key) not in self._is_ready:

@@ -5,7 +5,6 @@ import contextlib
 import pytest
 
 from streamshard import Call, Client
-from streamshard.engine.probation import SINGLES
 from streamshard.kafka.protocol import IdentityTaken, Membership
 from tests.support import counting
 from tests.support.group import Owned
@@ -150,23 +149,14 @@ def test_real_kafka_region_outlives_a_stray_request_to_join(broker, app_name, tm
         rig.turn_until(region, lambda: region.is_ready and outputs(rig.kafka, f"{app_name}-totals"))
 
 
-def test_kills_from_outside_cost_few_single_steps_and_new_input_does_not_prolong_probation(stage):
+def test_new_input_does_not_prolong_the_watch_after_a_death(stage):
     stage.share(a := stage.start("a"))
-    producer = stage.connection.producer()
-
-    def turn_under_load(actor):
-        call = counting.add(stage.key_on(0), 1)
-        producer.write(
-            stage.client.core.record(call.type_name, call.key, call.encode(), None, call.signature)
-        )
-        stage.turn(actor)
-        shard = actor.region.shards.get(0)
-        return shard.watch if shard else None
-
     a.connection.crash()
-    a = stage.start("a")
-    assert any((watch := turn_under_load(a)) and watch.is_marked for _ in range(100))
-    a.connection.crash()
-    a = stage.start("a")
-    levels = [watch.level for _ in range(300) if (watch := turn_under_load(a))]
-    assert (levels[0], levels[-1]) == (SINGLES, 0)
+    stage.share(a := stage.start("a"))
+    load, shard = counting.Load(stage.client, [stage.key_on(0)]), a.region.shards[0]
+    assert shard.queue.is_watched
+    for _ in range(40):
+        load.send()
+        stage.turn(a)
+        stage.clock.advance(0.05)
+    assert not shard.queue.is_watched

@@ -62,9 +62,10 @@ class Lifecycle:
         if activation.life is ACTIVE:
             return
         try:
-            self._activations.load(activation)
-            if "on_start" in self._type.hooks:
-                self._hook(activation, "on_start")
+            if self._work.watch is not None and (self._type.hooks or self._type.remember):
+                self._work.watch.run_hook(self._name(activation, "on_start"), self._load, activation)
+            else:
+                self._load(activation)
         except (StoreError, DataLoss):
             raise
         except (*USER_ERRORS, TryLater):
@@ -143,6 +144,14 @@ class Lifecycle:
         self.passivate(activation)
         return activation.entity is None and activation.key not in self._activations.cache.touched
 
+    def _load(self, activation: Activation) -> None:
+        self._activations.load(activation)
+        if "on_start" in self._type.hooks:
+            self._hook(activation, "on_start")
+
+    def _name(self, activation: Activation, hook: str) -> str:
+        return f"{self._type.name}.{hook}:{activation.name}"
+
     def _move(self, activation: Activation, life: Life) -> None:
         activation.life = transition(activation.life, life)
         self._activations.refresh(activation)
@@ -154,7 +163,11 @@ class Lifecycle:
 
     def _unload(self, activation: Activation) -> None:
         try:
-            if "on_stop" in self._type.hooks:
+            if "on_stop" in self._type.hooks and self._work.watch is not None:
+                self._work.watch.run_hook(
+                    self._name(activation, "on_stop"), self._hook, activation, "on_stop"
+                )
+            elif "on_stop" in self._type.hooks:
                 self._hook(activation, "on_stop")
         except (StoreError, DataLoss):
             raise
@@ -221,6 +234,8 @@ class Lifecycle:
         context.on_change = hand_over
         task = activation.background = Task(f"{self._type.name}.background", copy.background, done)
         self._work.start(task)
+        if (watching := self._work.watch) is not None:
+            watching.adopt(task, watching.suspect(self._name(activation, "background"), is_hook=True))
 
     def _background_ended(self, activation: Activation, error: BaseException | None) -> None:
         activation.background = None

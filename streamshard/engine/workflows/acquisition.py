@@ -81,5 +81,5 @@ class Acquirer:
         instance.run.acquisition, instance.copies, first_record = None, {}, len(site.outbox.records)
         self._take_locks(instance, LockGranted(holder, section.entities))
         # An operation that kills its process must be found at its own entity.
-        if copies and site.ledger.checkpoint.probation is None:
+        if copies and not site.work.is_watched:
             serve_calls(site, holder, section, copies, first_record, partial(self._take_reply, instance))

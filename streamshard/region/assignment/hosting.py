@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 
 from streamshard.engine.environment import Environment
+from streamshard.engine.probation import Note, Witness
 from streamshard.engine.shard import Shard
 from streamshard.errors import ConfigurationError, DataLoss, StoreError, StreamshardError, Unavailable
 from streamshard.region.assignment import origins
@@ -13,6 +14,7 @@ from streamshard.region.assignment.coordinator_log import CoordinatorLog
 from streamshard.region.assignment.feed import Feed
 from streamshard.region.assignment.shards import RunningShard, ShardAssignment
 from streamshard.region.commit.committer import Committer
+from streamshard.region.deaths.notes import Notes
 from streamshard.region.layout import Layout
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot, snapshot_offsets
 from streamshard.region.restore.restorer import Restorer
@@ -26,6 +28,7 @@ CONTROL = "control"
 _STABLE_WAIT_S = 2.0
 _STANDBY_SNAPSHOT_S = 30.0
 _MOST_BACKOFF = 30
+_NOTE_LANES = 4
 
 
 class Hosting:
@@ -36,6 +39,8 @@ class Hosting:
         region: str,
         committer: Committer,
         coordinator_log: CoordinatorLog,
+        notes: Notes,
+        witness: Witness,
     ) -> None:
         self.layout = layout = Layout(env.app, env.settings.role)
         self.assignments: dict[int, ShardAssignment] = {}
@@ -52,6 +57,7 @@ class Hosting:
         self._region = region
         self._committer = committer
         self._coordinator_log = coordinator_log
+        self._notes, self._witness = notes, witness
         self._first_epochs: dict[int, int] = {}
         self._left_s = dict.fromkeys(world.stores.shards(), world.clock.monotonic_s())
         self._said = ""
@@ -177,6 +183,8 @@ class Hosting:
             return False
         replica = self.restorer.replicas[assignment.number]
         if not replica.ends:
+            if assignment.is_assigned and self._awaits_note(assignment):
+                return False
             assignment.state, assignment.problem = "standby", ""
             if assignment.is_assigned and assignment.snapshot is not None:
                 self._run(assignment, assignment.snapshot)
@@ -233,8 +241,12 @@ class Hosting:
         number, env = assignment.number, self._env
         self.restorer.stop(number)
         replica = self.restorer.replicas[number]
-        now_ms, is_rewind = self._world.clock.now_ms(), self._was_last_owner(number)
-        shard = Shard(env, number, replica.store, self._region, now_ms, is_rewind=is_rewind)
+        death: Note | None = None
+        if self._left_by_death(number) is not None:
+            death = {} if assignment.note is None else assignment.note.result()
+        shard = Shard(
+            env, number, replica.store, self._region, self._world.clock.now_ms(), self._witness, death
+        )
         try:
             next_offsets = origins.resume(shard, replica.store, self.layout, found)
         except BaseException as error:
@@ -253,13 +265,24 @@ class Hosting:
         env.counters["restores"] += 1
         self.feed.attach(run, next_offsets)
 
-    def _was_last_owner(self, number: int) -> bool:
-        """This process, that is, and not an earlier one with its identity."""
-        data = self.restorer.replicas[number].store.get(keys.CHECKPOINT)
-        if number not in self._first_epochs or data is None:
-            return False
-        checkpoint = stored.CHECKPOINT.decode(data, self._env.directory)
-        return checkpoint.region == self._region and checkpoint.epoch >= self._first_epochs[number]
+    def _awaits_note(self, assignment: ShardAssignment) -> bool:
+        """Only a host that died while it watched the shard has left one."""
+        if assignment.note is None:
+            if (checkpoint := self._left_by_death(assignment.number)) is None or checkpoint.probation is None:
+                return False
+            job = self._notes.last(assignment.number, checkpoint.epoch)
+            assignment.note = self._world.runner.submit(f"notes-{assignment.number % _NOTE_LANES}", job)
+        return not assignment.note.done()
+
+    def _left_by_death(self, number: int) -> stored.Checkpoint | None:
+        """The shard's checkpoint, if another process wrote it and never let go."""
+        if (data := self.restorer.replicas[number].store.get(keys.CHECKPOINT)) is None:
+            return None
+        checkpoint, first_epoch = stored.CHECKPOINT.decode(data), self._first_epochs.get(number)
+        is_ours = (
+            checkpoint.region == self._region and first_epoch is not None and checkpoint.epoch >= first_epoch
+        )
+        return None if checkpoint.released or is_ours else checkpoint
 
     def _close_run(self, number: int) -> None:
         if (run := self.runs.pop(number, None)) is not None:

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from streamshard.engine.messaging.signals import Signal
+from streamshard.engine.probation import Note
 from streamshard.engine.shard import Shard
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot
 from streamshard.region.restore.replica import Replica
@@ -24,6 +25,8 @@ class ShardAssignment:
     state: ShardState = "fencing"
     future: Future[OffsetSnapshot] | None = None
     snapshot: OffsetSnapshot | None = None
+    note: Future[Note] | None = None
+    """The last one of a host that died."""
     progress: tuple[int, float] = (0, 0.0)
     """What the restore had left to do when it last moved, and when that was."""
     retry_s: float = 0

@@ -81,7 +81,7 @@ class LocalRequests:
             return "hold"
         # Probation finds a message that kills its process by that message's place in Kafka.
         was_on_probation = self._was_on_probation
-        self._was_on_probation = any(run.shard.watch.stored is not None for run in runs.values())
+        self._was_on_probation = any(run.shard.queue.is_watched for run in runs.values())
         entities, outboxes = self._entities, [run.shard.outbox.records for run in runs.values()]
         requests = [r for records in outboxes for r in records if r[0] in entities and self._is_request(r)]
         may_hold &= self._has_left_requests and not self.holds

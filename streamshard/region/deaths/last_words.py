@@ -42,7 +42,9 @@ class LastWords:
             import resource
 
             unit = 1 if sys.platform == "darwin" else 1024
-            self._witness.peak_memory_bytes = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+            self._witness.peak_memory_bytes = lambda: (
+                resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+            )
             self._intercept(os, "kill", lambda pid, number: (pid, number) == (self._pid, signal.SIGKILL))
             self._intercept(signal, "raise_signal", lambda number: number == signal.SIGKILL)
             self._catch_faults()
@@ -68,7 +70,7 @@ class LastWords:
         self._undo.callback(setattr, module, name, real)
 
     def _catch_faults(self) -> None:
-        """Python's own handlers run too late for a fault. This one runs at once, on the thread that met it."""
+        """Python's own handlers run too late for a fault. This one runs at once, on the same thread."""
         libc = ctypes.CDLL(None)
         libc.signal.argtypes, libc.signal.restype = [ctypes.c_int, ctypes.c_void_p], ctypes.c_void_p
 

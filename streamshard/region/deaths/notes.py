@@ -35,7 +35,9 @@ class Notes:
         """The event is set once Kafka has the note, or never will."""
         settled, value = threading.Event(), msgspec.json.encode(_Value(1, dict(note)))
         try:
-            self._producer.write((self._partition[0], value, self._key(shard, epoch), 0, None), lambda _: settled.set())
+            self._producer.write(
+                (self._partition[0], value, self._key(shard, epoch), 0, None), lambda _: settled.set()
+            )
         except StreamshardError:
             settled.set()
         return settled

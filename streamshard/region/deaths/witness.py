@@ -27,7 +27,9 @@ _QUIET_S = 0.01
 _GROWN_BYTES = 64 << 20
 _GROWING_S = 0.5
 
-_task_of: contextvars.ContextVar["tuple[Witness, Suspect] | None"] = contextvars.ContextVar("task", default=None)
+_task_of: contextvars.ContextVar["tuple[Witness, Suspect] | None"] = contextvars.ContextVar(
+    "task", default=None
+)
 
 
 @dataclass(slots=True)
@@ -66,7 +68,8 @@ class Witness:
 
     @property
     def is_in_use(self) -> bool:
-        return bool(self._noted)
+        with self._lock:
+            return any(not watch.is_over for watch in self._noted)
 
     def run(self, suspect: Suspect, function: Callable[..., T], *arguments: Any) -> T:
         if suspect.watch.is_over:

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
+from streamshard.region.deaths.witness import for_thread
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -32,7 +34,7 @@ class BlockingThreads(ThreadPoolExecutor):
                 threading.Thread(target=self._serve, name="streamshard-blocking", daemon=True).start()
                 self._started += 1
             self._unfinished += 1
-        self._jobs.put((future, partial(fn, *args, **kwargs)))
+        self._jobs.put((future, for_thread(partial(fn, *args, **kwargs))))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -23,8 +23,11 @@ from streamshard.region.assignment.shards import RunningShard
 from streamshard.region.assignment.withdrawal import Withdrawal
 from streamshard.region.commit.batches import Batches
 from streamshard.region.commit.committer import Committer
+from streamshard.region.deaths.notes import Notes
+from streamshard.region.deaths.witness import Witness
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.format_switch import FormatSwitch
+from streamshard.region.layout import Layout
 from streamshard.region.process import reporting
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
@@ -96,7 +99,9 @@ class Region:
         self._coordinator_log = coordinator_log = CoordinatorLog(
             world, self._producer, env.topics, settings, self.identity
         )
-        self._hosting = hosting = Hosting(world, env, name, committer, coordinator_log)
+        notes = Notes(world, Layout(app, settings.role), self._producer)
+        self.witness = Witness(world.clock, notes)
+        self._hosting = hosting = Hosting(world, env, name, committer, coordinator_log, notes, self.witness)
         opened.callback(hosting.close)
         self._tasks: Tasks[RunningShard] = Tasks(world.loop, env.user_context)
         self._batches = batches = Batches(
@@ -212,7 +217,7 @@ class Region:
         if commit is not None and self._committer.is_slow and not hosting.restorer.is_busy:
             self.world.runner.wait(commit, min(wait_s, _OUTAGE_S))
             return 0
-        is_held_up = scheduler.has_input or scheduler.marked or self._batches.unstarted
+        is_held_up = scheduler.has_input or self._batches.unstarted
         if commit is not None and (is_held_up or self._batches.has_effects):
             self.world.runner.wait(commit, _BRIEF_S if scheduler.may_work else wait_s)
             return 0
@@ -229,7 +234,6 @@ class Region:
             commit is not None
             or self._tasks.count
             or scheduler.awaits_horizon
-            or scheduler.marked
             or self._batches.signals.is_catching_up
         ):
             wait_s = min(wait_s, _BRIEF_S)
@@ -307,8 +311,7 @@ class Region:
         has_happened |= self._hosting.feed.look(scheduler.due)
         self.is_working = False
         has_happened |= batches.collect(self._handoff)
-        is_urgent = scheduler.marked is not None or not scheduler.may_work
-        has_happened |= batches.commit(self._handoff, has_backlog=has_backlog and not is_urgent)
+        has_happened |= batches.commit(self._handoff, has_backlog=has_backlog and scheduler.may_work)
         self.is_working = True
         scheduler.evict()
         return has_happened

@@ -9,6 +9,7 @@ from streamshard.errors import StreamshardError
 from streamshard.kafka.protocol import Producer
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.assignment.shards import ShardAssignment
+from streamshard.region.deaths import notes
 from streamshard.wire.limits import RECORD_BYTES
 from streamshard.wire.options import reply_options
 from streamshard.wire.records import Incoming, headers_of
@@ -44,7 +45,8 @@ def answer(
 ) -> None:
     """A question that cannot be read, or answered, is ignored: its asker names this region as silent."""
     layout = hosting.layout
-    for record in list(records)[-_MOST_ANSWERS:]:
+    questions = [record for record in records if not (record.key() or b"").startswith(notes.KEY_PREFIX)]
+    for record in questions[-_MOST_ANSWERS:]:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, StreamshardError):
             query = msgspec.json.decode(record.value() or b"", type=_Query)
             reply = reply_options(headers_of(record) or []).reply
@@ -66,8 +68,8 @@ def _shard_report(hosting: Hosting, assignment: ShardAssignment) -> ShardReport:
         report.active = sum(len(residents) for residents in shard.residents)
         if shard.inbox.stalled:
             report.problem = f"It waits for a service, to read {', '.join(shard.inbox.stalled)}."
-        elif shard.watch.level:
-            report.problem = "Its last host died, so it goes in small steps until it has caught up."
+        elif shard.queue.is_watched:
+            report.problem = "Its last host died, so its work is watched until it has caught up."
     elif (replica := hosting.restorer.reading.get(assignment.number)) is not None:
         report.restored, report.to_restore = replica.total - replica.remaining, replica.total
     return report

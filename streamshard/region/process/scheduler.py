@@ -4,7 +4,6 @@ import bisect
 import functools
 from collections.abc import Callable
 
-from streamshard.engine import probation
 from streamshard.engine.environment import BATCH_BYTES, Environment
 from streamshard.errors import StoreError, TryLater
 from streamshard.region.assignment.hosting import Hosting
@@ -27,15 +26,11 @@ class Scheduler:
         """Runs with a timer that is due, and waits for a look at the ends of their inputs."""
         self.awaits_horizon = False
         self.next_wake_ms: int | None = None
-        self.marked: RunningShard | None = None
-        """On probation: it works next, as soon as its mark is committed."""
         self._env = env
         self._hosting = hosting
         self._batches = batches
         self._tasks = tasks
         self._last = -1
-        self._last_marked = -1
-        self._mark_batch = 0
         self._room = 0
 
     @property
@@ -63,8 +58,6 @@ class Scheduler:
         self._room = self._find_room()
         self.has_work = self.has_input = self.awaits_horizon = False
         self.due, self.next_wake_ms, taken = [], awake.next_wake_ms, batches.taken
-        if self.marked is not None and not self.marked.is_open:
-            self.marked = None
         if batches.signals.has_work:
             has_worked |= self._deliver_signals(now_ms)
         order = sorted(awake.runs.items())
@@ -78,7 +71,7 @@ class Scheduler:
                 self._hosting.fail(run.shard.number, error)
             if batches.taken != before:
                 self._last = number
-        has_worked |= self._deliver_signals(now_ms) | self._mark()
+        has_worked |= self._deliver_signals(now_ms)
         if awake.is_many and env.format >= 2:
             awake.rest_idle(now_ms)
         return has_worked or batches.taken != taken
@@ -125,9 +118,9 @@ class Scheduler:
         if shard.horizon_ms > now_ms:
             shard.horizon_ms = now_ms
         has_work = shard.has_work
-        if shard.watch.stored is not None:
-            has_work = self._try(run, now_ms)
-        elif not run.is_announced:
+        if (watch := shard.queue.watch) is not None:
+            shard.review(watch, has_reached_death=watch.is_open and self._has_reached_start(run))
+        if not run.is_announced:
             # Until its first checkpoint commits, a death would leave no trace, and so never start probation.
             self.awaits_horizon |= has_work
             has_work = False
@@ -140,8 +133,7 @@ class Scheduler:
             has_work = shard.has_work
         self.has_work |= has_work
         if shard.inbox.size or run.paused:
-            # One message at a time is too slow for the other shards' input to wait for.
-            is_working = shard.watch.level != probation.SINGLES and shard.has_work
+            is_working = shard.has_work
             self.has_input |= is_working and shard.inbox.next() is not None
             feed.throttle(run, is_working=is_working)
         if (wake_ms := shard.next_wake_ms) is not None:
@@ -155,34 +147,7 @@ class Scheduler:
             if run.horizon is None and run not in self.due:
                 self.due.append(run)
 
-    def _try(self, run: RunningShard, now_ms: int) -> bool:
-        """A shard on probation works only under a committed mark. Returns whether it can work at once."""
-        shard = run.shard
-        if run is not self.marked:
-            due_ms = shard.next_due_ms
-            has_reached = self._hosting.feed.has_reached(run, run.snapshot.end_offsets)
-            shard.review(is_caught_up=has_reached and (due_ms is None or due_ms > run.snapshot.at_ms))
-            return shard.watch.stored is None and shard.has_work
-        if self._batches.landed >= self._mark_batch and self.may_work:
-            self.marked, self._env.budget.halt = None, False
-            self._batches.taken += shard.work_marked()
-        return False
-
-    def _mark(self) -> bool:
-        """Marks one shard at a time, so that a death points to one."""
-        if self.marked is not None:
-            return False
-        tried = [run for run in self._hosting.awake.runs.values() if run.shard.watch.level]
-        if any(r.shard.watch.level == probation.SINGLES and r.shard.watch.is_marked for r in tried):
-            return False
-        for run in sorted(tried, key=lambda run: (run.shard.number <= self._last_marked, run.shard.number)):
-            self.guard(run, functools.partial(self._mark_if_due, run))
-            if self.marked is not None:
-                return True
-        return False
-
-    def _mark_if_due(self, run: RunningShard) -> None:
-        if run.shard.has_work:
-            run.shard.mark()
-            self.marked, self._last_marked = run, run.shard.number
-            self._mark_batch = self._batches.started + 1
+    def _has_reached_start(self, run: RunningShard) -> bool:
+        due_ms = run.shard.next_due_ms
+        has_reached = self._hosting.feed.has_reached(run, run.snapshot.end_offsets)
+        return has_reached and (due_ms is None or due_ms > run.snapshot.at_ms)

@@ -81,6 +81,7 @@ class Watchdog:
                 "a dead letter after a few restarts. For code that takes this long, raise hang_timeout.",
                 *(culprit or "One piece of work", settings.hang_timeout),
             )
+            self._region.witness.note_fatal(thread)
             os._exit(1)
         if culprit and culprit not in self._named:
             self._named.add(culprit)
