@@ -72,10 +72,18 @@ class _SchemaRegistry:
         except (ValueError, TypeError, OSError) as error:
             raise ConfigurationError(f"The schema_registry settings are wrong: {error}") from None
         self._answers = _Answers(self._judge)
+        self._writers: dict[tuple[str, bytes], WriterSchema] = {}
+        """Spares each record the locks of a future."""
 
     def writer(self, topic: str, schema_id: bytes) -> WriterSchema:
         # Each context of a registry numbers its own schemas, and the subject says which context is meant.
-        return self._answers.get((topic, schema_id), partial(self._fetch, f"{topic}-value", schema_id))
+        key = topic, schema_id
+        if (known := self._writers.get(key)) is None:
+            known = self._answers.get(key, partial(self._fetch, f"{topic}-value", schema_id))
+            if len(self._writers) >= _MAX_ANSWERS:
+                self._writers.clear()
+            self._writers[key] = known
+        return known
 
     def encode(self, topic: str, registered: Registered) -> tuple[bytes, Headers]:
         cls: Any = type(registered.value)

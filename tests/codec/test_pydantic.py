@@ -1,9 +1,10 @@
 """A model means what pydantic says on the way in and in what is emitted, and is stored whole."""
 
 import json
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import pydantic
 import pytest
@@ -17,6 +18,8 @@ from streamshard.codec.foreign.json_reader import JSON_READERS
 from streamshard.testing import Cluster
 from tests.codec.strategies import Published
 from tests.codec.test_everyday_types import Colour
+
+T = TypeVar("T")
 
 
 class Order(BaseModel):
@@ -130,6 +133,23 @@ def test_our_own_json_form_reads_back():
     assert codec.from_json(codec.to_json(home)) == home
     given = parse_json('{"pet": {"$type": "Cat", "name": "a"}, "price": 12345678901234567890.10}')
     assert str(codec.from_json(given).rent) == "12345678901234567890.10"
+
+
+class Box(BaseModel, Generic[T]):
+    item: T
+    by_pair: dict[tuple[int, int], pydantic.IPvAnyAddress] = {}
+
+
+@dataclass
+class Shelf(Generic[T]):
+    box: Box[T] | None
+
+
+def test_a_generic_model_takes_its_type_from_the_hint():
+    codec, shelf = ValueCodec(Shelf[int], "Shelf"), Shelf(Box(item=1, by_pair={(1, 2): "::1"}))
+    assert codec.copy(shelf) == codec.from_json(codec.to_json(shelf)) == shelf
+    with pytest.raises(InvalidValue, match="item: expected int"):
+        codec.encode(Shelf(Box(item="a")))
 
 
 def test_emit_writes_what_the_model_says_at_any_depth():

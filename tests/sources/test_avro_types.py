@@ -2,28 +2,36 @@
 
 import io
 import json
+import random
 from collections import deque
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import fastavro
 import pydantic
 import pytest
 
 from streamshard import InvalidValue, Json
+from streamshard.codec.foreign.avro_direct import direct_reader
+from streamshard.codec.foreign.avro_reader import AvroReader
 from streamshard.codec.foreign.avro_writer import ForeignWriter
+from streamshard.codec.foreign.convert import FromForeignAvro, converter
 from streamshard.codec.foreign.schemas import WriterSchema
 from tests.codec.strategies import Credit, Debit, Odd
 from tests.codec.test_everyday_types import Address, Point
 from tests.codec.test_pydantic import EMITTED, LOGIN, Login, Order
-from tests.sources.test_registry import record
+from tests.sources.test_registry import THEIR_ORDER, THEIR_VALUE, Line, Status, record
 
 
 def read(schema, value, into):
     fastavro.schemaless_writer(body := io.BytesIO(), schema, value)
-    return WriterSchema("AVRO", json.dumps(schema), [], "Schema 1").read_avro(body.getvalue(), into)
+    writer = WriterSchema("AVRO", json.dumps(schema), [], "Schema 1")
+    first = writer.read_avro(body.getvalue(), into)
+    assert repr(writer.read_avro(body.getvalue(), into)) == repr(first)  # Now by generated code, if any.
+    return first
 
 
 def holder(hint, as_model):
@@ -146,3 +154,39 @@ def test_a_registered_model_holds_what_the_model_emits():
     [login] = fastavro.schemaless_reader(io.BytesIO(writer.encode(cls([LOGIN]))), writer.definition)["c"]
     assert login == EMITTED
     assert "password" not in json.dumps(writer.definition)
+
+
+def test_generated_code_reads_what_the_general_reader_does_and_no_more():
+    @dataclass
+    class Wanted:
+        id: UUID
+        total: Decimal | None
+        at: datetime
+        due: date
+        status: Status
+        lines: list[Line]
+        weights: dict[str, float]
+        note: str | None
+        added: list[int] = field(default_factory=list)
+
+    schema = {
+        **THEIR_ORDER,
+        "fields": [f for f in THEIR_ORDER["fields"] if f["name"] not in ("digest", "gift")],
+    }
+    schema["fields"].append(
+        {"name": "other", "type": ["null", record("Other", a={"type": "array", "items": "null"})]}
+    )
+    fastavro.schemaless_writer(written := io.BytesIO(), schema, THEIR_VALUE | {"other": {"a": []}})
+    direct, general = direct_reader(schema, Wanted), AvroReader(schema, [], "Order")
+    body, chance, accepted = written.getvalue(), random.Random(1), 0
+    assert direct(body).total == Decimal("-12.50")
+    for _ in range(3_000):
+        at = chance.randrange(len(body))
+        data = body[:at] + chance.randbytes(chance.randrange(3)) + body[at + 1 :]
+        try:
+            value = direct(data)
+        except Exception:
+            continue
+        accepted += 1
+        assert repr(value) == repr(converter(FromForeignAvro, Wanted)(general.read(data)))
+    assert 0 < accepted < 3_000

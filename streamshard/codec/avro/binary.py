@@ -12,6 +12,7 @@ MIN_INT = -(2**63)
 MAX_INT = 2**63 - 1
 MARKER = b"\xc3\x01"
 PREFIX_SIZE = 10
+FLOAT = struct.Struct("<f")
 DOUBLE = struct.Struct("<d")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

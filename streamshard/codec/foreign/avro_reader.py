@@ -4,7 +4,6 @@ fastavro trusts a payload's counts and recurses without a check, so a few bytes 
 Here each value is paid for from a budget.
 """
 
-import struct
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias
@@ -21,7 +20,6 @@ MAX_VALUES = 1_000_000
 _VALUES_PER_BYTE = 32
 _SPARE_VALUES = 10_000
 _RECORD_COST = 4
-_FLOAT = struct.Struct("<f")
 
 
 class _Cursor:
@@ -67,7 +65,7 @@ _PRIMITIVES: dict[str, _Read] = {
     "boolean": _primitive(binary.read_bool),
     "int": _long,
     "long": _long,
-    "float": lambda cursor: _FLOAT.unpack(cursor.take(4))[0],
+    "float": lambda cursor: binary.FLOAT.unpack(cursor.take(4))[0],
     "double": _primitive(binary.read_double),
     "bytes": _primitive(binary.read_bytes),
     "string": _text,
@@ -219,11 +217,11 @@ def _interpreted(schema: dict[str, Any], read: _Read) -> _Read:
         return lambda cursor: unwrap(read(cursor))
     if schema.get(_AS) == "absent":
         return _constant(ABSENT)
-    convert = _conversion(schema)
+    convert = conversion(schema)
     return read if convert is None else lambda cursor: Logical(read(cursor), convert)
 
 
-def _conversion(schema: dict[str, Any]) -> Callable[[Any], Any] | None:
+def conversion(schema: dict[str, Any]) -> Callable[[Any], Any] | None:
     kind, names = schema["type"], [str(schema.get(key)) for key in ("logicalType", "connect.name", _KIND)]
     if kind in ("int", "long"):
         return next((tagged.COUNTS[name] for name in names if name in tagged.COUNTS), None)

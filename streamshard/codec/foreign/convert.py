@@ -14,7 +14,7 @@ from streamshard.codec.json import models
 from streamshard.codec.json.fromjson import FromJson
 from streamshard.codec.json.text import json_form
 from streamshard.codec.records import ValueCodec
-from streamshard.codec.types.faults import Fault, wrong
+from streamshard.codec.types.faults import Fault, too_deep, wrong
 from streamshard.codec.types.scalars import ABSENT, SCALARS
 from streamshard.codec.types.shapes import CHOICES, SEQUENCES, Shape
 from streamshard.errors import DeclarationError
@@ -27,7 +27,7 @@ class FromForeignJson(FromJson):
         if shape.kind == "Json":
             with suppress(Fault):
                 return super()._convert(shape, value, depth)
-            value = json_form(self.for_pydantic(None, value), depth)
+            value = json_form(_untagged(value, Logical.value), depth)
         elif type(value) is Logical and shape.kind != "union":
             value = _resolved(shape, value)
         return super()._convert(shape, value, depth)
@@ -64,22 +64,9 @@ class FromForeignJson(FromJson):
         return tag.partition(",")[0].replace("+", ".").rpartition(".")[2] if is_qualified else tag
 
     def for_pydantic(self, shape: Shape | None, value: Any) -> Any:
-        if type(value) is Logical:
-            try:
-                return value.value() if shape is None else _resolved(shape, value)
-            except Fault:
-                if shape is None:
-                    return value.raw
-                raise
-        if isinstance(value, dict):
-            return {
-                self.for_pydantic(None, key): self.for_pydantic(None, item)
-                for key, item in value.items()
-                if item is not ABSENT
-            }
-        if isinstance(value, list):
-            return [self.for_pydantic(None, item) for item in value]
-        return super().for_pydantic(shape, value)
+        if type(value) is Logical and shape is not None:
+            return _resolved(shape, value)
+        return super().for_pydantic(shape, _untagged(value, _value_or_raw))
 
 
 class FromForeignAvro(FromForeignJson):
@@ -131,6 +118,22 @@ class FromForeignAvro(FromForeignJson):
         raise Fault(f"the writer's record is {value.name}, and {shape.label} has no class of that name")
 
 
+def _untagged(value: Any, resolve: Callable[[Logical], Any]) -> Any:
+    if type(value) is Logical:
+        return resolve(value)
+    if isinstance(value, dict):
+        return {_untagged(k, resolve): _untagged(v, resolve) for k, v in value.items() if v is not ABSENT}
+    return [_untagged(item, resolve) for item in value] if isinstance(value, list) else value
+
+
+def _value_or_raw(logical: Logical) -> Any:
+    """Only pydantic knows whether a validator wants this one."""
+    try:
+        return logical.value()
+    except Fault:
+        return logical.raw
+
+
 def _spelling(name: str) -> str:
     return name.replace("_", "").casefold()
 
@@ -162,6 +165,8 @@ def converter(kind: type[FromForeignJson], into: Any) -> Callable[[Any], Any]:
             converted = kind().convert(codec.shape, value)
         except Fault as fault:
             raise fault.invalid(where) from None
+        except RecursionError:
+            raise too_deep().invalid(where) from None
         return codec.checked(converted) if is_checked else converted
 
     return convert

@@ -1,15 +1,17 @@
 """A schema that a Schema Registry holds, in any of its three formats."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from streamshard.codec.foreign import protobuf
+from streamshard.codec.foreign.avro_direct import direct_reader
 from streamshard.codec.foreign.avro_reader import AvroReader
 from streamshard.codec.foreign.convert import FromForeignAvro, converter
 from streamshard.errors import InvalidData
 
+_MAX_CLASSES = 64
 _READ_WITH = {
     "AVRO": "record.avro",
     "JSON": "record.json",
@@ -25,9 +27,18 @@ class WriterSchema:
         self._text = text
         self._references = references
         self._where = where
+        self._direct: dict[Any, Callable[[bytes], Any] | None] = {}
 
     def read_avro(self, body: bytes, into: Any) -> Any:
-        return converter(FromForeignAvro, into)(self._avro.read(body))
+        if (direct := self._direct.get(into)) is not None:
+            try:
+                return direct(body)
+            except Exception:
+                pass
+        reader = self._avro
+        if into not in self._direct and len(self._direct) < _MAX_CLASSES:
+            self._direct[into] = direct_reader(json.loads(self._text), into)
+        return converter(FromForeignAvro, into)(reader.read(body))
 
     @cached_property
     def _avro(self) -> AvroReader:

@@ -7,7 +7,7 @@ import json
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from streamshard.codec.avro.trees import TYPE_KEY, is_object
+from streamshard.codec.avro.trees import TYPE_KEY, is_object, key_style
 from streamshard.codec.types.faults import MAX_DEPTH, Fault, refusal, too_deep
 from streamshard.codec.types.scalars import ABSENT
 from streamshard.codec.types.shapes import SEQUENCES, Shape
@@ -53,6 +53,9 @@ def prepare(converter: "FromJson", shape: Shape, value: Any, depth: int) -> Any:
             return {
                 key: prepare(converter, branches[0].parts[1], item, depth + 1) for key, item in value.items()
             }
+    is_pairs = len(branches) == 1 and branches[0].kind == "dict" and key_style(branches[0].parts[0]) is None
+    if isinstance(value, list) and is_pairs and converter.by_name:
+        return converter.convert(branches[0], value, depth)
     items = [branch.parts[0] for branch in branches if branch.kind in (*SEQUENCES, "deque")]
     if isinstance(value, list) and items:
         return [prepare(converter, items[0], item, depth + 1) for item in value]

@@ -77,7 +77,7 @@ class Structs:
             kind == "dict" and not shape.flavor and _is_any_text(shape.parts[0])
         ):
             return self._container(shape, name, depth)
-        if kind == "record" and _only_assigns(shape):
+        if kind == "record" and only_assigns(shape):
             return self._record(shape, name, depth, unexpected)
         return Any, []
 
@@ -152,7 +152,7 @@ def _is_any_text(shape: Shape) -> bool:
     return shape.kind == "str" and not shape.constraints
 
 
-def _only_assigns(record: Shape) -> bool:
+def only_assigns(record: Shape) -> bool:
     """Whether it is a dataclass, not recursive, whose constructor only assigns its fields."""
     cls = record.cls
     return (

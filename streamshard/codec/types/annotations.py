@@ -4,9 +4,11 @@ Each annotation is resolved by itself, so one that is not needed may name what o
 """
 
 import inspect
+import operator
 import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from types import UnionType
 from typing import Any, ClassVar, TypeVar, get_args, get_origin
 
 Bindings = Mapping[Any, Any]
@@ -64,14 +66,13 @@ def bindings(cls: type, args: Sequence[Any]) -> dict[Any, Bindings]:
 def substitute(hint: Any, bound: Bindings) -> Any:
     if isinstance(hint, TypeVar):
         return bound.get(hint, hint)
-    if get_origin(hint) is None:  # A generic model of pydantic's is a class, also with variables left open.
-        generic = getattr(hint, "__pydantic_generic_metadata__", {})
-        variables = generic["parameters"] if generic.get("origin") else ()
-    else:
-        variables = getattr(hint, "__parameters__", ())
-    if not any(variable in bound for variable in variables):
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is None:  # A generic model of pydantic's is a class, also with variables left open.
+        origin, args = hint, getattr(hint, "__pydantic_generic_metadata__", {}).get("parameters", ())
+    given = tuple(substitute(arg, bound) for arg in args)
+    if all(map(operator.is_, given, args)):
         return hint
-    return hint[tuple(bound.get(variable, variable) for variable in variables)]
+    return (typing.Union if origin is UnionType else origin)[given if len(given) > 1 else given[0]]
 
 
 def unbound(variable: Any) -> Any:

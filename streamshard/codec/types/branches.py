@@ -8,7 +8,7 @@ from typing import Any
 from streamshard.codec.types.equal import builtin
 from streamshard.codec.types.faults import Fault, wrong
 from streamshard.codec.types.scalars import SCALARS
-from streamshard.codec.types.shapes import CHOICES, Shape
+from streamshard.codec.types.shapes import CHOICES, Shape, rebuild
 
 _NUMBERS = ("int", "float", "Decimal")
 
@@ -44,6 +44,10 @@ def _in_branch(branch: Shape, value: Any, plain: Any) -> Any:
             return branch.cls(value) if branch.cls(value) == value else value
     if branch.flavor == "NamedTuple" and type(value) is tuple and len(value) == len(branch.fields):
         return tuple.__new__(branch.cls, value)
+    if branch.is_pydantics and type(value) is getattr(branch.cls, "__pydantic_generic_metadata__", {}).get(
+        "origin"
+    ):
+        return rebuild(branch.cls, dict(vars(value)), set(branch.names) - value.model_fields_set)
     if branch.kind in ("set", "frozenset") and isinstance(value, set | frozenset | type({}.keys())):
         return set(value) if branch.kind == "set" else frozenset(value)
     if (branch.kind == "dict" or branch.flavor == "TypedDict") and isinstance(value, Mapping):

@@ -38,7 +38,15 @@ _RULES: dict[str, tuple[Callable[[Any, Any], Any], str, str | None]] = {
 """By the attribute that a note has: the test, its wording, and JSON Schema's keyword."""
 
 _READ_INPUT = {"BeforeValidator", "WrapValidator", "PlainValidator", "EncodedBytes", "EncodedStr", "Json"}
-_NO_CONSTRAINT = {"Strict", "Discriminator", "Tag", "PlainSerializer", "WrapSerializer", "WithJsonSchema"}
+_NO_CONSTRAINT = {
+    "Strict",
+    "Discriminator",
+    "Tag",
+    "PlainSerializer",
+    "WrapSerializer",
+    "WithJsonSchema",
+    "FailFast",
+}
 _DECLARATIVE = {"StringConstraints", "_PydanticGeneralMetadata", "AllowInfNan", "UuidVersion"}
 
 
@@ -57,7 +65,7 @@ def constraint_of(hint: Any, notes: Iterable[Any] | None, scalar: Scalar | None)
     """With no notes, the hint is itself a constraint of pydantic's, such as `PastDate`."""
     if notes is None:
         return _by_pydantic(hint, [], scalar)
-    atoms = [note for note in _flatten(notes) if type(note).__name__ not in _NO_CONSTRAINT]
+    atoms = [note for note in _flatten(notes) if _may_constrain(note)]
     rules = [
         (name, limit)
         for note in atoms
@@ -114,6 +122,12 @@ def _flatten(notes: Iterable[Any]) -> Iterator[Any]:
             yield from _flatten(note)
         else:
             yield note
+
+
+def _may_constrain(note: Any) -> bool:
+    if type(note).__name__ == "_PydanticGeneralMetadata":
+        return not {"pattern", "max_digits", "decimal_places", "allow_inf_nan"}.isdisjoint(vars(note))
+    return type(note).__name__ not in _NO_CONSTRAINT
 
 
 def _is_pydantics(note: Any) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from enum import Enum
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Annotated, Any, Final, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from streamshard.codec.types import annotations, classes, containers
@@ -35,10 +36,12 @@ _CONTAINERS: dict[Any, tuple[str, ...]] = {
 }
 """The kinds that each stands for. With two, a value reads back as the one that it was."""
 
-_PYDANTIC_STAND_INS: dict[str, type] = {
+_PYDANTIC_STAND_INS: dict[str, Any] = {
     **dict.fromkeys(("AwareDatetime", "PastDatetime", "FutureDatetime"), datetime),
     **dict.fromkeys(("PastDate", "FutureDate"), date),
     "EmailStr": str,
+    "IPvAnyAddress": IPv4Address | IPv6Address,
+    "IPvAnyNetwork": IPv4Network | IPv6Network,
     "ByteSize": int,
 }
 """Classes that are only a constraint on another."""
@@ -113,6 +116,8 @@ class _Builder:
             is_pydantics and getattr(cls, "__name__", "") == "JsonValue"
         ):
             return Shape("Json")
+        if hint is typing.LiteralString:
+            return Shape("str")
         if origin is Final:
             return self.shape(args[0], place)
         if hint is Self and place.record is not None:
