@@ -18,7 +18,6 @@ from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.timers import Timers
 from streamshard.engine.work import Host, Receiver, TimerTarget, WorkQueue
 from streamshard.engine.workflows.host import WorkflowHost
-from streamshard.engine.workflows.site import Site
 from streamshard.wire import keys, keyspaces
 from streamshard.wire.messages import Failure
 from streamshard.wire.notes import ShardNote
@@ -72,10 +71,11 @@ class Shard:
             for name, each in env.app.entities.items()
             if each.role == role
         }
-        site = Site(env, clock, store, timers, inbox, outbox, queue)
-        site.copy_runners = {env.topics.inbox(name): host.copy_runner for name, host in entities.items()}
+        copy_runners = {env.topics.inbox(name): host.copy_runner for name, host in entities.items()}
         workflows = {
-            name: WorkflowHost(site, each) for name, each in env.app.workflows.items() if each.role == role
+            name: WorkflowHost(env, each, clock, store, timers, inbox, outbox, queue, copy_runners)
+            for name, each in env.app.workflows.items()
+            if each.role == role
         }
         self.hosts: dict[str, Host] = {**entities, **workflows}
         self.residents = env.active.members[others:]

@@ -9,9 +9,11 @@
 The code wakes only once every lock is held, and its journal knows nothing of the rounds.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
+from streamshard.engine.entities.copies import CopyRunner
+from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.workflows import lock_requests
 from streamshard.engine.workflows.copies import serve_calls
 from streamshard.engine.workflows.endings import Endings
@@ -27,9 +29,13 @@ class Acquirer:
         endings: Endings,
         take_locks: Callable[[WorkflowInstance, LockGranted], None],
         take_reply: Callable[[WorkflowInstance, Reply], None],
+        outbox: Outbox,
+        runners: Mapping[str, CopyRunner],
     ) -> None:
+        self._runners = runners
         self._instances = instances
-        self._site = instances.site
+        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
+        self._outbox = outbox
         self._endings = endings
         self._take_locks = take_locks
         self._take_reply = take_reply
@@ -63,23 +69,27 @@ class Acquirer:
             run.acquisition = self._ask_next(holder, section, asked)
 
     def _ask_next(self, holder: Caller, section: Section, last: Acquisition) -> Acquisition:
-        site, start = self._site, last.held
+        start = last.held
         if start < last.stop:
-            site.env.counters["lock_conflicts"] += 1
+            self._env.counters["lock_conflicts"] += 1
             self._give_back(holder, section, range(start + 1, last.stop))
             stop = start + 1
         else:
             stop = min(start + 2 * (last.stop - last.start), len(section.entities))
-        lock_requests.ask(site.outbox.tell, holder, section, range(start, stop), site.env.format)
+        lock_requests.ask(self._outbox.tell, holder, section, range(start, stop), self._env.format)
         return Acquisition(section.step, start, stop, stop - start, stop)
 
     def _give_back(self, holder: Caller, section: Section, places: range) -> None:
         self._endings.undo(holder, section.entities[places.start : places.stop])
 
     def _enter(self, instance: WorkflowInstance, holder: Caller, section: Section) -> None:
-        site, copies = self._site, instance.copies
-        instance.run.acquisition, instance.copies, first_record = None, {}, len(site.outbox.records)
+        copies = instance.copies
+        instance.run.acquisition, instance.copies, first_record = None, {}, len(self._outbox.records)
         self._take_locks(instance, LockGranted(holder, section.entities))
         # An operation that kills its process must be found at its own entity.
-        if copies and not site.work.is_watched:
-            serve_calls(site, holder, section, copies, first_record, partial(self._take_reply, instance))
+        if copies and not self._work.is_watched:
+            take_reply, shard = (
+                partial(self._take_reply, instance),
+                (self._outbox.records, self._clock.wall_ms),
+            )
+            serve_calls(self._env, self._runners, *shard, holder, section, copies, first_record, take_reply)

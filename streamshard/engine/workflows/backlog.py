@@ -1,9 +1,11 @@
 """A run's stored inputs: what has to wait, and how it is worked off, a bounded amount at a time."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from streamshard.engine.work import Host
-from streamshard.engine.workflows import unheeded
+from streamshard.engine.entities.copies import CopyRunner
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.work import Host, WorkQueue
 from streamshard.engine.workflows.acquisition import Acquirer
 from streamshard.engine.workflows.endings import Endings
 from streamshard.engine.workflows.events import Events
@@ -24,16 +26,25 @@ _RUNNING = State.RUNNING
 
 class Backlog:
     def __init__(
-        self, host: Host, instances: Instances, events: Events, endings: Endings, runner: Runner
+        self,
+        host: Host,
+        instances: Instances,
+        events: Events,
+        endings: Endings,
+        runner: Runner,
+        work: WorkQueue,
+        outbox: Outbox,
+        copy_runners: Mapping[str, CopyRunner],
     ) -> None:
         self._host = host
-        self._site = instances.site
+        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
+        self._work = work
         self._instances = instances
         self._events = events
         self._endings = endings
         self._runner = runner
-        self._acquirer = Acquirer(instances, endings, self._take_locks, self.take_reply)
-        self._tasks = Tasks(instances, runner, self.take_reply, self.proceed)
+        self._acquirer = Acquirer(instances, endings, self._take_locks, self.take_reply, outbox, copy_runners)
+        self._tasks = Tasks(instances, runner, self.take_reply, self.proceed, work)
 
     def take_grant(self, instance: WorkflowInstance, granted: LockGranted) -> None:
         if granted.place < 0:
@@ -47,7 +58,7 @@ class Backlog:
         if (_is_behind(instance) and runner.is_awaited(instance, granted)) or not runner.grant(
             instance, granted
         ):
-            self._park(instance, messages.LOCK_GRANTED.encode(granted, self._site.env.format))
+            self._park(instance, messages.LOCK_GRANTED.encode(granted, self._env.format))
 
     def take_alarm(self, instance: WorkflowInstance, name: str, due_ms: int) -> None:
         if _is_behind(instance) or not self._runner.alarm(instance, name, due_ms):
@@ -56,13 +67,13 @@ class Backlog:
     def take_reply(self, instance: WorkflowInstance, reply: Reply) -> None:
         run = instance.run
         if reply.run != run.id or (run.state is not _RUNNING and not run.is_kept):
-            unheeded.report_late(self._instances, instance, reply)
+            self._endings.unheeded.report_late(instance, reply)
         elif run.state is not _RUNNING or _is_behind(instance) or not self._runner.reply(instance, reply):
-            self._park(instance, messages.REPLY.encode(reply, self._site.env.format))
+            self._park(instance, messages.REPLY.encode(reply, self._env.format))
 
     def put_first(self, instance: WorkflowInstance, entries: list[Entry]) -> None:
         """Stores what a retry gives to the code again, ahead of the answers that came since the failure."""
-        format = self._site.env.format
+        format = self._env.format
         for entry in reversed(entries):
             envelope = Envelope(_AGAIN, "", 0, -1, 0, journal.ENTRY.encode(entry, format), [])
             data = stored.ENVELOPE.encode(envelope, format)
@@ -71,9 +82,7 @@ class Backlog:
     def _park(
         self, instance: WorkflowInstance, value: bytes | None, alarm: str | None = None, due_ms: int = 0
     ) -> None:
-        data = stored.ENVELOPE.encode(
-            Envelope("", "", 0, -1, due_ms, value, [], alarm), self._site.env.format
-        )
+        data = stored.ENVELOPE.encode(Envelope("", "", 0, -1, due_ms, value, [], alarm), self._env.format)
         self._instances.push(instance, journal.MAIL, instance.run.mail, data)
 
     def proceed(self, instance: WorkflowInstance) -> None:
@@ -82,13 +91,13 @@ class Backlog:
                 if instance.has_more:
                     instance.has_more, instance.is_dirty = False, True
                 return
-            if self._site.env.budget.halt:
+            if self._env.budget.halt:
                 break
         self.come_back(instance)
 
     def come_back(self, instance: WorkflowInstance) -> None:
         instance.has_more = instance.is_dirty = True
-        self._site.make_ready(self._host, instance.key)
+        self._work.make_ready(self._host, instance.key)
 
     def _do_next(self, instance: WorkflowInstance) -> bool:
         """Returns whether there was anything to do."""
@@ -104,11 +113,11 @@ class Backlog:
         elif run.mail.first != run.mail.next and (run.interrupt is None or self._is_resuming(instance)):
             self._take_mail(instance)
         elif (cause := run.interrupt) is not None:
-            if runner.feed(instance, Entry(cause, 0, self._site.now_ms)):
+            if runner.feed(instance, Entry(cause, 0, self._clock.now_ms)):
                 run.interrupt = None
         elif run.events and self._take_event(instance):
             pass
-        elif run.tasks > len(instance.tasks) and not self._site.is_stopping:
+        elif run.tasks > len(instance.tasks) and not self._work.is_stopping:
             self._tasks.start_missing(instance)
         else:
             return False
@@ -123,15 +132,11 @@ class Backlog:
         if envelope.timer_name is not None:
             is_taken = self._runner.alarm(instance, envelope.timer_name, envelope.timestamp_ms)
         elif envelope.id == _AGAIN:
-            is_taken = self._runner.again(
-                instance, self._site.ledger.decode(instance.owner, value, journal.ENTRY)
-            )
+            is_taken = self._runner.again(instance, self._store.decode(instance.owner, value, journal.ENTRY))
         elif value.startswith(_GRANTED):
             is_taken = self._runner.grant(instance, messages.LOCK_GRANTED.decode(value))
         else:
-            is_taken = self._runner.reply(
-                instance, self._site.ledger.decode(instance.owner, value, messages.REPLY)
-            )
+            is_taken = self._runner.reply(instance, self._store.decode(instance.owner, value, messages.REPLY))
         if is_taken:
             self._instances.pop(instance, journal.MAIL, instance.run.mail)
 
@@ -151,7 +156,7 @@ class Backlog:
                 instance, step.command.name, envelope, failures.capture(error, with_traceback=False)
             )
         else:
-            entry = Entry(Cause.RESULT, step.command.step, self._site.now_ms, value)
+            entry = Entry(Cause.RESULT, step.command.step, self._clock.now_ms, value)
             self._runner.feed(instance, entry, event=step.command.name)
         return True
 

@@ -80,7 +80,7 @@ class WorkflowContext:
 
     @property
     def is_replaying(self) -> bool:
-        return self._machine.site is None and self._machine.thread == get_ident()
+        return self._machine.live is None and self._machine.thread == get_ident()
 
     @property
     def log(self) -> WorkflowLog:
@@ -107,17 +107,17 @@ class WorkflowContext:
         if call.key == machine.id and call.type_name == machine.workflow.name and call.operation == START:
             raise rules.broken(rules.OWN_CHILD)
         command, taken = self._command_for(Kind.CALL, call), machine.recorder.taken
-        if (site := machine.site) is not None:
+        if (live := machine.live) is not None:
             section = -1 if block is None else block.step
             caller = Caller(machine.workflow.name, machine.id, machine.run_id, command.step, section)
             try:
                 if call.operation == START and call.type_name not in machine.app.entities:
                     is_ours = call.type_name in machine.app.workflows
-                    command.is_child = is_ours or site.env.directory.kind_of(call.type_name) == "workflow"
+                    command.is_child = is_ours or live.env.directory.kind_of(call.type_name) == "workflow"
                 if taken is None or taken.cause is Cause.AGAIN:
                     # As a redrive it passes a failure that its id stored, and retries a child that is kept.
                     options = Options(id=id, caller=caller, trace=machine.trace, redrive=taken is not None)
-                    machine.records.append(self._counted(sending.message_for(site.env, call, options)))
+                    machine.records.append(self._counted(sending.message_for(live.env, call, options)))
             except (Exception, TryLater) as error:
                 machine.refuse(command, error)
         step = Step(machine, command, None if call.signature is None else call.signature.result)
@@ -211,8 +211,8 @@ class WorkflowContext:
         machine.check()
         encode_text(name, "The patch's name", NAME_BYTES)
         if name not in patches:
-            patches[name] = machine.site is not None
-            if machine.site is not None:
+            patches[name] = machine.live is not None
+            if machine.live is not None:
                 machine.recorder.patch(name, machine.count)
         return patches[name]
 
@@ -236,7 +236,7 @@ class WorkflowContext:
     def _now_ms(self) -> int:
         """What a delay counts from: the region's clock, since `now` may be ahead of it, or far behind."""
         machine = self._machine
-        return machine.time_ms if machine.site is None else machine.site.wall_ms
+        return machine.time_ms if machine.live is None else machine.live.clock.wall_ms
 
     def _admits(self, call: Call[Any], is_blocking: bool) -> bool:
         if not isinstance(call, Call):
@@ -256,7 +256,7 @@ class WorkflowContext:
         except Exception:
             given = b""  # Building its record raises that again, and the journal keeps the refusal.
         former_names = []
-        is_matching = machine.site is None or machine.recorder.carried is not None
+        is_matching = machine.live is None or machine.recorder.carried is not None
         if is_matching and (entity := machine.app.entities.get(call.type_name)) is not None:
             method = entity.operations.get(call.operation)
             former_names = [f"{call.type_name}.{was}" for was in (method.policy.was if method else ())]
@@ -275,18 +275,22 @@ class WorkflowContext:
         return step
 
     def _timed(self, command: StepCommand, wait_ms: int | None) -> StepCommand:
-        if wait_ms is not None and (site := self._machine.site) is not None:
+        if wait_ms is not None and (live := self._machine.live) is not None:
             # So `now` moves on by the whole wait, unless a clock that was far ahead would prolong that.
-            start_ms = site.now_ms if site.now_ms - site.wall_ms <= _MOST_SKEW_MS else site.wall_ms
+            start_ms = (
+                live.clock.now_ms
+                if live.clock.now_ms - live.clock.wall_ms <= _MOST_SKEW_MS
+                else live.clock.wall_ms
+            )
             command.due_ms = min(start_ms + wait_ms, LATEST_MS)
-            command.sequence = site.next_sequence()
+            command.sequence = live.next_sequence()
         return command
 
     def _output(self, command: StepCommand, build: Callable[..., Outgoing], *given: Any) -> None:
         machine, block, taken = self._machine, self._machine.block, self._machine.recorder.taken
-        if machine.site is not None and (taken is None or taken.cause is not Cause.DONE):
+        if machine.live is not None and (taken is None or taken.cause is not Cause.DONE):
             try:
-                record = self._counted(build(machine.site.env, *given))
+                record = self._counted(build(machine.live.env, *given))
             except (Exception, TryLater) as error:
                 machine.refuse(command, error)
             if block is not None and block.holds_sends:

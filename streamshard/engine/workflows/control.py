@@ -1,5 +1,7 @@
 """What others may do to a run: start, cancel, retry, delete or accept it, or break its lock."""
 
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.time.timers import Timers
 from streamshard.engine.workflows import arguments, requests, resuming, unheeded
 from streamshard.engine.workflows.backlog import Backlog
 from streamshard.engine.workflows.endings import Endings
@@ -27,12 +29,21 @@ _FORCED_LATE = Failure("Cancelled", "The workflow was ended by force, after its 
 class Control:
     """Its methods raise an `OperationError` to refuse."""
 
-    def __init__(self, instances: Instances, endings: Endings, runner: Runner, backlog: Backlog) -> None:
+    def __init__(
+        self,
+        instances: Instances,
+        endings: Endings,
+        runner: Runner,
+        backlog: Backlog,
+        timers: Timers,
+        outbox: Outbox,
+    ) -> None:
         self._instances = instances
         self._endings = endings
         self._runner = runner
         self._backlog = backlog
-        self._site = instances.site
+        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
+        self._timers, self._outbox = timers, outbox
         self._workflow = instances.workflow
 
     def start(
@@ -44,21 +55,21 @@ class Control:
         waiter: Waiter | None,
     ) -> bool:
         """Returns whether the run is a new one."""
-        site, run, env = self._site, instance.run, self._site.env
+        run, env = instance.run, self._env
         if run.state is not State.ABSENT:
             self._meet(instance, start, options, waiter)
             return False
         if run.expires_ms:
-            site.timers.cancel(run.expires_ms, run.expiry_sequence)
+            self._timers.cancel(run.expires_ms, run.expiry_sequence)
         # No message for an earlier run is taken for this one: no record has this one's place again.
-        run.id = f"{env.incarnation}-{site.number}-{envelope.offset}".removeprefix("-")
+        run.id = f"{env.incarnation}-{self._outbox.shard}-{envelope.offset}".removeprefix("-")
         run.state, run.start, run.expires_ms, run.version = _RUNNING, start.message, 0, env.format
         run.starter, run.trace = waiter, options.trace
-        run.started_ms = run.changed_ms = site.now_ms
+        run.started_ms = run.changed_ms = self._clock.now_ms
         if self._workflow.refuses_conflicts and start.arguments is not None:
             run.first_start = arguments.of_message(self._workflow.signature.arguments.encode(start.arguments))
         instance.is_dirty = True
-        site.counts["$workflows"] += 1
+        self._store.counts["$workflows"] += 1
         env.counters["workflows_started"] += 1
         if env.tracer is None or options.trace is None:
             self._runner.start(instance, start.arguments)
@@ -106,7 +117,7 @@ class Control:
         if run.state is not State.FAILED:
             return False
         try:
-            if self._site.env.format < 2:
+            if self._env.format < 2:
                 raise CannotRetry("A region of an earlier release may still run. Finish the upgrade first.")
             plan = resuming.plan(list(joined(instances.entries(instance, run.pages.first))), run, from_step)
             self._rehearse(instance, plan.journal, None)
@@ -161,7 +172,7 @@ class Control:
             raise WorkflowConflict(
                 f"{self._name(instance)} was started with other arguments. Use another id, or delete it."
             )
-        self._site.env.counters["duplicates"] += 1
+        self._env.counters["duplicates"] += 1
         # A parent that is retried asks again for the child that failed it.
         if (
             options.redrive
@@ -182,7 +193,7 @@ class Control:
         if first.startswith(arguments.DIGEST) or first == message:
             return first not in (message, arguments.of_message(message))
         try:
-            return workflow.decoder.decode_stored(first, self._site.env.directory)[1] != start.arguments
+            return workflow.decoder.decode_stored(first, self._env.directory)[1] != start.arguments
         except (InvalidValue, InvalidData, NeedsNewerCode):
             return False
 

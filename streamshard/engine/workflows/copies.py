@@ -6,12 +6,13 @@ entity after that is preceded by the work done on its copy. So losing a copy onl
 
 from collections.abc import Callable, Mapping
 
-from streamshard.engine.entities.copies import WorkingCopy
-from streamshard.engine.workflows.site import Site
+from streamshard.engine.entities.copies import CopyRunner, WorkingCopy
+from streamshard.engine.environment import Environment
 from streamshard.wire import messages, stored
 from streamshard.wire.journal import Section
 from streamshard.wire.messages import Caller, Copy, Release, Reply
 from streamshard.wire.options import CALLER, parse_options
+from streamshard.wire.records import Outgoing
 from streamshard.wire.stored import Tentative
 
 _FRESH_MS = 2_000
@@ -21,7 +22,10 @@ _NO_WORK = Tentative()
 
 
 def serve_calls(
-    site: Site,
+    env: Environment,
+    runners: Mapping[str, CopyRunner],
+    records: list[Outgoing],
+    wall_ms: int,
     holder: Caller,
     section: Section,
     copies: Mapping[int, Copy],
@@ -29,18 +33,18 @@ def serve_calls(
     take_reply: Callable[[Reply], None],
 ) -> None:
     """Goes through what the run has sent, from `first_record` of the outbox, as replies make it send more."""
-    env, records, index, calls = site.env, site.outbox.records, first_record, 0
+    index, calls = first_record, 0
     held: dict[tuple[str, bytes | None], WorkingCopy] = {}
     for place, copy in copies.items():
         entity = section.entities[place]
         topic = env.entity_topics.get(entity.type_name, "")
-        if topic in site.copy_runners and abs(site.wall_ms - copy.wall_ms) < _FRESH_MS:
+        if topic in runners and abs(wall_ms - copy.wall_ms) < _FRESH_MS:
             held[topic, entity.key.encode()] = WorkingCopy(copy)
     while held and index < len(records):
         topic, value, key, partition, headers = record = records[index]
         if (working := held.get((topic, key))) is not None:
             if headers and headers[-1][0] == CALLER and calls < _MOST_CALLS:
-                options, run = parse_options(headers), site.copy_runners[topic].run
+                options, run = parse_options(headers), runners[topic].run
                 if options.caller and (reply := run(working, record, options, options.caller)) is not None:
                     del records[index]
                     calls += 1
@@ -50,23 +54,22 @@ def serve_calls(
             if working.work != _NO_WORK:
                 if value and value.startswith(messages.RELEASE.prefixes):
                     if (release := messages.RELEASE.decode(value)).commit:
-                        records[index] = topic, _with_work(site, release, working), key, partition, None
+                        records[index] = topic, _with_work(env, release, working), key, partition, None
                 else:
-                    records.insert(index, (topic, _hand_back(site, holder, working), key, partition, None))
+                    records.insert(index, (topic, _hand_back(env, holder, working), key, partition, None))
         index += 1
     for (topic, key), working in held.items():
         if working.work != _NO_WORK:
             partition = env.partition_for((key or b"").decode(), env.app.shards)
-            records.append((topic, _hand_back(site, holder, working), key, partition, None))
+            records.append((topic, _hand_back(env, holder, working), key, partition, None))
     env.counters["calls_on_copies"] += calls
 
 
-def _hand_back(site: Site, holder: Caller, working: WorkingCopy) -> bytes:
-    return _with_work(site, Release(holder, False, keeps_lock=True), working)
+def _hand_back(env: Environment, holder: Caller, working: WorkingCopy) -> bytes:
+    return _with_work(env, Release(holder, False, keeps_lock=True), working)
 
 
-def _with_work(site: Site, release: Release, working: WorkingCopy) -> bytes:
-    env = site.env
+def _with_work(env: Environment, release: Release, working: WorkingCopy) -> bytes:
     release.work, release.ticket = stored.TENTATIVE.encode(working.work, env.format), working.copy.ticket
     env.budget.add(len(release.work))
     return messages.RELEASE.encode(release, env.format)

@@ -3,9 +3,12 @@
 import logging
 import traceback
 
-from streamshard.engine.workflows import errors, rules, unheeded
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.time.timers import Timers
+from streamshard.engine.workflows import errors, rules
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
+from streamshard.engine.workflows.unheeded import Unheeded
 from streamshard.wire import failures, journal, messages, stored
 from streamshard.wire.journal import Cause, Entry, Resumption, Run, Section, State, Waiter
 from streamshard.wire.messages import AVRO, Caller, EntityId, Failure, Release
@@ -56,11 +59,12 @@ def _failure_of(error: BaseException) -> Failure:
 
 
 class Endings:
-    def __init__(self, instances: Instances, events: Events) -> None:
+    def __init__(self, instances: Instances, events: Events, timers: Timers, outbox: Outbox) -> None:
         self._instances = instances
         self._events = events
-        self._site = instances.site
-        self._outbox = instances.site.outbox
+        self.unheeded = Unheeded(instances, outbox)
+        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
+        self._timers, self._outbox = timers, outbox
 
     def attach(self, instance: WorkflowInstance, waiter: Waiter | None) -> None:
         run, instances = instance.run, self._instances
@@ -70,19 +74,19 @@ class Endings:
             self._answer(waiter, run.result, run.failure)
         elif waiter.caller is not None:
             instances.push(
-                instance, journal.CALLERS, run.callers, journal.WAITER.encode(waiter, self._site.env.format)
+                instance, journal.CALLERS, run.callers, journal.WAITER.encode(waiter, self._env.format)
             )
         else:
             # A client that gave up never says so. The oldest is the likeliest to have.
             if len(run.clients) >= _MAX_CLIENTS:
                 self._answer_next(instance, journal.CLIENTS, run.clients, _TOO_MANY)
             instances.push(
-                instance, journal.CLIENTS, run.clients, journal.WAITER.encode(waiter, self._site.env.format)
+                instance, journal.CLIENTS, run.clients, journal.WAITER.encode(waiter, self._env.format)
             )
 
     def stop(self, instance: WorkflowInstance) -> None:
         """Lets go of all that a run holds, and unloads its code."""
-        site, run, machine = self._site, instance.run, instance.machine
+        run, machine = instance.run, instance.machine
         if run.section is not None and run.section.commit_step < 0:
             self.release(instance, run.section)
         run.section, run.confirmations, run.tasks, run.interrupt, run.start = None, 0, 0, None, None
@@ -94,7 +98,7 @@ class Endings:
         instance.tasks.clear()
         for step in machine.pending.values() if machine is not None else ():
             if step.sequence:
-                site.timers.cancel(step.due_ms, step.sequence)
+                self._timers.cancel(step.due_ms, step.sequence)
         self._instances.unload(instance)
         instance.is_dirty = True
 
@@ -102,7 +106,7 @@ class Endings:
         """For a cause that its code never saw."""
         run = instance.run
         if run.start is not None:
-            self._instances.append(instance, Entry(Cause.START, 0, self._site.now_ms, run.start))
+            self._instances.append(instance, Entry(Cause.START, 0, self._clock.now_ms, run.start))
         run.resumption = Resumption(-1, -1)
         self.finish(instance, State.FAILED, None, failure, is_kept=True)
 
@@ -112,7 +116,7 @@ class Endings:
         self.drop_journal(instance)
         first, _, generation = run.id.partition(".")
         run.id, run.start, run.steps = f"{first}.{int(generation or 0) + 1}", start, 0
-        run.is_cancelled, run.version, run.accepted_steps = False, self._site.env.format, 0
+        run.is_cancelled, run.version, run.accepted_steps = False, self._env.format, 0
 
     def finish(
         self,
@@ -123,16 +127,16 @@ class Endings:
         *,
         is_kept: bool = False,
     ) -> None:
-        site, run, workflow = self._site, instance.run, self._instances.workflow
+        run, workflow = instance.run, self._instances.workflow
         self.stop(instance)
-        run.state, run.result, run.failure, run.changed_ms = state, result, failure, site.now_ms
-        site.counts["$workflows"] -= 1
-        site.env.counters[f"workflows_{state.value}"] += 1
+        run.state, run.result, run.failure, run.changed_ms = state, result, failure, self._clock.now_ms
+        self._store.counts["$workflows"] -= 1
+        self._env.counters[f"workflows_{state.value}"] += 1
         if run.starter is not None:
             self._answer(run.starter, result, failure)
             run.starter = None
-        if run.trace is not None and site.env.tracer is not None:
-            site.env.tracer.start(f"{workflow.name}.end", run.trace, {"workflow.id": instance.id}).end(
+        if run.trace is not None and self._env.tracer is not None:
+            self._env.tracer.start(f"{workflow.name}.end", run.trace, {"workflow.id": instance.id}).end(
                 failure
             )
         if is_kept:
@@ -142,37 +146,39 @@ class Endings:
         if not history_ms:
             self.drop_journal(instance)
         elif history_ms < workflow.retention_ms:
-            site.set_timer(site.now_ms + history_ms, Timer(TimerKind.FORGET, workflow.name, instance.key))
+            self._timers.set(
+                self._clock.now_ms + history_ms, Timer(TimerKind.FORGET, workflow.name, instance.key)
+            )
         self.expire_in(instance, max(workflow.retention_ms, history_ms))
 
     def reopen(self, instance: WorkflowInstance) -> None:
         """Makes a failed run a running one, with an empty journal."""
-        site, run = self._site, instance.run
+        run = instance.run
         self._stop_keeping(run)
         self.drop_journal(instance)
         run.state, run.failure, run.resumption, run.dismissed = State.RUNNING, None, None, None
         run.retries, run.changed_ms, instance.calls, instance.is_dirty = (
             run.retries + 1,
-            site.now_ms,
+            self._clock.now_ms,
             None,
             True,
         )
-        site.counts["$workflows"] += 1
-        site.env.counters["workflows_retried"] += 1
+        self._store.counts["$workflows"] += 1
+        self._env.counters["workflows_retried"] += 1
 
     def delete(self, instance: WorkflowInstance) -> None:
         """Frees the id of an ended run at once. Nothing that waited for that run may reach the next."""
         run = instance.run
         self._stop_keeping(run)
-        run.expires_ms = self._site.now_ms
+        run.expires_ms = self._clock.now_ms
         while run.clients or run.callers or run.mail or run.events:
             self.tidy(instance)
         self._forget(instance)
 
     def _keep(self, instance: WorkflowInstance) -> None:
-        run, counters = instance.run, self._site.env.counters
+        run, counters = instance.run, self._env.counters
         run.expires_ms, instance.is_dirty = 0, True
-        self._site.counts["$kept"] += 1
+        self._store.counts["$kept"] += 1
         count = counters["workflows_kept"] = counters["workflows_kept"] + 1
         if run.failure is not None and (count <= 10 or count.bit_count() == 1):
             log.warning(
@@ -187,9 +193,9 @@ class Endings:
 
     def _stop_keeping(self, run: Run) -> None:
         if run.is_kept:
-            self._site.counts["$kept"] -= 1
+            self._store.counts["$kept"] -= 1
         else:
-            self._site.timers.cancel(run.expires_ms, run.expiry_sequence)
+            self._timers.cancel(run.expires_ms, run.expiry_sequence)
         run.expires_ms = 0
 
     def drop_journal(self, instance: WorkflowInstance) -> None:
@@ -204,25 +210,25 @@ class Endings:
 
     def undo(self, holder: Caller, entities: list[EntityId]) -> None:
         """Entities that the holder does not hold ignore it."""
-        release = messages.RELEASE.encode(Release(holder, False), self._site.env.format)
+        release = messages.RELEASE.encode(Release(holder, False), self._env.format)
         for entity in entities:
             self._outbox.tell(entity.type_name, entity.key, release)
 
     def set_retrying(self, run: Run, is_retrying: bool) -> None:
         if is_retrying != run.is_retrying:
-            self._site.counts["$waiting"] += 1 if is_retrying else -1
+            self._store.counts["$waiting"] += 1 if is_retrying else -1
             run.is_retrying = is_retrying
 
     def set_suspended(self, run: Run, why: str) -> None:
         if why or run.suspended:
-            self._site.counts["$suspended"] += bool(why) - bool(run.suspended)
+            self._store.counts["$suspended"] += bool(why) - bool(run.suspended)
             run.suspended = why
 
     def expire_in(self, instance: WorkflowInstance, wait_ms: int) -> None:
         run = instance.run
-        run.expires_ms = min(self._site.now_ms + wait_ms, LATEST_MS)
+        run.expires_ms = min(self._clock.now_ms + wait_ms, LATEST_MS)
         timer = Timer(TimerKind.FORGET, self._instances.workflow.name, instance.key)
-        run.expiry_sequence = self._site.set_timer(run.expires_ms, timer)
+        run.expiry_sequence = self._timers.set(run.expires_ms, timer)
         instance.is_dirty = True
 
     def expire(self, instance: WorkflowInstance, due_ms: int) -> None:
@@ -274,7 +280,7 @@ class Endings:
         run = instance.run
         if run.first_stored_page == run.pages.first:
             return False
-        self._site.ledger.delete(journal.part_key(instance.owner, journal.PAGES, run.first_stored_page))
+        self._store.delete(journal.part_key(instance.owner, journal.PAGES, run.first_stored_page))
         run.first_stored_page += 1
         instance.is_dirty = True
         return True
@@ -284,7 +290,7 @@ class Endings:
             granted = messages.LOCK_GRANTED.decode(value)
             self.undo(granted.holder, granted.entities)
         elif value.startswith(messages.REPLY.prefixes):
-            unheeded.report_late(self._instances, instance, messages.REPLY.decode(value))
+            self.unheeded.report_late(instance, messages.REPLY.decode(value))
         self._instances.pop(instance, journal.MAIL, instance.run.mail)
 
     def _answer_next(

@@ -3,6 +3,8 @@
 from typing import Any
 
 from streamshard.codec import RecordCodec, parse_json
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.time.timers import Timers
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.steps import Step
 from streamshard.wire import journal, keys, stored
@@ -16,14 +18,15 @@ MAX_NAMES = 100
 
 
 class Events:
-    def __init__(self, instances: Instances) -> None:
+    def __init__(self, instances: Instances, timers: Timers, outbox: Outbox) -> None:
         self._instances = instances
-        self._site = instances.site
+        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
+        self._timers, self._outbox = timers, outbox
 
     def accept(self, instance: WorkflowInstance, name: str, envelope: Envelope, options: Options) -> None:
-        outbox, run = self._site.outbox, instance.run
+        outbox, run = self._outbox, instance.run
         if self._is_repeat(instance, options):
-            self._site.env.counters["duplicates"] += 1
+            self._env.counters["duplicates"] += 1
         elif run.state not in (State.ABSENT, State.RUNNING) and not run.is_kept:
             outbox.fail(instance.key, envelope, options, self._unconsumed(instance, name))
             return
@@ -35,7 +38,7 @@ class Events:
             self._remember(instance, options)
             lane = run.events.setdefault(name, Lane())
             self._instances.push(
-                instance, _queue(name), lane, stored.ENVELOPE.encode(envelope, self._site.env.format)
+                instance, _queue(name), lane, stored.ENVELOPE.encode(envelope, self._env.format)
             )
         outbox.succeed(envelope.value, options, None)
 
@@ -53,7 +56,7 @@ class Events:
 
     def read(self, codec: RecordCodec, envelope: Envelope) -> bytes:
         """The event as a journal keeps it. Raises what its codec raises."""
-        value, env = envelope.value or b"", self._site.env
+        value, env = envelope.value or b"", self._env
         if value.startswith(AVRO):
             values: tuple[Any, ...] = codec.decode(value, env.directory)
         else:
@@ -71,17 +74,16 @@ class Events:
 
     def put_back(self, instance: WorkflowInstance, name: str, value: bytes) -> None:
         """Makes an event, as a journal keeps it, the first of its name again."""
-        site = self._site
-        topic = site.env.topics.inbox(self._instances.workflow.name)
-        envelope = Envelope("", topic, site.number, -1, site.now_ms, value, [])
+        topic = self._env.topics.inbox(self._instances.workflow.name)
+        envelope = Envelope("", topic, self._outbox.shard, -1, self._clock.now_ms, value, [])
         lane = instance.run.events.setdefault(name, Lane())
         self._instances.push_first(
-            instance, _queue(name), lane, stored.ENVELOPE.encode(envelope, site.env.format)
+            instance, _queue(name), lane, stored.ENVELOPE.encode(envelope, self._env.format)
         )
 
     def reject(self, instance: WorkflowInstance, name: str, envelope: Envelope, failure: Failure) -> None:
         """Makes the first event of a name a dead letter."""
-        self._site.outbox.dead_letter(instance.key, envelope, failure)
+        self._outbox.dead_letter(instance.key, envelope, failure)
         self.pop(instance, name)
 
     def drop_one(self, instance: WorkflowInstance) -> None:
@@ -90,8 +92,8 @@ class Events:
 
     def forget(self, key: bytes, message_id: str, due_ms: int) -> None:
         record = keys.SEEN + keys.owner(self._instances.workflow.name, key) + message_id.encode()
-        if (seen := self._site.ledger.read(record, stored.SEEN)) is not None and seen.expires_ms <= due_ms:
-            self._site.ledger.delete(record)
+        if (seen := self._store.read(record, stored.SEEN)) is not None and seen.expires_ms <= due_ms:
+            self._store.delete(record)
 
     def _head(self, instance: WorkflowInstance, name: str) -> Envelope:
         return self._instances.peek(instance, _queue(name), instance.run.events[name], stored.ENVELOPE)
@@ -99,16 +101,15 @@ class Events:
     def _is_repeat(self, instance: WorkflowInstance, options: Options) -> bool:
         if options.id is None or options.redrive:
             return False
-        seen = self._site.ledger.read(keys.SEEN + instance.owner + options.id.encode(), stored.SEEN)
-        return seen is not None and seen.expires_ms > self._site.now_ms
+        seen = self._store.read(keys.SEEN + instance.owner + options.id.encode(), stored.SEEN)
+        return seen is not None and seen.expires_ms > self._clock.now_ms
 
     def _remember(self, instance: WorkflowInstance, options: Options) -> None:
         if options.id is not None:
-            site = self._site
-            expires_ms = min(site.now_ms + site.env.app.deduplicate_ms, LATEST_MS)
-            seen = stored.SEEN.encode(Seen("", expires_ms, True), self._site.env.format)
-            site.ledger.put(keys.SEEN + instance.owner + options.id.encode(), seen)
-            site.set_timer(
+            expires_ms = min(self._clock.now_ms + self._env.app.deduplicate_ms, LATEST_MS)
+            seen = stored.SEEN.encode(Seen("", expires_ms, True), self._env.format)
+            self._store.put(keys.SEEN + instance.owner + options.id.encode(), seen)
+            self._timers.set(
                 expires_ms, Timer(TimerKind.FORGET, self._instances.workflow.name, instance.key, options.id)
             )
 

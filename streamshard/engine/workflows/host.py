@@ -3,11 +3,18 @@
 Every input is either taken by the code at once or stored with the run, for the `Backlog` to work off.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from streamshard.engine.environment import TRY_LATER_MS
+from streamshard.engine.entities.copies import CopyRunner
+from streamshard.engine.environment import TRY_LATER_MS, Environment
+from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.intake import Intake
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.time.timers import Timers
+from streamshard.engine.work import WorkQueue
 from streamshard.engine.workflows import listing, requests, status
 from streamshard.engine.workflows.backlog import Backlog
 from streamshard.engine.workflows.control import Control
@@ -15,7 +22,6 @@ from streamshard.engine.workflows.endings import Endings, waiter_for
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.runner import Runner
-from streamshard.engine.workflows.site import Site
 from streamshard.errors import InvalidData, InvalidValue, OperationError, TryLater
 from streamshard.model.workflow import Workflow
 from streamshard.wire import failures, keys, messages
@@ -32,23 +38,33 @@ _RUNNING = State.RUNNING
 
 
 class WorkflowHost:
-    def __init__(self, site: Site, workflow: Workflow[..., Any]) -> None:
-        self._site = site
-        self._workflow = workflow
-        self._intake = Intake(
-            site.env, site.clock, site.outbox, site.env.topics.inbox(workflow.name), site.number
-        )
-        self._instances = instances = Instances(site, workflow)
-        self._events = Events(instances)
-        self._endings = Endings(instances, self._events)
-        self._runner = Runner(instances, self._events, self._endings)
-        self._backlog = Backlog(self, instances, self._events, self._endings, self._runner)
-        self._control = Control(instances, self._endings, self._runner, self._backlog)
+    def __init__(
+        self,
+        env: Environment,
+        workflow: Workflow[..., Any],
+        clock: ShardClock,
+        store: SystemStore,
+        timers: Timers,
+        inbox: Inbox,
+        outbox: Outbox,
+        work: WorkQueue,
+        copy_runners: Mapping[str, CopyRunner],
+    ) -> None:
+        """`copy_runners` are by the topic of each entity type that this region hosts."""
+        self._env, self._workflow, self._clock, self._store = env, workflow, clock, store
+        self._timers, self._inbox, self._outbox, self._work = timers, inbox, outbox, work
+        self._intake = Intake(env, clock, outbox, env.topics.inbox(workflow.name), outbox.shard)
+        self._instances = instances = Instances(env, workflow, clock, store, outbox)
+        self._events = events = Events(instances, timers, outbox)
+        self._endings = endings = Endings(instances, events, timers, outbox)
+        self._runner = runner = Runner(instances, events, endings, timers, outbox)
+        self._backlog = Backlog(self, instances, events, endings, runner, work, outbox, copy_runners)
+        self._control = Control(instances, endings, runner, self._backlog, timers, outbox)
         # Their order of publication is what tells an event of newer code from a wrong one.
-        site.env.new_schemas += [event.codec.schema for event in workflow.events.values()]
+        self._env.new_schemas += [event.codec.schema for event in workflow.events.values()]
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        budget, count = self._site.env.budget, 0
+        budget, count = self._env.budget, 0
         for record in records:
             if not self._take(record, None):
                 break
@@ -65,7 +81,7 @@ class WorkflowHost:
             if verdict is not None or not self._receive_answer(record):
                 self._receive(record, verdict)
         except TryLater:
-            self._site.inbox.stalled[self._intake.topic] = self._site.wall_ms + TRY_LATER_MS
+            self._inbox.stalled[self._intake.topic] = self._clock.wall_ms + TRY_LATER_MS
             return False
         return True
 
@@ -109,8 +125,8 @@ class WorkflowHost:
         return f"{self._workflow.name}:{instance.id}:{place}"
 
     def recover(self) -> Iterator[bool]:
-        for key, _ in self._site.ledger.each(self._instances.markers):
-            self._site.make_ready(self, keys.split_owner(key)[1])
+        for key, _ in self._store.each(self._instances.markers):
+            self._work.make_ready(self, keys.split_owner(key)[1])
             yield False
 
     def sweep(self) -> None:
@@ -162,8 +178,8 @@ class WorkflowHost:
         key, envelope, options = admitted
         # A workflow would wait for ever for an answer that became a dead letter, so it takes the verdict.
         if verdict is not None and not (envelope.value or b"").startswith(_REPLY + _GRANTED):
-            self._site.outbox.dead_letter(key, envelope, verdict)
-            self._site.outbox.refuse(options, verdict)
+            self._outbox.dead_letter(key, envelope, verdict)
+            self._outbox.refuse(options, verdict)
             return
         instance = self._instances.get(key)
         if verdict is not None and instance.run.state is _RUNNING:
@@ -174,30 +190,32 @@ class WorkflowHost:
     def _deliver_scheduled(
         self, instance: WorkflowInstance, timer: Timer, envelope: Envelope, verdict: Failure | None
     ) -> None:
-        site, options = self._site, parse_options(envelope.headers)
+        options = parse_options(envelope.headers)
         if verdict is not None:
-            site.outbox.dead_letter(instance.key, envelope, verdict)
-            site.outbox.refuse(options, verdict)
+            self._outbox.dead_letter(instance.key, envelope, verdict)
+            self._outbox.refuse(options, verdict)
             return
         try:
             self._accept(instance, envelope, options, is_due=True)
         except TryLater:
-            site.set_timer(site.wall_ms + TRY_LATER_MS, timer)
+            self._timers.set(self._clock.wall_ms + TRY_LATER_MS, timer)
 
     def _accept(
         self, instance: WorkflowInstance, envelope: Envelope, options: Options, *, is_due: bool
     ) -> None:
-        site, outbox = self._site, self._site.outbox
+        outbox = self._outbox
         try:
-            request = requests.parse(site, self._workflow, instance.id, envelope.value or b"")
+            request = requests.parse(
+                self._env.directory, outbox, self._workflow, instance.id, envelope.value or b""
+            )
             if isinstance(request, requests.Question) and options.reply is None:
                 raise InvalidValue("A question needs the header streamshard.reply.")
         except (InvalidValue, InvalidData) as error:
-            site.env.counters["failures"] += 1
+            self._env.counters["failures"] += 1
             outbox.fail(instance.key, envelope, options, failures.capture(error, with_traceback=False))
             return
-        if options.at_ms is not None and options.at_ms > site.wall_ms and not is_due:
-            site.set_timer(
+        if options.at_ms is not None and options.at_ms > self._clock.wall_ms and not is_due:
+            self._timers.set(
                 options.at_ms, Timer(TimerKind.DELIVER, self._workflow.name, instance.key, "", envelope)
             )
             return
@@ -250,7 +268,7 @@ class WorkflowHost:
                 self._tell(options, control.accept(instance))
 
     def _tell(self, options: Options, answer: object) -> None:
-        outbox = self._site.outbox
+        outbox = self._outbox
         if options.caller is not None:
             outbox.answer_step(options.caller, options.caller.step, None, None)
         outbox.answer_client(options, outbox.json_reply(answer))

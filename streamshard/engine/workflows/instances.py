@@ -5,9 +5,12 @@ from typing import Any, TypeVar
 
 from streamshard.codec import VersionedCodec
 from streamshard.engine.effects import Task
+from streamshard.engine.environment import Environment
+from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.state.activations import ActivationCache, Stamp
-from streamshard.engine.workflows.machine import Machine
-from streamshard.engine.workflows.site import Site
+from streamshard.engine.state.system_store import SystemStore
+from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.workflows.machine import Live, Machine
 from streamshard.model.workflow import Workflow
 from streamshard.wire import journal, keys
 from streamshard.wire.journal import Cause, Entry, Page, Run, State, StepCommand, Unfinished
@@ -63,29 +66,34 @@ class WorkflowInstance:
 
 
 class Instances:
-    def __init__(self, site: Site, workflow: Workflow[..., Any]) -> None:
-        self.site = site
-        self.workflow = workflow
-        self.residents = ActivationCache(site.env.active, self._release)
-        self._ledger = site.ledger
+    def __init__(
+        self,
+        env: Environment,
+        workflow: Workflow[..., Any],
+        clock: ShardClock,
+        store: SystemStore,
+        outbox: Outbox,
+    ) -> None:
+        self.env, self.workflow, self.clock, self.store = env, workflow, clock, store
+        self._live = Live(env, clock, store.next_sequence, outbox.check_type)
+        self.residents = ActivationCache(self.env.active, self._release)
 
     def get(self, key: bytes) -> WorkflowInstance:
         """For a key that is known to be valid."""
-        site = self.site
         if (instance := self.residents.touched.get(key)) is not None:
             return instance
-        if (instance := self.residents.touch(key, site.stamp)) is None:
+        if (instance := self.residents.touch(key, self.clock.stamp)) is None:
             owner = keys.owner(self.workflow.name, key)
             instance = WorkflowInstance(
-                key, owner, self._ledger.read(keys.RUN + owner, journal.RUN), site.stamp
+                key, owner, self.store.read(keys.RUN + owner, journal.RUN), self.clock.stamp
             )
             self.residents.add(instance)
-        site.env.budget.add(instance.size)
+        self.env.budget.add(instance.size)
         return instance
 
     def replay(self, instance: WorkflowInstance) -> Machine:
         """The run's machine. One that has a fault must be unloaded."""
-        env = self.site.env
+        env = self.env
         instance.machine = machine = self.new_machine(instance)
         if instance.run.start is None:
             env.counters["workflow_replays"] += 1
@@ -93,9 +101,9 @@ class Instances:
         return machine
 
     def new_machine(self, instance: WorkflowInstance) -> Machine:
-        site, env = self.site, self.site.env
+        env = self.env
         return Machine(
-            env.app, self.workflow, env.directory, instance.id, instance.run, site, env.user_context()
+            env.app, self.workflow, env.directory, instance.id, instance.run, self._live, env.user_context()
         )
 
     def start_of(self, instance: WorkflowInstance) -> bytes | None:
@@ -109,13 +117,13 @@ class Instances:
             instance.machine = None
 
     def entries(self, instance: WorkflowInstance, first_page: int) -> Iterator[Entry]:
-        ledger, run = self._ledger, instance.run
+        store, run = self.store, instance.run
         self.encode_fresh(instance)
         for number in range(first_page, run.pages.next + 1):
             key = journal.part_key(instance.owner, journal.PAGES, number)
-            for data in run.tail if number == run.pages.next else ledger.require(key, journal.PAGE).entries:
+            for data in run.tail if number == run.pages.next else store.require(key, journal.PAGE).entries:
                 self.fit(instance, len(data))
-                yield ledger.decode(key, data, journal.ENTRY)
+                yield store.decode(key, data, journal.ENTRY)
 
     def append(self, instance: WorkflowInstance, entry: Entry) -> None:
         instance.fresh.append(entry)
@@ -128,7 +136,7 @@ class Instances:
         instance.fresh.clear()
 
     def push(self, instance: WorkflowInstance, queue: bytes, lane: Lane, data: bytes) -> None:
-        self._ledger.add(journal.part_key(instance.owner, queue, lane.next), data)
+        self.store.add(journal.part_key(instance.owner, queue, lane.next), data)
         lane.next += 1
         instance.is_dirty = True
 
@@ -136,43 +144,43 @@ class Instances:
         if not lane.first:  # Once for each queue: its records move up, to make room before them.
             waiting = []
             while lane:
-                waiting.append(self._ledger.get(journal.part_key(instance.owner, queue, lane.first)) or b"")
+                waiting.append(self.store.get(journal.part_key(instance.owner, queue, lane.first)) or b"")
                 self.pop(instance, queue, lane)
             lane.first = lane.next = lane.next + _ROOM
             for each in waiting:
                 self.push(instance, queue, lane, each)
         lane.first -= 1
-        self._ledger.add(journal.part_key(instance.owner, queue, lane.first), data)
+        self.store.add(journal.part_key(instance.owner, queue, lane.first), data)
         instance.is_dirty = True
 
     def peek(self, instance: WorkflowInstance, queue: bytes, lane: Lane, codec: VersionedCodec[T]) -> T:
         key = journal.part_key(instance.owner, queue, lane.first)
-        self.site.env.budget.add(len(self._ledger.get(key) or b""))
-        return self._ledger.require(key, codec)
+        self.env.budget.add(len(self.store.get(key) or b""))
+        return self.store.require(key, codec)
 
     def pop(self, instance: WorkflowInstance, queue: bytes, lane: Lane) -> None:
-        self._ledger.delete(journal.part_key(instance.owner, queue, lane.first))
+        self.store.delete(journal.part_key(instance.owner, queue, lane.first))
         lane.first += 1
         instance.is_dirty = True
 
     def write(self, instance: WorkflowInstance) -> None:
-        run, ledger = instance.run, self._ledger
+        run, store = instance.run, self.store
         if instance.fresh:
             self.encode_fresh(instance)
         is_unfinished = instance.has_more or run.tasks > 0 or bool(run.suspended)
         if is_unfinished and not run.is_unfinished:
-            ledger.add(
+            store.add(
                 keys.UNFINISHED + instance.owner,
-                journal.UNFINISHED.encode(Unfinished(self.site.now_ms), self.site.env.format),
+                journal.UNFINISHED.encode(Unfinished(self.clock.now_ms), self.env.format),
             )
         elif run.is_unfinished and not is_unfinished:
-            ledger.delete(keys.UNFINISHED + instance.owner)
+            store.delete(keys.UNFINISHED + instance.owner)
         run.is_unfinished, instance.is_dirty = is_unfinished, False
         if run.state is not State.ABSENT or run.events or is_unfinished:
-            ledger.put(keys.RUN + instance.owner, journal.RUN.encode(run, self.site.env.format))
+            store.put(keys.RUN + instance.owner, journal.RUN.encode(run, self.env.format))
             instance.is_stored = True
         elif instance.is_stored:
-            ledger.delete(keys.RUN + instance.owner)
+            store.delete(keys.RUN + instance.owner)
             instance.is_stored = False
 
     @property
@@ -198,7 +206,7 @@ class Instances:
         self.residents.close()
 
     def _encode(self, instance: WorkflowInstance, entry: Entry) -> None:
-        data = journal.ENTRY.encode(entry, self.site.env.format)
+        data = journal.ENTRY.encode(entry, self.env.format)
         if len(data) > _ENTRY_BYTES and len(entry.made) > (entry.cause is Cause.MORE):
             commands, entry.made = entry.made, []
             self._encode(instance, entry)
@@ -209,7 +217,7 @@ class Instances:
         run.tail.append(data)
         if sum(map(len, run.tail)) > _TAIL_BYTES:
             self.push(
-                instance, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail), self.site.env.format)
+                instance, journal.PAGES, run.pages, journal.PAGE.encode(Page(run.tail), self.env.format)
             )
             self.fit(instance, len(data))
             run.tail = []

@@ -37,12 +37,12 @@ class Selection:
 
 def page(instances: Instances, selection: Selection, after: str, limit: int) -> dict[str, Any]:
     """`next` is the id after which to go on, or None at the end."""
-    site, rows, size = instances.site, list[dict[str, Any]](), 0
-    if selection.state in _COUNTED and not site.counts[_COUNTED[selection.state]]:
+    rows, size = list[dict[str, Any]](), 0
+    if selection.state in _COUNTED and not instances.store.counts[_COUNTED[selection.state]]:
         return {"runs": [], "next": None}
     instances.write_changed()
     for count, (id, key, data) in enumerate(heapq.merge(*_by_length(instances, after.encode())), 1):
-        if selection.includes(run := site.ledger.decode(key, data, journal.RUN)):
+        if selection.includes(run := instances.store.decode(key, data, journal.RUN)):
             rows.append({"id": id.decode(), **summary(run)})
             size += len(dump_json(rows[-1]))
         if len(rows) >= limit or size > _MOST_BYTES or count >= _MOST_READ:
@@ -52,14 +52,14 @@ def page(instances: Instances, selection: Selection, after: str, limit: int) -> 
 
 def _by_length(instances: Instances, after: bytes) -> Iterator[Iterator[tuple[bytes, bytes, bytes]]]:
     """Keys sort by the length of their id first, so each length is a sorted series of its own."""
-    ledger, prefix = instances.site.ledger, keys.RUN + instances.workflow.name.encode() + b"\0"
+    store, prefix = instances.store, keys.RUN + instances.workflow.name.encode() + b"\0"
 
     def series(head: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
         last = head + after
-        while found := ledger.scan(head, last, _READ_AHEAD):
+        while found := store.scan(head, last, _READ_AHEAD):
             yield from ((key[len(head) :], key, data) for key, data in found)
             last = found[-1][0]
 
     head = prefix
-    while first := ledger.scan(prefix, head + b"\xff" * (head != prefix), 1):
+    while first := store.scan(prefix, head + b"\xff" * (head != prefix), 1):
         yield series(head := first[0][0][: len(prefix) + 2])

@@ -8,13 +8,15 @@ import asyncio
 import contextvars
 import sys
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from threading import get_ident
 from typing import Any, NoReturn
 
 from streamshard.codec import Schemas, decode_to_json
-from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, USER_ERRORS
+from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, USER_ERRORS, Environment
+from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.cancellation import Abort, Cancellation, Request
 from streamshard.engine.workflows.context import WorkflowContext
@@ -23,7 +25,6 @@ from streamshard.engine.workflows.recorder import Recorder
 from streamshard.engine.workflows.rules import ContinueAsNew, Halt
 from streamshard.engine.workflows.saga import Saga
 from streamshard.engine.workflows.sections import Block
-from streamshard.engine.workflows.site import Site
 from streamshard.engine.workflows.steps import NEVER, Fiber, Promise, Step
 from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.app import App
@@ -37,8 +38,18 @@ _MOST_HALTS = 20
 _get_loop, _set_loop = asyncio._get_running_loop, asyncio._set_running_loop
 
 
+@dataclass(frozen=True, slots=True)
+class Live:
+    """What it takes to make new steps."""
+
+    env: Environment
+    clock: ShardClock
+    next_sequence: Callable[[], int]
+    check_type: Callable[[str, str], None]
+
+
 class Machine:
-    """Without a `site` it can only replay. `context` has the context variables that its code starts with."""
+    """Without `live` it can only replay. `context` has the context variables that its code starts with."""
 
     def __init__(
         self,
@@ -47,7 +58,7 @@ class Machine:
         schemas: Schemas,
         id: str,
         run: Run,
-        site: Site | None,
+        live: Live | None,
         context: contextvars.Context,
     ) -> None:
         self.app, self.workflow, self.schemas, self.context = app, workflow, schemas, context
@@ -76,7 +87,7 @@ class Machine:
         """The transactions that were undone."""
         self.sagas: list[Saga] = []
 
-        self.site: Site | None = None
+        self.live: Live | None = None
         """Set while a new entry is made, and None in a replay."""
         self.records: list[Outgoing] = []
         self.output_bytes = 0
@@ -86,7 +97,7 @@ class Machine:
         """Steps of `ctx.run` whose tasks are no longer wanted."""
         self.returned: list[tuple[int, str, bytes]] = []
         """Events that go back to their queues: when each came, its name and its value."""
-        self._home = site
+        self._home = live
         self._wakings = self._halts = 0
 
     def replay(self, entries: Iterable[Entry], *, may_end: bool = False) -> None:
@@ -109,14 +120,14 @@ class Machine:
 
     def advance(self, entry: Entry, arguments: tuple[Any, ...] | None = None) -> None:
         """Fills in the entry's steps. `arguments` are those of a start, if they are already decoded."""
-        self.site, self.output_bytes = self._home, 0
+        self.live, self.output_bytes = self._home, 0
         self.recorder.write(entry, self._home is not None and self._home.env.format >= 2)
         self._wake(entry, arguments)
-        self.site = None
+        self.live = None
 
     def close(self) -> None:
         """Python runs the code's `finally` blocks, and every step that they try raises `Halt`."""
-        self.fault, self.site = self.fault or Halt(), None
+        self.fault, self.live = self.fault or Halt(), None
         if self.fibers:
             with rules.Unwinding(self):
                 for fiber in self.fibers:
@@ -155,7 +166,7 @@ class Machine:
             fiber.admit(request)
         if sys.exception() is not None:
             self.errors.note_handling(self.count)
-        if self.site is not None:
+        if self.live is not None:
             command = self.recorder.record(request, former_names)
         else:
             try:
@@ -179,8 +190,8 @@ class Machine:
         raise InvalidValue(command.refusal) from None
 
     def tell(self, type_name: str, key: str, value: bytes) -> None:
-        if self.site is not None:
-            env = self.site.env
+        if self.live is not None:
+            env = self.live.env
             partition = env.partition_for(key, env.app.shards)
             self.records.append((env.topics.inbox(type_name), value, key.encode(), partition, None))
             self.output_bytes += len(value) + RECORD_OVERHEAD_BYTES
@@ -188,7 +199,7 @@ class Machine:
     def mark(self, step: Step, note: Note) -> None:
         """Says for the history what became of a step."""
         step.note = note if note in (Note.LOST, Note.CANCELLED, Note.RETURNED) else None
-        if self.site is not None:
+        if self.live is not None:
             self.recorder.mark(step.command.step, note)
 
     def open(self, step: Step) -> None:
@@ -232,7 +243,7 @@ class Machine:
     def give_back(self, step: Step) -> None:
         """The code will never see this wait's event, so the wait is as if none had come."""
         if step.event is not None and self.version >= 2:
-            if self.site is not None and not self.recorder.has_mark(step.command.step, Note.RETURNED):
+            if self.live is not None and not self.recorder.has_mark(step.command.step, Note.RETURNED):
                 self.returned.append((step.event[0], step.command.name, step.event[1]))
             self.mark(step, Note.RETURNED)
             step.is_done, step.is_received, step.value, step.event = False, False, None, None
@@ -250,7 +261,7 @@ class Machine:
 
     def cancel_child(self, step: Step) -> None:
         command = step.command
-        if command.is_child and self.site is not None and not step.is_undo:
+        if command.is_child and self.live is not None and not step.is_undo:
             parent = {"parent": [self.workflow.name, self.id, self.run_id]}
             self.tell(command.name.partition(".")[0], command.key, messages.named(messages.CANCEL, parent))
 

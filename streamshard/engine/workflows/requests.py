@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streamshard.codec import UnknownArgument, UnknownOperation
+from streamshard.engine.environment import Directory
+from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.workflows.listing import Selection
-from streamshard.engine.workflows.site import Site
 from streamshard.errors import DeclarationError, InvalidValue, NeedsNewerCode
 from streamshard.model.names import check_name
 from streamshard.model.workflow import START, Workflow
@@ -95,14 +96,16 @@ _ARGUMENTS: dict[str, dict[str, type]] = {
 }
 
 
-def parse(site: Site, workflow: Workflow[..., Any], id: str, value: bytes) -> Request:
+def parse(
+    directory: Directory, outbox: Outbox, workflow: Workflow[..., Any], id: str, value: bytes
+) -> Request:
     """Raises `InvalidValue` or `InvalidData`, or `TryLater` if it takes the catalog to tell."""
-    directory, prefix = site.env.directory, value[: messages.PREFIX_BYTES]
+    prefix = value[: messages.PREFIX_BYTES]
     if prefix != workflow.signature.arguments.schema.prefix and value.startswith(AVRO):
         if prefix in messages.REPLY.prefixes:
             return messages.REPLY.decode(value)
         if prefix in messages.LOCK_GRANTED.prefixes:
-            return _granted(site, workflow, id, messages.LOCK_GRANTED.decode(value))
+            return _granted(outbox, workflow, id, messages.LOCK_GRANTED.decode(value))
         if (writer := directory.get(prefix[2:])) is not None and writer.about.get("kind") == "event":
             return _notify(writer.about.get("name"))
     try:
@@ -116,10 +119,17 @@ def parse(site: Site, workflow: Workflow[..., Any], id: str, value: bytes) -> Re
     except UnknownOperation as error:
         if error.name not in _ARGUMENTS or error.arguments is None:
             raise
-        return _built_in(site, workflow, id, error.name, error.arguments)
+        return _built_in(directory, outbox, workflow, id, error.name, error.arguments)
 
 
-def _built_in(site: Site, workflow: Workflow[..., Any], id: str, name: str, given: dict[str, Any]) -> Request:
+def _built_in(
+    directory: Directory,
+    outbox: Outbox,
+    workflow: Workflow[..., Any],
+    id: str,
+    name: str,
+    given: dict[str, Any],
+) -> Request:
     known = _ARGUMENTS[name]
     for argument, value in given.items():
         if argument not in known:
@@ -130,7 +140,7 @@ def _built_in(site: Site, workflow: Workflow[..., Any], id: str, name: str, give
             raise InvalidValue(f"{name}: {argument} must be a {known[argument].__name__}.")
     match name:
         case messages.START:
-            start = parse(site, workflow, id, messages.named(START, given.get("args")))
+            start = parse(directory, outbox, workflow, id, messages.named(START, given.get("args")))
             return replace(start, is_reported=True) if isinstance(start, Start) else start
         case messages.STATUS:
             return Status()
@@ -159,7 +169,7 @@ def _built_in(site: Site, workflow: Workflow[..., Any], id: str, name: str, give
         Caller(workflow.name, id, given["run"], step, step),
         EntityId(given["entity"], given["key"]),
     )
-    _check_lock(site, holder, [entity])
+    _check_lock(outbox, holder, [entity])
     return Break(holder, entity)
 
 
@@ -172,15 +182,15 @@ def _notify(name: object) -> Notify:
         ) from None
 
 
-def _granted(site: Site, workflow: Workflow[..., Any], id: str, granted: LockGranted) -> LockGranted:
+def _granted(outbox: Outbox, workflow: Workflow[..., Any], id: str, granted: LockGranted) -> LockGranted:
     if granted.holder.workflow != workflow.name or granted.holder.id != id:
         raise InvalidValue("The locks were granted to another workflow.")
-    _check_lock(site, granted.holder, granted.entities)
+    _check_lock(outbox, granted.holder, granted.entities)
     return granted
 
 
-def _check_lock(site: Site, holder: Caller, entities: list[EntityId]) -> None:
+def _check_lock(outbox: Outbox, holder: Caller, entities: list[EntityId]) -> None:
     check_caller(holder)
     for entity in entities:
-        site.outbox.check_type(entity.type_name, "entity")
+        outbox.check_type(entity.type_name, "entity")
         encode_key(entity.key)

@@ -8,7 +8,9 @@ import logging
 from typing import Any
 
 from streamshard.engine.environment import TRY_LATER_MS
-from streamshard.engine.workflows import errors, unheeded
+from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.time.timers import Timers
+from streamshard.engine.workflows import errors
 from streamshard.engine.workflows.cancellation import Abort
 from streamshard.engine.workflows.endings import Endings, failure_of
 from streamshard.engine.workflows.events import Events
@@ -29,11 +31,14 @@ _ANSWERED = (Kind.CALL, Kind.RUN, Kind.COMMIT)
 
 
 class Runner:
-    def __init__(self, instances: Instances, events: Events, endings: Endings) -> None:
+    def __init__(
+        self, instances: Instances, events: Events, endings: Endings, timers: Timers, outbox: Outbox
+    ) -> None:
         self._events = events
         self._instances = instances
         self._endings = endings
-        self._site = instances.site
+        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
+        self._timers, self._outbox = timers, outbox
         self._workflow = instances.workflow
 
     def machine(self, instance: WorkflowInstance) -> Machine | None:
@@ -44,7 +49,7 @@ class Runner:
         return instance.machine
 
     def start(self, instance: WorkflowInstance, arguments: tuple[Any, ...] | None = None) -> None:
-        run, signature, env = instance.run, self._workflow.signature, self._site.env
+        run, signature, env = instance.run, self._workflow.signature, self._env
         value = run.start or b""
         try:
             if arguments is None:
@@ -59,12 +64,12 @@ class Runner:
             refusal = too_large(f"What {self._workflow.name} was given", len(value), RECORD_BYTES)
             self._endings.fail(instance, failures.capture(refusal, with_traceback=False))
             return
-        self.feed(instance, Entry(Cause.START, 0, self._site.now_ms, value), arguments)
+        self.feed(instance, Entry(Cause.START, 0, self._clock.now_ms, value), arguments)
 
     def reply(self, instance: WorkflowInstance, reply: Reply) -> bool:
         run, section = instance.run, instance.run.section
         if reply.run != run.id or run.start is not None:
-            unheeded.report_late(self._instances, instance, reply)
+            self._endings.unheeded.report_late(instance, reply)
             return True
         is_confirmation = section is not None and section.commit_step == reply.step and reply.failure is None
         if section is not None and is_confirmation and run.confirmations + 1 < len(section.entities):
@@ -73,7 +78,7 @@ class Runner:
             return True
         if (machine := instance.machine or self.machine(instance)) is None:
             return False
-        entry = Entry(Cause.RESULT, reply.step, self._site.now_ms, reply.result, reply.failure)
+        entry = Entry(Cause.RESULT, reply.step, self._clock.now_ms, reply.result, reply.failure)
         if (step := machine.pending.get(reply.step)) is not None:
             return step.command.kind not in _ANSWERED or self.feed(instance, entry)
         if (
@@ -105,7 +110,7 @@ class Runner:
             return True
         if instance.run.section is not None and instance.run.section.is_granted:
             return True
-        return self.feed(instance, Entry(Cause.RESULT, granted.holder.step, self._site.now_ms))
+        return self.feed(instance, Entry(Cause.RESULT, granted.holder.step, self._clock.now_ms))
 
     def alarm(self, instance: WorkflowInstance, name: str, due_ms: int) -> bool:
         number, _, run_id = name.partition(":")
@@ -115,7 +120,7 @@ class Runner:
             return False
         if (step := machine.pending.get(int(number))) is None or not step.sequence or step.due_ms != due_ms:
             return True
-        return self.feed(instance, Entry(Cause.ALARM, int(number), self._site.now_ms))
+        return self.feed(instance, Entry(Cause.ALARM, int(number), self._clock.now_ms))
 
     def feed(
         self,
@@ -125,10 +130,10 @@ class Runner:
         event: str | None = None,
     ) -> bool:
         """`event` names the queue whose first event the entry holds."""
-        run, site = instance.run, self._site
+        run = instance.run
         if (machine := instance.machine or self.machine(instance)) is None:
             return False
-        if entry.failure is not None and site.env.format < 2:
+        if entry.failure is not None and self._env.format < 2:
             entry.failure.details = ""  # The journal cannot keep it, and a replay must see the same.
         machine.advance(entry, arguments)
         if machine.fault is not None:
@@ -142,8 +147,8 @@ class Runner:
                 self._events.put_back(instance, name, value)
             machine.returned.clear()
         if machine.records:
-            site.outbox.records += machine.records
-            site.env.budget.add(machine.output_bytes)
+            self._outbox.records += machine.records
+            self._env.budget.add(machine.output_bytes)
             machine.records = []
         if machine.timers:
             self.set_timers(instance, machine)
@@ -152,37 +157,36 @@ class Runner:
         if run.section is not (section := machine.section):
             run.confirmations = run.confirmations if run.confirmations and run.section == section else 0
             run.section = section
-        run.start, run.steps, run.changed_ms = None, machine.count, site.now_ms
+        run.start, run.steps, run.changed_ms = None, machine.count, self._clock.now_ms
         run.tasks, instance.is_dirty = len(machine.runnable), True
         if machine.retrying or run.is_retrying:
             self._endings.set_retrying(run, machine.retrying > 0)
         if machine.main is not None and machine.main.is_done:
             self._end(instance, machine, machine.main.value, machine.main.error)
-        elif site.env.replay_always:
+        elif self._env.replay_always:
             self._instances.unload(instance)
         return True
 
     def set_timers(self, instance: WorkflowInstance, machine: Machine) -> None:
-        site = self._site
         for step, due_ms, sequence in machine.timers:
             if step.sequence != sequence or step.command.step not in machine.pending:
-                site.timers.cancel(due_ms, sequence)
-            elif site.ledger.get(timer_key(due_ms, sequence)) is None:
+                self._timers.cancel(due_ms, sequence)
+            elif self._store.get(timer_key(due_ms, sequence)) is None:
                 name = f"{step.command.step}:{instance.run.id}"
-                site.timers.add(
+                self._timers.add(
                     due_ms, sequence, Timer(TimerKind.WAKE, self._workflow.name, instance.key, name)
                 )
         machine.timers.clear()
 
     def suspend(self, instance: WorkflowInstance, fault: BaseException) -> None:
-        site, counters = self._site, self._site.env.counters
+        counters = self._env.counters
         why = failures.capture(fault, with_traceback=False).message[:1_000] or type(fault).__name__
         self._instances.unload(instance)
         self._endings.set_suspended(instance.run, why)
         self._endings.set_retrying(instance.run, isinstance(fault, TryLater))
         if isinstance(fault, TryLater):
-            site.set_timer(
-                site.wall_ms + TRY_LATER_MS, Timer(TimerKind.WAKE, self._workflow.name, instance.key)
+            self._timers.set(
+                self._clock.wall_ms + TRY_LATER_MS, Timer(TimerKind.WAKE, self._workflow.name, instance.key)
             )
         instance.is_dirty = True
         name = "workflow_postponements" if isinstance(fault, TryLater) else "workflow_suspensions"
@@ -224,7 +228,7 @@ class Runner:
             except InvalidValue as invalid:
                 error = invalid.with_traceback(None)
         if error is None or isinstance(error, ContinueAsNew):
-            unheeded.report_at_end(self._instances, instance, machine)
+            self._endings.unheeded.report_at_end(instance, machine)
             if error is None:
                 endings.finish(instance, State.COMPLETED, result, None)
             else:
@@ -239,7 +243,7 @@ class Runner:
         if state is State.FAILED:
             run.resumption = machine.errors.resumption(error)
         if not is_kept:  # A retry of a kept run comes to those failures again.
-            unheeded.report_at_end(self._instances, instance, machine)
+            self._endings.unheeded.report_at_end(instance, machine)
         endings.finish(instance, state, None, failure, is_kept=is_kept)
 
     def _encode_result(self, value: Any) -> bytes:

@@ -91,7 +91,7 @@ class Block:
         command = machine.make(Kind.COMMIT, "", "")
         machine.section = Section(self.step, self._entities, True, True, command.step)
         self._tell_all(True, command.step)
-        if machine.site is not None:
+        if machine.live is not None:
             machine.records += map(sending.from_send, self.held)
         machine.open(published := Step(machine, command))
         try:
@@ -156,18 +156,18 @@ class Block:
 
     def _request(self, command: StepCommand) -> None:
         machine = self._machine
-        if (site := machine.site) is None:
+        if (live := machine.live) is None:
             return
         try:
             for entity in self._entities:
-                site.outbox.check_type(entity.type_name, "entity")
+                live.check_type(entity.type_name, "entity")
         except (InvalidValue, TryLater) as error:
             machine.refuse(command, error)
         if self._timeout_ms is not None:
-            command.due_ms = min(site.wall_ms + self._timeout_ms, LATEST_MS)
-            command.sequence = site.next_sequence()
+            command.due_ms = min(live.clock.wall_ms + self._timeout_ms, LATEST_MS)
+            command.sequence = live.next_sequence()
         section = Section(command.step, self._entities, self.is_transaction)
-        lock_requests.ask(machine.tell, self._holder(), section, range(len(self._entities)), site.env.format)
+        lock_requests.ask(machine.tell, self._holder(), section, range(len(self._entities)), live.env.format)
 
     def _release(self) -> None:
         machine = self._machine
@@ -177,8 +177,8 @@ class Block:
         machine.block = machine.section = None
 
     def _tell_all(self, commit: bool, confirm_step: int) -> None:
-        if (site := self._machine.site) is not None:
-            release = messages.RELEASE.encode(Release(self._holder(), commit, confirm_step), site.env.format)
+        if (live := self._machine.live) is not None:
+            release = messages.RELEASE.encode(Release(self._holder(), commit, confirm_step), live.env.format)
             for type_name, key in self._calls:
                 self._machine.tell(type_name, key, release)
 

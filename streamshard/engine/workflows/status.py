@@ -52,7 +52,7 @@ def summary(run: Run) -> dict[str, Any]:
 
 
 def describe(instances: Instances, instance: WorkflowInstance, machine: Machine | None) -> dict[str, Any]:
-    run, schemas = instance.run, instances.site.env.directory
+    run, schemas = instance.run, instances.env.directory
     recent = steps_made(
         joined(instances.entries(instance, max(run.pages.first, run.pages.next - _PAGES)))
     ).steps
@@ -71,7 +71,7 @@ def history(instances: Instances, instance: WorkflowInstance, first: int) -> lis
     """A page of steps. An empty one is the end."""
     run = instance.run
     steps = steps_made(joined(instances.entries(instance, run.pages.first))).steps
-    return list(_rows(enumerate(steps[first:], first), run, instances.site.env.directory, 10 * _SHOWN))
+    return list(_rows(enumerate(steps[first:], first), run, instances.env.directory, 10 * _SHOWN))
 
 
 def _rows(

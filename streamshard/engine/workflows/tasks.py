@@ -10,6 +10,7 @@ from streamshard.codec import RecordCodec
 from streamshard.engine import probation
 from streamshard.engine.effects import Task
 from streamshard.engine.environment import TRY_LATER_MS
+from streamshard.engine.work import WorkQueue
 from streamshard.engine.workflows.arguments import copied
 from streamshard.engine.workflows.context import Job
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
@@ -32,9 +33,11 @@ class Tasks:
         runner: Runner,
         deliver: Callable[[WorkflowInstance, Reply], None],
         proceed: Callable[[WorkflowInstance], None],
+        work: WorkQueue,
     ) -> None:
         self._instances = instances
-        self._site = instances.site
+        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
+        self._work = work
         self._runner = runner
         self._deliver = deliver
         self._proceed = proceed
@@ -58,7 +61,7 @@ class Tasks:
             self._start(instance, step)
 
     def _start(self, instance: WorkflowInstance, step: Step) -> None:
-        site, number, trace, tracer = self._site, step.command.step, instance.run.trace, self._site.env.tracer
+        number, trace, tracer = step.command.step, instance.run.trace, self._env.tracer
         job: Job = step.job
         codec: Any = step.codec
         name = f"{self._instances.workflow.name}.{job.policy.name}"
@@ -91,7 +94,7 @@ class Tasks:
                     Reply(instance.run.id, number, None, failures.capture(result, with_traceback=False)),
                 )
             else:
-                site.env.new_schemas.append(codec.schema)
+                self._env.new_schemas.append(codec.schema)
                 self._deliver(instance, Reply(instance.run.id, number, result, None))
             self._proceed(instance)
             # Nothing else tells the region that this shard has something to commit.
@@ -100,10 +103,9 @@ class Tasks:
         task = instance.tasks[number] = Task(
             name, attempt, done, job.policy.timeout_ms, job.policy.concurrency
         )
-        site.start(task)
+        self._work.start(task)
 
     def _failed(self, instance: WorkflowInstance, number: int, job: Job, error: BaseException) -> None:
-        site = self._site
         wait_ms = (
             TRY_LATER_MS if isinstance(error, TryLater) else job.policy.retry.wait_ms(error, job.failures + 1)
         )
@@ -113,13 +115,16 @@ class Tasks:
             )
             self._deliver(instance, Reply(instance.run.id, number, None, failure))
             return
-        site.env.counters["retries"] += 1
+        self._env.counters["retries"] += 1
         failure, due_ms = (
             failures.capture(error, with_traceback=False),
-            min(site.wall_ms + wait_ms, LATEST_MS),
+            min(self._clock.wall_ms + wait_ms, LATEST_MS),
         )
         self._runner.feed(
-            instance, Entry(Cause.RETRY, number, site.now_ms, None, failure, due_ms, site.next_sequence())
+            instance,
+            Entry(
+                Cause.RETRY, number, self._clock.now_ms, None, failure, due_ms, self._store.next_sequence()
+            ),
         )
 
 
