@@ -74,6 +74,13 @@ class Account(Entity):
         self._book(id, "deposit", 1)
         raise ConnectionError(id)
 
+    @op(retry=Retry(attempts=2, backoff=0.3))
+    def deposit_from(self, id: str, from_ms: int, stamp: int) -> str:
+        """Stands for a bug that is fixed at that time."""
+        if to_ms(self.ctx.now) < from_ms:
+            raise NotImplementedError(stamp)
+        return self._book(id, "deposit", 0, stamp)
+
     @op(retry=PATIENT, timeout=5, concurrency=2)
     async def settle(self, id: str, amount: int, wait_ms: int, failures: int) -> str:
         receipt = self._book(id, "deposit", amount)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from simulator.bank import Account, receipt
 from simulator.history import Entry, History, Request
+from simulator.workflow_checkers import retries_keep_results, runs_are_counted, sagas_undo
 from streamshard.wire import keys, stored
 
 Checker = Callable[[History], Iterator[str]]
@@ -19,7 +20,10 @@ def each_effect_once(history: History) -> Iterator[str]:
             request = history.requests.get(entry.id.partition("/")[0])
             if (first := history.entries[entry.id]) is not entry:
                 yield f"{entry} repeats {first}"
-            elif request is None or (entry.kind != "ring" and request.effects.get(entry.id) != entry.key):
+            elif request is None or (
+                entry.kind != "ring"
+                and request.effects.get(request.undos.get(entry.id, entry.id)) != entry.key
+            ):
                 yield f"nobody asked for {entry}"
             elif request.id in failures and request.is_atomic:
                 yield f"{entry} took effect, but its request failed with {failures[request.id][0]}"
@@ -201,10 +205,12 @@ ALWAYS: tuple[Checker, ...] = (
     failures_are_deserved,
     no_early_timer,
     locks_exclude,
+    sagas_undo,
+    retries_keep_results,
 )
 """These hold after every commit."""
 
-AT_REST: tuple[Checker, ...] = (all_work_finishes, nothing_is_left, money_is_conserved)
+AT_REST: tuple[Checker, ...] = (all_work_finishes, nothing_is_left, money_is_conserved, runs_are_counted)
 """These hold once faults have stopped and the regions have had time."""
 
 

@@ -45,6 +45,10 @@ class Request:
     sender: str = ""
     """Requests of one sender to one key take effect in order."""
     rings: int = 0
+    undos: dict[str, str] = field(default_factory=dict)
+    """Of a saga: the entries that it makes only if it fails, each with the effect that it undoes."""
+    stamps: set[int] = field(default_factory=set)
+    """Of a run that is retried: what each of its failures said of its earlier results."""
     after: str = ""
     """Of a read: an effect on its key whose call had returned before it was sent."""
     is_call: bool = False

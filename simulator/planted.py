@@ -20,6 +20,8 @@ from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.time.id_expiry import IdExpiry
 from streamshard.engine.workflows.acquisition import Acquirer
+from streamshard.engine.workflows.carried import Carried
+from streamshard.engine.workflows.steps import Fiber
 from streamshard.kafka.protocol import MustAbort, TransactorLost
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.commit.committer import Committer
@@ -219,3 +221,13 @@ def copy_taken_from_the_disk_alone(locks: Any, real: Any, activation: Any) -> An
         table = locks._activations.table
         copy.state = table._store.get(table._prefix + activation.key)
     return copy
+
+
+@_bug(Fiber, "_must_finish", "restart", "trip cancel")
+def cancel_passes_a_call_that_a_saga_must_undo(fiber: Any, real: Any, awaited: Any, cancellation: Any) -> Any:
+    return real(fiber, awaited, cancellation) and (fiber.is_undoing or not awaited.is_entity_call)
+
+
+@_bug(Carried, "match", "restart", "mend")
+def retry_repeats_a_finished_step(carried: Any, real: Any, kind: Any, *request: Any) -> Any:
+    return None if kind.value == "run" else real(carried, kind, *request)

@@ -11,6 +11,7 @@ from streamshard.client.core import READ, Core
 from streamshard.errors import OperationError, StreamshardError
 from streamshard.kafka.protocol import Kafka
 from streamshard.model.call import Call
+from streamshard.wire.messages import RETRY, named
 from streamshard.wire.options import Options
 from streamshard.wire.records import Outgoing
 
@@ -94,6 +95,13 @@ class Teller:
         self._calls[token] = self._unanswered[token] = waiting
         self.post(waiting.request, waiting.record, copies)
 
+    def _retry(self, waiting: _Waiting) -> None:
+        """As an operator would, who then waits for the result again."""
+        id = waiting.request.id
+        self._unanswered[id.encode()] = waiting
+        self.post(None, self.core.record("mend", id, named(RETRY), Options(reply=(0, b"operator"))))
+        self.post(None, waiting.record)
+
     def _hear(self, token: bytes, reply: bytes) -> None:
         if (waiting := self._calls.get(token)) is None:
             return  # Another client's, such as someone who watches a chaos run.
@@ -102,7 +110,11 @@ class Teller:
         try:
             request.answers.append(Answer(self._moment(), waiting.decode(reply)))
         except OperationError as error:
-            request.answers.append(Answer(self._moment(), error=error.type_name))
+            if request.kind == "mend" and error.type_name == "NotImplementedError":
+                request.stamps.add(int(error.message))
+                self._retry(waiting)
+            else:
+                request.answers.append(Answer(self._moment(), error=error.type_name))
         else:
             self._returned.update((key, id) for id, key in request.effects.items() if id == request.id)
             if request.kind == "transfer":

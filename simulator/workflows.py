@@ -2,7 +2,7 @@
 
 import asyncio
 
-from simulator.bank import MEMORY, PATIENT, Account, app, to_ms
+from simulator.bank import MEMORY, PATIENT, Account, Overdrawn, app, to_ms
 from streamshard import Context, Event, step
 
 Paid = Event("paid", int)
@@ -70,6 +70,43 @@ async def instalments(ctx: Context, id: str, key: str, amount: int, wait_ms: int
         ctx.send(Account.deposit(key, f"{id}/part{left}", 0))
         ctx.continue_as_new(id, key, amount, wait_ms, left - 1)
     return await ctx.call(Account.deposit(key, id, amount))
+
+
+@app.workflow(retention=MEMORY)
+async def trip(ctx: Context, key: str, other: str, wait_ms: int, is_refused: bool) -> str:
+    """A saga of two bookings, of which the second is in a transaction."""
+    async with ctx.saga() as saga:
+        await ctx.call(Account.settle(key, f"{ctx.id}/book1", 0, wait_ms, 0))
+        saga.undo(Account.deposit(key, f"{ctx.id}/unbook1", 0))
+        saga.undo(convert, 0, wait_ms)
+        async with ctx.transaction((Account, other)):
+            receipt = await ctx.call(Account.deposit(other, ctx.id, 0))
+            saga.undo(Account.flaky(other, f"{ctx.id}/unbook2", 0, 1))
+        await ctx.sleep(wait_ms / 1000)
+        if is_refused:
+            raise Overdrawn(ctx.id)
+    return receipt
+
+
+@step(retry=PATIENT)
+async def read_clock() -> int:
+    return round(asyncio.get_running_loop().time() * 1000)
+
+
+@app.workflow(retention=MEMORY)
+async def mend(ctx: Context, key: str, other: str, from_ms: int, in_transaction: bool) -> str:
+    """Fails, and is kept, until `from_ms`. Its stamp changes if a retry repeats the step or the draw."""
+
+    async def book() -> str:
+        stamp = (await ctx.run(read_clock) + ctx.uuid().int) % 10**9 + 1
+        beside = ctx.call(Account.deposit(other, f"{ctx.id}/beside", 0))
+        return (await ctx.gather(ctx.call(Account.deposit_from(key, ctx.id, from_ms, stamp)), beside))[0]
+
+    ctx.send(Account.deposit(key, f"{ctx.id}/before", 0))
+    if not in_transaction:
+        return await book()
+    async with ctx.transaction((Account, key), (Account, other)):
+        return await book()
 
 
 # Journals name the code that wrote them, which would make a seed's trace depend on who imported it.

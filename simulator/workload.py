@@ -8,7 +8,7 @@ from typing import Any
 from simulator.bank import PAYMENTS, Account, Payment, Vault
 from simulator.history import CONVICTED, Request
 from simulator.teller import Teller
-from simulator.workflows import Paid, inspect, order, retire, transfer
+from simulator.workflows import Paid, inspect, mend, order, retire, transfer, trip
 from streamshard.clock import Clock
 from streamshard.codec import dump_json
 from streamshard.model.call import Call
@@ -25,7 +25,7 @@ class Workload:
     KINDS = (
         *("deposit", "json", "stray", "later", "source", "pay", "close", "flaky", "broken", "settle"),
         *("arm", "vault", "read", "garbage", "transfer", "inspect", "order", "cancel", "break_lock"),
-        *("stale_release", "retire"),
+        *("stale_release", "retire", "trip", "mend"),
     )
 
     def __init__(
@@ -155,10 +155,29 @@ class Workload:
                 self._tell("order", request.id, value, Options(id=str(number)), self._copies())
                 amount = 0
 
+    def _trip(self, request: Request) -> None:
+        other, is_refused, id = self._key(), self._random.random() < 0.5, request.id
+        request.effects = {id: other, f"{id}/book1": request.key}
+        request.undos = {f"{id}/unbook1": f"{id}/book1", f"{id}/unbook2": id}
+        request.errors, request.is_atomic = ("Overdrawn",) * is_refused, False
+        self._start(request, trip(id, request.key, other, self._delay_ms(), is_refused))
+
+    def _mend(self, request: Request) -> None:
+        """The teller retries it each time that it fails, which takes format 2."""
+        other, id = self._random.choice([key for key in self._keys if key != request.key]), request.id
+        request.effects = {id: request.key, f"{id}/before": request.key, f"{id}/beside": other}
+        request.is_atomic = False
+        from_ms = (
+            self._clock.now_ms() + 1_500 + self._delay_ms() if self._teller.core.catalog.format >= 2 else 0
+        )
+        call = mend(id, request.key, other, from_ms, self._random.random() < 0.5)
+        self._teller.call(request, call, Options(), self._copies())
+
     def _cancel(self, request: Request) -> None:
         if (victim := self._locker) is not None:
             victim.errors += ("Cancelled",)
-            self._tell(victim.kind, victim.id, named(CANCEL, {"force": self._random.random() < 0.3}))
+            force = self._random.random() < 0.3 and not victim.undos
+            self._tell(victim.kind, victim.id, named(CANCEL, {"force": force}))
 
     def _break_lock(self, request: Request) -> None:
         """As an operator would, who saw the lock a moment ago."""
