@@ -14,6 +14,7 @@ from functools import partial
 
 from streamshard.engine.entities.copies import CopyRunner
 from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.work import WorkQueue
 from streamshard.engine.workflows import lock_requests
 from streamshard.engine.workflows.copies import serve_calls
 from streamshard.engine.workflows.endings import Endings
@@ -30,12 +31,12 @@ class Acquirer:
         take_locks: Callable[[WorkflowInstance, LockGranted], None],
         take_reply: Callable[[WorkflowInstance, Reply], None],
         outbox: Outbox,
+        work: WorkQueue,
         runners: Mapping[str, CopyRunner],
     ) -> None:
         self._runners = runners
         self._instances = instances
-        self._env, self._clock, self._store = instances.env, instances.clock, instances.store
-        self._outbox = outbox
+        self._env, self._clock, self._outbox, self._work = instances.env, instances.clock, outbox, work
         self._endings = endings
         self._take_locks = take_locks
         self._take_reply = take_reply
@@ -88,8 +89,15 @@ class Acquirer:
         self._take_locks(instance, LockGranted(holder, section.entities))
         # An operation that kills its process must be found at its own entity.
         if copies and not self._work.is_watched:
-            take_reply, shard = (
-                partial(self._take_reply, instance),
-                (self._outbox.records, self._clock.wall_ms),
+            take_reply, wall_ms = partial(self._take_reply, instance), self._clock.wall_ms
+            serve_calls(
+                self._env,
+                self._runners,
+                self._outbox.records,
+                wall_ms,
+                holder,
+                section,
+                copies,
+                first_record,
+                take_reply,
             )
-            serve_calls(self._env, self._runners, *shard, holder, section, copies, first_record, take_reply)

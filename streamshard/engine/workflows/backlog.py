@@ -43,7 +43,9 @@ class Backlog:
         self._events = events
         self._endings = endings
         self._runner = runner
-        self._acquirer = Acquirer(instances, endings, self._take_locks, self.take_reply, outbox, copy_runners)
+        self._acquirer = Acquirer(
+            instances, endings, self._take_locks, self.take_reply, outbox, work, copy_runners
+        )
         self._tasks = Tasks(instances, runner, self.take_reply, self.proceed, work)
 
     def take_grant(self, instance: WorkflowInstance, granted: LockGranted) -> None:
