@@ -18,7 +18,7 @@ def sagas_undo(history: History) -> Iterator[str]:
                 yield f"{entry} undoes what never happened"
             elif request.answers and not has_failed:
                 yield f"{entry} undoes a saga that completed"
-        if has_failed and len(undone) < len(booked) and not history.has_wrongful_conviction:
+        if has_failed and len(undone) < len(booked):
             yield f"{request.id} failed with {len(booked)} bookings, and undid {len(undone)}"
         if len(undone) == 2 and undone[0].key == undone[1].key and undone[0].position < undone[1].position:
             yield f"{undone[0]} came before {undone[1]}"
