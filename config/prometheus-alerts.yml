@@ -92,6 +92,14 @@ groups:
           summary: Timers on {{ $labels.region }} fire over 10 s late.
           description: A timer waits for the input that came before it was due, so look at the lag.
 
+      - alert: StreamshardSqlTableLags
+        expr: streamshard_sql_failing > 0 or min_over_time(streamshard_sql_lag[5m]) > 10000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.kind }} into {{ $labels.table }} is behind on {{ $labels.region }}.
+          description: Entities go on, and it will catch up. `streamshard status` gives the database's error.
+
       - alert: StreamshardHasNewDeadLetters
         expr: sum by (job) (increase(streamshard_dead_letters_total[15m])) > 0
         labels: {severity: warning}

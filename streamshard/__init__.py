@@ -26,6 +26,7 @@ from streamshard.model.event import Event
 from streamshard.model.operation import op
 from streamshard.model.retry import Retry
 from streamshard.model.source import Record, Registered, SourceContext
+from streamshard.model.sql import Secret
 from streamshard.model.step import step
 from streamshard.model.workflow_context import Context, Saga
 
@@ -56,6 +57,7 @@ __all__ = [
     "Registered",
     "Retry",
     "Saga",
+    "Secret",
     "SourceContext",
     "StreamshardError",
     "Unavailable",

@@ -134,7 +134,10 @@ class DeadLetters:
         dead, headers = letter.dead, _headers(letter.dead)
         if dead.truncated:
             return None, f"It was truncated. The original is at {source_of(dead)}."
-        if letter.type_name is not None:
+        if any(name == dead_letters.TABLE for name, _ in headers) and letter.type_name is None:
+            topic, partition = self._topics.redriven_rows, dead.partition % self._shards
+            headers = [*(h for h in headers if h[0] != SOURCE), (SOURCE, source_of(dead).encode())]
+        elif letter.type_name is not None:
             try:
                 topic, partition = dead.topic, self._kafka.partition_for(decode_key(dead.key), self._shards)
             except InvalidValue as error:

@@ -35,7 +35,9 @@ def snapshot(kafka: Kafka, clock: Clock, app: App | str) -> Footprint:
     for name, placement in catalog.placements.items():
         former |= {topics.inbox(name), *([topics.changelog(name)] if placement.kind == "entity" else [])}
     former -= {*app.topics, *app.sources}
-    found = kafka.admin.describe(sorted({topics.redriven, *(spec.name for spec in own_specs(app)), *former}))
+    found = kafka.admin.describe(
+        sorted({topics.redriven, topics.redriven_rows, *(spec.name for spec in own_specs(app)), *former})
+    )
     groups = [topics.group(role) for role in sorted({*app.roles, *catalog.roles})]
     return Footprint(topics, {name: found[name].id for name in sorted(found)}, groups)
 

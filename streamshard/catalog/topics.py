@@ -58,6 +58,7 @@ def own_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
         (topics.shards, shards, _DELETED),
         (topics.coordinator, 1, {**_DELETED, "retention.ms": "-1"}),
         (topics.replies, shards, {**_SHORT, **_LARGE}),
+        *([(topics.redriven_rows, shards, {**_DELETED, **_LARGE})] if app.sql_tables else []),
         *((topics.engine(role), shards, {**COMPACTED, **_LARGE}) for role in app.roles),
         *((topics.changelog(name), shards, COMPACTED) for name in app.entities),
     ]

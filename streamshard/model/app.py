@@ -9,12 +9,14 @@ from streamshard.errors import DeclarationError
 from streamshard.model.context import Middleware
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.entity import Entity
-from streamshard.model.entity_type import EntityOptions, EntityType
+from streamshard.model.entity_type import EntityOptions, EntityType, type_of
 from streamshard.model.names import as_names, check_name, check_topic_name
 from streamshard.model.resource import Resource
 from streamshard.model.source import Record, Source, SourceContext
+from streamshard.model.sql import KEY, Mirror, Secret, Sink, SqlTable
 from streamshard.model.user_context import Variables, current_variables
 from streamshard.model.workflow import Workflow, WorkflowOptions
+from streamshard.wire.topics import Topics
 
 E = TypeVar("E", bound=Entity)
 P = ParamSpec("P")
@@ -58,6 +60,7 @@ class App:
         self.entities: dict[str, EntityType] = {}
         self.workflows: dict[str, Workflow[..., Any]] = {}
         self.sources: dict[str, Source] = {}
+        self.sql_tables: list[SqlTable] = []
         self.resources: list[Resource[Any]] = []
         self.middlewares: list[Middleware] = []
         self.variables: Variables | None = None
@@ -75,7 +78,11 @@ class App:
     def roles(self) -> list[str]:
         """The roles that have something to host. The default role is the empty string."""
         roles = {declared.role for declared in self.types.values()}
-        return sorted(roles | {source.role for source in self.sources.values()})
+        roles |= {source.role for source in self.sources.values()}
+        return sorted(roles or ({""} if self.sql_tables else ()))
+
+    def sql_tables_of(self, role: str) -> list[SqlTable]:
+        return [table for table in self.sql_tables if table.role_among(self.roles) == role]
 
     def prepare(self) -> None:
         """Imports the included modules, and raises `DeclarationError` for any mistake in a declaration."""
@@ -88,6 +95,8 @@ class App:
             self.variables = current_variables()
         for declared in self.types.values():
             declared.schemas()
+        for table in self.sql_tables:
+            table.check(self.roles)
 
     @overload
     def entity(self, cls: type[E], /, **options: Unpack[EntityOptions]) -> type[E]: ...
@@ -152,6 +161,30 @@ class App:
 
         return declare
 
+    def mirror(
+        self, entity: type[Entity], *, to: str | Secret, table: str, schema: str | None = None
+    ) -> None:
+        """Keeps a row for each entity of this type, in a PostgreSQL or SQLite database."""
+        declared = type_of(entity)
+        if self.entities.get(declared.name) is not declared:
+            raise DeclarationError(f"{declared.name} is an entity type of another app, not of {self.name}.")
+        changelog = Topics(self.name).changelog(declared.name)
+        self._add_sql_table(Mirror(to, table, schema, changelog, (KEY,), declared))
+
+    def sink(
+        self,
+        topic: str,
+        row_type: type,
+        *,
+        to: str | Secret,
+        table: str,
+        key: str | Iterable[str] = (),
+        schema: str | None = None,
+        role: str | None = None,
+    ) -> None:
+        """Writes a topic's records as rows, from its beginning. With no `key`, each record is appended."""
+        self._add_sql_table(Sink(to, table, schema, check_topic_name(topic), as_names(key), row_type, role))
+
     def resource(self, generator: Callable[[], Iterator[R] | AsyncIterator[R]], /) -> Resource[R]:
         """Declares something that each region opens once, and closes at exit."""
         resource: Resource[R] = Resource(generator)
@@ -167,6 +200,11 @@ class App:
             )
         self.middlewares.append(generator)
         return generator
+
+    def _add_sql_table(self, new: SqlTable) -> None:
+        for other in self.sql_tables:
+            new.check_beside(other)
+        self.sql_tables.append(new)
 
     def _claim(self, name: str, declared: Any) -> None:
         if name in self.entities or name in self.workflows:

@@ -11,6 +11,7 @@ from streamshard.engine.environment import Tracer
 from streamshard.kafka.protocol import Kafka
 from streamshard.model.resource import Resource
 from streamshard.model.source import Registry
+from streamshard.model.sql import SqlTable
 from streamshard.store.protocol import Stores
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ class World:
     """Stand-ins, in place of what those resources' generators would yield."""
     replay_always: bool = False
     ticket: bytes = field(default_factory=lambda: secrets.token_bytes(12))
+    database_url: Callable[[SqlTable], str] = field(default_factory=lambda: SqlTable.url)
 
 
 class InlineRunner:

@@ -4,12 +4,13 @@ Every value comes from a region's report, so measuring costs the region nothing 
 label `region`, which lets one port serve several workers. An entity's key is never a label.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal, NamedTuple, get_args
 
-from streamshard.wire.reports import COMMIT_BUCKETS_S, RegionReport, ShardReport, ShardState
+from streamshard.wire.reports import COMMIT_BUCKETS_S, RegionReport, ShardReport, ShardState, TableReport
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -75,6 +76,18 @@ def _by_shard(name: str, text: str, read: Callable[[ShardReport], int]) -> Metri
 
 def _stored(name: str, text: str, count: str) -> Metric:
     return _by_shard(name, text, lambda shard: shard.counts.get(count, 0))
+
+
+def _by_table(
+    name: str, kind: Literal["counter", "gauge"], text: str, read: Callable[[TableReport], int]
+) -> Metric:
+    def samples(report: RegionReport) -> Iterator[Sample]:
+        totals: Counter[tuple[str, str]] = Counter()
+        for table in report.tables:
+            totals[table.table, table.kind] += read(table)
+        return (Sample(total, {"table": table, "kind": kind}) for (table, kind), total in totals.items())
+
+    return Metric(_PREFIX + name, kind, ("table", "kind"), text, samples)
 
 
 def _hosted(report: RegionReport) -> list[ShardReport]:
@@ -158,4 +171,9 @@ CATALOGUE = (
     _counter("dead_letters", "Dead letters written."),
     _counter("duplicates", "Messages dropped because their id was seen before."),
     _counter("forwarded", "Records that came on the wrong partition, and were forwarded."),
+    _by_table(
+        "sql_lag", "gauge", "Offsets that a mirror or a sink has yet to write.", lambda table: table.lag
+    ),
+    _by_table("sql_failing", "gauge", "1 while a mirror or a sink cannot write.", lambda t: bool(t.problem)),
+    _by_table("sql_rows_total", "counter", "Rows written or deleted.", lambda table: table.rows),
 )

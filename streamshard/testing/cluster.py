@@ -27,6 +27,7 @@ from streamshard.region.process.region import Region
 from streamshard.region.world import Identity, InlineRunner, World
 from streamshard.settings import Settings
 from streamshard.testing.clock import VirtualClock
+from streamshard.testing.databases import Databases
 from streamshard.testing.driver import Driver, Process
 from streamshard.testing.kafka import MemoryCluster
 from streamshard.testing.loop import PATIENCE_S, VirtualLoop
@@ -45,7 +46,8 @@ class Cluster(WatchesRuns):
     """A `Client` whose every action returns once all that it set off has happened, short of waiting for time.
 
     `resources` replaces what resources yield. `topics` are outputs to create beside the app's own. There are
-    `regions` of each role. Real threads and sockets are given `patience` in real time.
+    `regions` of each role. Real threads and sockets are given `patience` in real time. Mirrors and sinks
+    write to SQLite, unless `real_databases` lets them reach the server that they name.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Cluster(WatchesRuns):
         patience: Duration = PATIENCE_S,
         registry: Registry | None = None,
         tracer: Tracer | None = None,
+        real_databases: bool = False,
     ) -> None:
         if not isinstance(app, App):
             raise ConfigurationError(f"Cluster takes the App itself, not {app!r}.")
@@ -71,6 +74,7 @@ class Cluster(WatchesRuns):
         self.disks: dict[str, MemoryStores] = {}
         self._resources = _checked(app, resources or {})
         self._registry, self._tracer = registry, tracer
+        self._databases = Databases(are_real=real_databases)
         self._patience_s = duration_ms(patience, "patience") / 1000
         self._driver = Driver(self.clock, self.kafka)
         self._tape = Tape(self.kafka)
@@ -78,7 +82,7 @@ class Cluster(WatchesRuns):
         self._feeder = self._connection.producer()
         self._read_letters: set[tuple[int, int]] = set()
         self._is_shut = False
-        self._create([*as_names(topics), *app.sources])
+        self._create([*as_names(topics), *app.sources, *_sunk(app)])
         super().__init__(app, config=self.settings, kafka=self._connection, clock=self.clock)
         try:
             for role in app.roles * regions:
@@ -178,6 +182,11 @@ class Cluster(WatchesRuns):
         self._driver.settle()
         return self._tape.read(topic)
 
+    def rows(self, table: str) -> list[dict[str, Any]]:
+        """What a mirror or a sink has written, as the database gives it, in the order of the table's key."""
+        self._driver.settle()
+        return self._databases.rows(self.app, table)
+
     def dead_letters(self) -> list[DeadLetter]:
         """Those that have not been redriven. One that a test never reads fails it."""
         letters = self._letters()
@@ -203,7 +212,7 @@ class Cluster(WatchesRuns):
             self.disks.clear()
         if app is not None:
             self.app = app
-            self._create(app.sources)
+            self._create([*app.sources, *_sunk(app)])
         for role in self.app.roles if app is not None else ():
             if role not in roles.values():
                 roles[self._new_name(roles)] = role
@@ -291,6 +300,7 @@ class Cluster(WatchesRuns):
             self._tracer,
             self._resources,
             replay_always=True,
+            database_url=self._databases.url_of,
         )
         try:
             with self._driver.inside():
@@ -332,6 +342,11 @@ class Cluster(WatchesRuns):
                 self._stop(list(self._driver.processes), crash=True)
             finally:
                 super().close()
+                self._databases.close()
+
+
+def _sunk(app: App) -> list[str]:
+    return [table.topic for table in app.sql_tables if table.kind == "sink"]
 
 
 def _settings(given: Settings | Mapping[str, Any] | None) -> Settings:

@@ -8,6 +8,8 @@ from streamshard.wire.records import Headers, Incoming, Outgoing, headers_of
 from streamshard.wire.stored import Envelope
 
 PREFIX = "streamshard.dead."
+TABLE = "streamshard.table"
+"""Among the original headers of a row that was refused: the table of its mirror or sink."""
 VERSION = 1
 _KEPT_BYTES = 500_000
 

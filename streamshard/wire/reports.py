@@ -40,6 +40,19 @@ class ShardReport(msgspec.Struct):
     """Why it does not run, or what it waits for."""
 
 
+class TableReport(msgspec.Struct):
+    """A mirror or a sink, for the shards of one region."""
+
+    table: str
+    kind: str
+    topic: str
+    lag: int
+    """Offsets of the topic that have not reached the database."""
+    rows: int
+    """Written or deleted since the region started."""
+    problem: str = ""
+
+
 class RegionReport(msgspec.Struct):
     version: int
     region: str
@@ -62,6 +75,7 @@ class RegionReport(msgspec.Struct):
     """Kafka refuses its commits, for its clock or its account, so it has given up its shards."""
     max_format: int = 1
     """The newest stored format that it agrees to."""
+    tables: list[TableReport] = []
 
 
 class _Answer(msgspec.Struct):

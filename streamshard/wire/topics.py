@@ -57,6 +57,11 @@ class Topics:
         return f"{self.app}.redriven"
 
     @property
+    def redriven_rows(self) -> str:
+        """Dead letters of mirrors and sinks, sent again."""
+        return f"{self.app}.redriven.rows"
+
+    @property
     def resets(self) -> str:
         """The ids of topics that `reset` deleted, as keys. It outlives them, so it has a name apart."""
         return f"{self.app}-resets"

@@ -10,7 +10,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamshard.telemetry.metrics import CATALOGUE, render
-from streamshard.wire.reports import RegionReport, ShardReport
+from streamshard.wire.reports import RegionReport, ShardReport, TableReport
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,6 +20,7 @@ REPORT = RegionReport(
     role="",
     at_ms=1_700_000_000_500,
     is_ready=False,
+    tables=[TableReport("orders", "mirror", "bank.Order.changelog", lag=3, rows=9)],
     shards=[
         ShardReport(0, "running", 3, 7, counts={"Account": 2, "$mail": 5}, keys={"Account": ["alice"]}),
         ShardReport(1, "restoring", restored=40, to_restore=100),

@@ -74,6 +74,7 @@ def _print_tables(found: ClusterStatus) -> None:
     _print([_region_row(region) for region in found.regions])
     _print([{"proxy": p.proxy, "host": p.host, "pid": p.pid, "http": p.http} for p in found.proxies])
     _print([_shard_row(shard) for shard in found.shards])
+    _print(_sql_rows(found))
     _print([{"type": name, "entities": n} for name, n in sorted(totals.items()) if not name.startswith("$")])
     _print(
         [
@@ -105,6 +106,17 @@ def _region_row(region: RegionStatus) -> dict[str, Any]:
         "http": region.http,
         "problem": region.report.problem or None if region.report else None,
     }
+
+
+def _sql_rows(found: ClusterStatus) -> list[dict[str, Any]]:
+    """A row for each mirror and sink, over all regions."""
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for each in (table for region in found.regions if region.report for table in region.report.tables):
+        blank = {"table": each.table, "kind": each.kind, "topic": each.topic, "lag": 0, "problem": None}
+        row = rows.setdefault((each.table, each.topic), blank)
+        row["lag"] += each.lag
+        row["problem"] = row["problem"] or each.problem or None
+    return list(rows.values())
 
 
 def _shard_row(shard: ShardStatus) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import logging
 from concurrent.futures import Future
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from streamshard.catalog import open_app, releases, safety
 from streamshard.client.deadlock import region_thread
@@ -36,6 +37,9 @@ from streamshard.region.tasks import Tasks
 from streamshard.region.world import Identity, Job, World
 from streamshard.settings import Settings
 from streamshard.wire.reports import RegionReport
+
+if TYPE_CHECKING:
+    from streamshard.region.sql_tables import SqlTables
 
 log = logging.getLogger("streamshard.region")
 
@@ -112,6 +116,11 @@ class Region:
         self._format_switch = FormatSwitch(world, env, catalog, hosting, self._producer, name)
         self._trimmer = Trimmer(world, catalog, hosting.layout, settings.keep_input)
         self._handoff.keep_working = self._serve_shards
+        self.sql_tables: SqlTables | None = None
+        if app.sql_tables_of(settings.role):
+            self.sql_tables = _sql_tables_class()(world, env, catalog, hosting)
+            opened.callback(self.sql_tables.close)
+            self.sql_tables.start()
         self._duplicate_guard = DuplicateMemberGuard(world, coordinator_log)
         self._withdrawal = Withdrawal(world.clock, committer)
         # A standby joins only once it has caught up, and answers questions in the meantime.
@@ -165,6 +174,8 @@ class Region:
                 return True
             has_happened = self._serve_shards(wait_s)
             has_happened |= self._tend_membership()
+            if self.sql_tables is not None:
+                has_happened |= self.sql_tables.turn()
             return self._do_chores() or has_happened
         finally:
             self.is_working = region_thread.is_turning = False
@@ -188,6 +199,7 @@ class Region:
             counters={**env.counters, "restored_records": hosting.restorer.restored},
             commit_counts=batches.commit_counts[:],
             commit_total_s=batches.commit_total_s,
+            tables=self.sql_tables.reports() if self.sql_tables else [],
             max_format=env.settings.max_format,
             problem=self._withdrawal.problem or self._committer.problem or hosting.feed.problem,
             is_refused=self._withdrawal.is_refused,
@@ -398,6 +410,16 @@ class Region:
             self._member.leave()
         self.is_stopped = True
         self.latest_report = self.report()
+
+
+def _sql_tables_class() -> "type[SqlTables]":
+    try:
+        import psycopg  # noqa: F401
+
+        from streamshard.region.sql_tables import SqlTables
+    except ImportError:
+        raise ConfigurationError("Mirrors and sinks need an extra: pip install 'streamshard[sql]'") from None
+    return SqlTables
 
 
 def _check_role(app: App, role: str) -> None:

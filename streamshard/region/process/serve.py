@@ -89,6 +89,8 @@ def _run_until_idle(region: Region) -> None:
             check, next_check_s = None, world.clock.monotonic_s() + _IDLE_CHECK_S
         if check is None and world.clock.monotonic_s() >= next_check_s:
             job = is_cluster_idle(world.kafka, world.clock, env.app, env.settings.role)
+            if region.sql_tables is not None:
+                job = region.sql_tables.are_written_after(job)
             check = world.runner.submit("idle", job)
     return None
 
