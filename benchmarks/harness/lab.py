@@ -6,7 +6,7 @@ import compileall
 import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -81,6 +81,10 @@ class Lab:
         if key not in self._made:
             self._made[key] = make()
         return cast(T, self._made[key])
+
+    def keep(self, server: AbstractContextManager[T]) -> T:
+        """Enters it, until the session ends."""
+        return self._stack.enter_context(server)
 
     def start(
         self,

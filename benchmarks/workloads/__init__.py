@@ -16,6 +16,7 @@ MODULES = [
     "growth",
     "cluster",
     "scale",
+    "sql",
 ]
 
 

@@ -6,7 +6,7 @@ import sqlite3
 import psycopg
 import pytest
 
-from tests.support import postgres as server
+from benchmarks.harness import postgres as server
 
 
 class Db:

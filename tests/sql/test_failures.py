@@ -2,9 +2,9 @@
 
 import pytest
 
+from benchmarks.harness import postgres as server
 from streamshard import App, ConfigurationError, DeclarationError, Entity, Secret
 from streamshard.telemetry.metrics import render
-from tests.support import postgres as server
 from tests.support.orders import Step, declare, start
 
 LIMITED = 'CREATE TABLE {} ("{}" TEXT {}, total BIGINT, {} CONSTRAINT small CHECK (total < 100))'

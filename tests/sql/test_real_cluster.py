@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fastapi.testclient import TestClient
 
+from benchmarks.harness import postgres as server
 from streamshard import Client
 from streamshard.examples import orders as example
-from tests.support import postgres as server
 from tests.support.orders import declare
 from tests.support.regions import Regions
 from tests.support.waiting import wait_for
