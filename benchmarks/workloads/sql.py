@@ -93,8 +93,8 @@ def _write_only(url: str, count: int, is_plain: bool) -> float:
     import sqlalchemy as sa
 
     from benchmarks.apps.mirrored import app
+    from streamshard.sql.batches import BATCH_RECORDS
     from streamshard.sql.database import Database
-    from streamshard.sql.follower import BATCH_RECORDS
     from streamshard.sql.table import Table
 
     rows = [(key, Decimal("1.00"), 1, datetime.now(UTC)) for key in sorted(Backlog(count, 1).accounts())]
@@ -109,7 +109,7 @@ def _write_only(url: str, count: int, is_plain: bool) -> float:
                 if is_plain:
                     connection.execute(plain.insert(), named[start : start + BATCH_RECORDS])
                 else:
-                    table.write(connection, rows[start : start + BATCH_RECORDS])
+                    table.write(connection, table.encode(rows[start : start + BATCH_RECORDS]))
         return count / (time.perf_counter() - start_s)
 
 

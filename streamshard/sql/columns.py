@@ -23,6 +23,7 @@ Convert: TypeAlias = Callable[[Any], Any]
 SqlType: TypeAlias = sa.types.TypeEngine[Any]
 
 _JSON = "json"
+_NULLS = ("None", "absent")
 
 
 def _float(value: float) -> float | str:
@@ -79,7 +80,7 @@ class Column:
 def column_of(field: Field, shape: Shape, where: str, *, is_sqlite: bool) -> Column:
     kind = _kind_of(shape)
     sql_type, convert = (_SQLITE if is_sqlite else _POSTGRES)[kind]
-    is_as_it_is = all(branch.kind in (kind, "None") for branch in shape.branches)
+    is_as_it_is = all(branch.kind in (kind, *_NULLS) for branch in shape.branches)
     to_json = None if is_as_it_is else ValueCodec(shape, f"{where}.{field.name}").to_json
     return Column(field.name, field.was, kind, sql_type, tuple(filter(None, (to_json, convert))))
 
@@ -92,11 +93,11 @@ def _kind_of(shape: Shape) -> str:
             kinds.update(KIND_OF_CLASS.get(type(value), _JSON) for value in branch.json_values)
         elif branch.kind == "flag":
             kinds.add("int")
-        elif branch.kind in _POSTGRES or branch.kind == "None":
+        elif branch.kind in _POSTGRES or branch.kind in _NULLS:
             kinds.add(branch.kind)
         else:
             kinds.add("str" if branch.kind in SCALARS and SCALARS[branch.kind].avro == "string" else _JSON)
-    kinds.discard("None")
+    kinds -= set(_NULLS)
     return kinds.pop() if len(kinds) == 1 else _JSON
 
 

@@ -16,11 +16,11 @@ from streamshard.errors import StoreError
 from streamshard.kafka.protocol import Kafka
 from streamshard.kafka.scan import scan_between
 from streamshard.model.source import RecordParts
+from streamshard.sql.batches import BATCH_RECORDS, ahead
 from streamshard.sql.positions import Position
 from streamshard.sql.writer import Writer
 from streamshard.wire.records import Fetched, Partition
 
-_PAGE_ROWS = 10_000
 _PAGE_BYTES = 8 << 20
 
 
@@ -28,7 +28,7 @@ def fill(kafka: Kafka, clock: Clock, writer: Writer, positions: dict[Partition, 
     """Yields between its steps. At its end, `positions` holds what is stored."""
     at_ms, held = clock.now_ms(), list(positions.values())
     try:
-        with closing(sqlite3.connect("")) as spool:
+        with closing(sqlite3.connect("", check_same_thread=False)) as spool:
             spool.execute("PRAGMA journal_mode = OFF")
             spool.execute("PRAGMA cache_size = -16000")
             # After a reshard, a key has records in two partitions.
@@ -38,13 +38,14 @@ def fill(kafka: Kafka, clock: Clock, writer: Writer, positions: dict[Partition, 
             next_offsets = kafka.admin.first_offsets(positions)
             yield from _read(kafka, clock, spool, next_offsets)
             yield from _prune(kafka, writer, spool, positions)
-            for batch in _pages(spool, held[0].topic):
-                writer.write(batch, held)
-                yield
+            with closing(ahead(map(writer.encoded, _pages(spool, held[0].topic)))) as batches:
+                for batch in batches:
+                    writer.write(batch, held)
+                    yield
     except sqlite3.Error as error:
         raise StoreError(f"A temporary file failed: {error}. TMPDIR says where it goes.") from None
     filled = {p: replace(each, next_offset=next_offsets[p], at_ms=at_ms) for p, each in positions.items()}
-    writer.write((), filled.values())
+    writer.write(None, filled.values())
     positions.update(filled)
 
 
@@ -73,10 +74,10 @@ def _prune(
     held, after = list(positions.values()), None
     numbers, shards = {number for _, number in positions}, held[0].shards
     query = "SELECT 1 FROM latest WHERE key = ? AND value IS NOT NULL"
-    while keys := writer.keys(after, _PAGE_ROWS):
+    while keys := writer.keys(after, BATCH_RECORDS):
         ours = (key for key in keys if kafka.partition_for(key, shards) in numbers)
         if gone := [key for key in ours if spool.execute(query, [key.encode()]).fetchone() is None]:
-            writer.write((), held, gone)
+            writer.write(None, held, gone)
         after = keys[-1]
         yield
 
@@ -85,7 +86,7 @@ def _pages(spool: sqlite3.Connection, topic: str) -> Iterator[list[Fetched]]:
     rows = spool.execute("SELECT number, key, value, offset FROM latest WHERE value IS NOT NULL")
     while True:
         page, size = [], 0
-        for row in itertools.islice(rows, _PAGE_ROWS):
+        for row in itertools.islice(rows, BATCH_RECORDS):
             page.append(row)
             if (size := size + len(row[2])) > _PAGE_BYTES:
                 break

@@ -15,6 +15,7 @@ from streamshard.errors import ConfigurationError, DataLoss, StreamshardError, T
 from streamshard.kafka.protocol import Kafka, Reader, TopicInfo
 from streamshard.model.sql import Mirror, SqlTable
 from streamshard.sql import letters
+from streamshard.sql.batches import BATCH_RECORDS, Batch, ahead
 from streamshard.sql.database import Database
 from streamshard.sql.fill import fill
 from streamshard.sql.positions import Fenced, Position
@@ -23,8 +24,6 @@ from streamshard.sql.writer import Refusal, Writer
 from streamshard.wire.records import Fetched, Partition
 
 log = logging.getLogger("streamshard.sql")
-
-BATCH_RECORDS = 10_000
 
 _CHECK_S = 1.0
 _FETCH_S = 0.1
@@ -84,7 +83,7 @@ class Follower:
         self._found: dict[str, TopicInfo] = {}
         self._ends: dict[Partition, int] = {}
         self._tombstone_ms = _DEFAULT_TOMBSTONE_MS
-        self._is_prepared = False
+        self._is_prepared = self._has_backlog = False
         self._failures = 0
         self._check_s = 0.0
 
@@ -103,15 +102,13 @@ class Follower:
                 if self.claimed != self.wanted:
                     yield from self._start(self.wanted)
                     continue
-                count = self._follow()
-                if count:
-                    yield
+                self._has_backlog = False
+                if self._reader is not None and self._positions:
+                    yield from self._follow(self._reader)
                 if self._clock.monotonic_s() >= self._check_s:
                     self._check()
-                elif not count:
-                    return
-                self._recover()
-                if count < BATCH_RECORDS // 10:
+                    self._recover()
+                if not self._has_backlog:
                     return
             except (StreamshardError, TryLater) as error:
                 self._fail(error if isinstance(error, StreamshardError) else Unavailable(str(error)))
@@ -196,30 +193,49 @@ class Follower:
         is_mirrored = self._layout is not None and position.topic == self.declared.topic
         return is_mirrored and is_behind and self._clock.now_ms() - position.at_ms > self._tombstone_ms // 2
 
-    def _follow(self) -> int:
-        """Writes one batch. Returns how many records it had."""
-        if self._reader is None or not self._positions:
-            return 0
-        is_behind = any(offset < self._ends[p] for p, offset in self.next_offsets.items())
-        fetched = self._reader.poll(_FETCH_S if is_behind else 0, BATCH_RECORDS)
-        next_offsets = self._reader.positions(self._positions)
-        if fetched:
-            batch, moved = list[Fetched](), dict[Partition, Position]()
-            for each in fetched:
-                partition, at_ms = (each.topic, each.partition), each.records[-1].timestamp()[1]
-                moved[partition] = replace(
-                    self._positions[partition], next_offset=next_offsets[partition], at_ms=at_ms
-                )
-                if each.topic == self.declared.topic:
-                    batch.append(each)
-                else:
-                    # They are older than all else in the batch, so they go first.
-                    where = self.declared, self._rows, each, self._positions
-                    batch[:0] = letters.take_back(self._kafka, self._clock, *where)
-            self.writer.write(batch, moved.values())
-            self._positions |= moved
-        self.next_offsets = next_offsets
-        return sum(len(each.records) for each in fetched)
+    def _follow(self, reader: Reader) -> Iterator[None]:
+        with closing(ahead(self._read(reader))) as batches:
+            for batch in batches:
+                if batch.fetched:
+                    self._write(batch)
+                self.next_offsets = dict(batch.next_offsets)
+                self._has_backlog = batch.is_large
+                if batch.fetched:
+                    self.stepped_s = self._clock.monotonic_s()
+                    self._recover()
+                    yield
+
+    def _read(self, reader: Reader) -> Iterator[Batch]:
+        """Ends with the backlog, or when something else is due."""
+        partitions = list(self._positions)
+        wait_s = _FETCH_S if any(offset < self._ends[p] for p, offset in self.next_offsets.items()) else 0
+        while True:
+            fetched = reader.poll(wait_s, BATCH_RECORDS)
+            is_plain = all(each.topic == self.declared.topic for each in fetched)
+            batch = self.writer.encoded(fetched) if is_plain else Batch(fetched)
+            batch.next_offsets, wait_s = reader.positions(partitions), 0
+            yield batch
+            if (
+                not batch.is_large
+                or self.claimed != self.wanted
+                or self._clock.monotonic_s() >= self._check_s
+            ):
+                return
+
+    def _write(self, batch: Batch) -> None:
+        records, moved = list[Fetched](), dict[Partition, Position]()
+        for each in batch.fetched:
+            partition, at_ms = (each.topic, each.partition), each.records[-1].timestamp()[1]
+            next_offset = batch.next_offsets[partition]
+            moved[partition] = replace(self._positions[partition], next_offset=next_offset, at_ms=at_ms)
+            if each.topic == self.declared.topic:
+                records.append(each)
+            else:
+                # They are older than all else in the batch, so they go first.
+                where = self.declared, self._rows, each, self._positions
+                records[:0] = letters.take_back(self._kafka, self._clock, *where)
+        self.writer.write(replace(batch, fetched=records), moved.values())
+        self._positions |= moved
 
     def _check(self) -> None:
         """Finds what no write would: a changed topic, an emptied table, offsets that were only markers."""
@@ -241,7 +257,7 @@ class Follower:
                 )
         self.writer.check(self._positions.values())
         if moved:
-            self.writer.write((), moved.values())
+            self.writer.write(None, moved.values())
             self._positions |= moved
 
     def _refuse(self, refused: list[Refusal]) -> None:

@@ -49,7 +49,8 @@ class SinkRows:
         self._type = sink.row_type
         self._registry = registry
         self._clock = clock
-        self._values = _tuple_of(itemgetter if issubclass(sink.row_type, dict) else attrgetter, names)
+        is_dict = isinstance(sink.row_type, type) and issubclass(sink.row_type, dict)
+        self._values = (lambda row: tuple(map(row.get, names))) if is_dict else _tuple_of(attrgetter, names)
         self._key = itemgetter(*map(names.index, sink.key)) if sink.key else None
 
     def changes(self, batch: Iterable[Fetched]) -> Changes:

@@ -19,6 +19,13 @@ _KEYS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
+class Encoded:
+    parameters: list[tuple[Any, ...]]
+    deleted: Sequence[str]
+    count: int
+
+
+@dataclass(frozen=True)
 class _Found:
     type: Any
     type_text: str
@@ -46,23 +53,23 @@ class Table:
             self._create(connection, own)
         self._compile(self._fit(connection, own))
 
-    def write(self, connection: sa.Connection, rows: Collection[Row], deleted: Sequence[str] = ()) -> None:
-        """No two rows may have one key. Only a mirror deletes."""
-        if not self._database.is_sqlite:
-            deleted = [key for key in deleted if "\0" not in key]  # It never took such a key.
-        for start in range(0, len(deleted), _KEYS_AT_ONCE):
-            chosen = self._keyed.c[KEY].in_(deleted[start : start + _KEYS_AT_ONCE])
-            connection.execute(self._keyed.delete().where(chosen))
-        if not rows:
-            return
+    def encode(self, rows: Collection[Row], deleted: Sequence[str] = ()) -> Encoded:
+        """For any thread. No two rows may have one key, and only a mirror deletes."""
         by_column: list[Any] = list(zip(*rows, strict=True))
-        for index, step in self._steps:
+        for index, step in self._steps if rows else ():
             by_column[index] = [None if value is None else step(value) for value in by_column[index]]
         if self._database.is_sqlite:
-            connection.exec_driver_sql(self._insert, list(zip(*by_column, strict=True)))
-        else:
-            text = msgspec.json.encode(list(map(self._struct, *by_column))).decode()
-            connection.exec_driver_sql(self._insert, (text,))
+            return Encoded(list(zip(*by_column, strict=True)), deleted, len(rows) + len(deleted))
+        texts = [(msgspec.json.encode(list(map(self._struct, *by_column))).decode(),)] if rows else []
+        # PostgreSQL cannot hold a key with a NUL, or be asked for one.
+        return Encoded(texts, [key for key in deleted if "\0" not in key], len(rows) + len(deleted))
+
+    def write(self, connection: sa.Connection, encoded: Encoded) -> None:
+        for start in range(0, len(encoded.deleted), _KEYS_AT_ONCE):
+            chosen = self._keyed.c[KEY].in_(encoded.deleted[start : start + _KEYS_AT_ONCE])
+            connection.execute(self._keyed.delete().where(chosen))
+        if encoded.parameters:
+            connection.exec_driver_sql(self._insert, encoded.parameters)
 
     def is_empty(self, connection: sa.Connection) -> bool:
         return connection.execute(sa.select(1).select_from(self._keyed).limit(1)).first() is None

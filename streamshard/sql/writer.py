@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from streamshard.errors import ConfigurationError, InvalidData, InvalidValue, StreamshardError, Unavailable
 from streamshard.model.sql import Mirror, SqlTable
+from streamshard.sql.batches import Batch
 from streamshard.sql.database import Database
 from streamshard.sql.positions import Fenced, Position, Positions
 from streamshard.sql.rows import MirrorRows, SinkRows
@@ -79,13 +80,20 @@ class Writer:
             self._positions.put(connection, claimed.values())
         return claimed
 
+    def encoded(self, fetched: Sequence[Fetched]) -> Batch:
+        """For any thread."""
+        try:
+            return Batch(fetched, self._table.encode(*self._rows.changes(fetched)))
+        except (InvalidData, InvalidValue):
+            return Batch(fetched)
+
     def write(
-        self, batch: Sequence[Fetched], positions: Collection[Position], deleted: Sequence[str] = ()
+        self, batch: Batch | None, positions: Collection[Position], deleted: Sequence[str] = ()
     ) -> None:
         """Commits the rows with the positions. Those that are refused are reported before that."""
         refused: list[Refusal] = []
         with self._holding(positions) as connection:
-            self._table.write(connection, (), deleted)
+            self._table.write(connection, self._table.encode((), deleted))
             count = len(deleted) + (self._write(connection, batch, refused) if batch else 0)
             has_rows = self._is_mirror and not self._table.is_empty(connection)
             self._positions.advance(connection, [replace(each, has_rows=has_rows) for each in positions])
@@ -120,23 +128,26 @@ class Writer:
                 raise Fenced
             yield connection
 
-    def _write(self, connection: sa.Connection, batch: Sequence[Fetched], refused: list[Refusal]) -> int:
+    def _write(self, connection: sa.Connection, batch: Batch, refused: list[Refusal]) -> int:
         """Halves a batch that is refused, down to the records at fault. Returns how many rows it wrote."""
+        fetched = batch.fetched
         try:
-            rows, deleted = self._rows.changes(batch)
+            encoded = batch.encoded or self._table.encode(*self._rows.changes(fetched))
             with self._database.attempt(connection):
-                self._table.write(connection, rows, deleted)
+                self._table.write(connection, encoded)
         except (InvalidData, InvalidValue) as error:
-            if len(batch) > 1:
-                halves = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-            elif middle := len(records := batch[0].records) // 2:
-                halves = [[batch[0]._replace(records=part)] for part in (records[:middle], records[middle:])]
+            if middle := len(fetched) // 2:
+                halves = [fetched[:middle], fetched[middle:]]
+            elif middle := len(records := fetched[0].records) // 2:
+                halves = [
+                    [fetched[0]._replace(records=part)] for part in (records[:middle], records[middle:])
+                ]
             else:
-                refused.append((batch[0], error))
+                refused.append((fetched[0], error))
                 return 0
         else:
-            return len(rows) + len(deleted)
-        return sum(self._write(connection, half, refused) for half in halves)
+            return encoded.count
+        return sum(self._write(connection, Batch(half), refused) for half in halves)
 
     def _take_table(self, connection: sa.Connection, found: dict[Partition, Position]) -> None:
         topic, is_empty = self._declared.topic, self._table.is_empty(connection)

@@ -1,11 +1,15 @@
 """A sink writes each committed record of its topic exactly once."""
 
 from dataclasses import dataclass, replace
+from datetime import time
+from typing import NotRequired, TypedDict
 
+import pydantic
 import pytest
 
 from streamshard import App
-from streamshard.sql import writer
+from streamshard.sql import batches, follower, writer
+from streamshard.sql.batches import Batch
 from streamshard.sql.positions import Fenced
 from streamshard.wire.records import Fetched
 from tests.support.orders import Step, declare, start
@@ -67,7 +71,7 @@ def test_a_former_owner_can_neither_write_nor_claim(db):
         cluster.restart(crash=True)
         record = cluster.kafka._broker.topic("shop-steps").logs[cluster.core.shard_of("a")].records[0]
         with pytest.raises(Fenced):
-            former.writer.write([Fetched("shop-steps", 0, [record])], held)
+            former.writer.write(Batch([Fetched("shop-steps", 0, [record])]), held)
         with pytest.raises(Fenced):
             former.writer.claim(held)
         assert steps(db) == [("a", 1)]
@@ -130,3 +134,35 @@ def test_records_that_are_no_rows_become_dead_letters(db):
             ("totals", offset) for offset in (1, 2, 3, 4)
         ]
         assert db("SELECT total FROM picky ORDER BY 1") == [(1,), (2,)]
+
+
+def test_a_backlog_of_many_batches_arrives_whole_around_a_bad_record(db, monkeypatch):
+    for module in (batches, follower):
+        monkeypatch.setattr(module, "BATCH_RECORDS", 20)
+    app = App("bi", shards=2)
+    app.sink("totals", Picky, to=db.url, table="picky")
+    with start(app) as cluster:
+        for total in range(200):
+            cluster.feed("totals", {"total": total}, partition=total % 2, wait=False)
+        assert len(cluster.dead_letters()) == 1
+        assert db("SELECT total FROM picky ORDER BY 1") == [(total,) for total in range(200) if total != 13]
+
+
+class Sparse(TypedDict):
+    name: str
+    opens: NotRequired[time]
+
+
+class Model(pydantic.BaseModel):
+    name: str
+    opens: time | None = None
+
+
+@pytest.mark.parametrize("row_type", [Sparse, Model])
+def test_a_row_may_be_a_typed_dict_or_a_model(db, row_type):
+    app = App("bi", shards=1)
+    app.sink("shops", row_type, to=db.url, table="shops", key="name")
+    with start(app) as cluster:
+        cluster.feed("shops", {"name": "a"})
+        cluster.feed("shops", {"name": "b", "opens": "09:30:00"})
+        assert db("SELECT * FROM shops ORDER BY 1") == [("a", None), ("b", "09:30:00")]
