@@ -105,7 +105,9 @@ class Mirror(SqlTable):
         return self.entity.role
 
     def fields(self) -> list[tuple[Field, Shape]]:
-        return [(Field(KEY, str), Shape("str")), *self.entity.state.shape.named_parts()]
+        state = self.entity.state
+        plain = [pair for pair in state.shape.named_parts() if pair[0].name not in state.collections]
+        return [(Field(KEY, str), Shape("str")), *plain]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from uuid import UUID
 import pytest
 
 import streamshard
-from streamshard import App, ConfigurationError, Entity, Json, op
+from streamshard import App, ConfigurationError, Entity, Json, Log, op
 from tests.support.orders import declare, start
 
 
@@ -120,6 +120,25 @@ def test_a_new_field_adds_a_column_and_was_renames_one_and_none_is_dropped(db):
         cluster.send(order.add("a", 5, "kept"))
         cluster.restart(app=new)
         assert cluster.rows("orders") == [{"key": "a", "cents": 5, "note": "kept", "currency": "EUR"}]
+
+
+def test_a_collection_is_no_column(lite):
+    app = App("shop", shards=1)
+
+    @app.entity
+    class Customer(Entity):
+        visits: Log[int]
+        tags: list[str] = []
+
+        @op
+        def visit(self) -> None:
+            self.visits.append(1)
+            self.tags.append("new")
+
+    app.mirror(Customer, to=lite.url, table="customers")
+    with start(app) as cluster:
+        cluster.send(Customer.visit("a"))
+        assert cluster.rows("customers") == [{"key": "a", "tags": '["new"]'}]
 
 
 def test_older_code_writes_to_the_column_that_newer_code_renamed(db):
