@@ -50,6 +50,7 @@ class SinkRows:
         self._registry = registry
         self._clock = clock
         is_dict = isinstance(sink.row_type, type) and issubclass(sink.row_type, dict)
+        self._values: Callable[[Any], tuple[Any, ...]]
         self._values = (lambda row: tuple(map(row.get, names))) if is_dict else _tuple_of(attrgetter, names)
         self._key = itemgetter(*map(names.index, sink.key)) if sink.key else None
 
