@@ -13,41 +13,15 @@ from streamshard.codec.types.scalars import SCALARS, Number, check_int
 from streamshard.codec.types.shapes import CHOICES, Shape, rebuild
 from streamshard.errors import InvalidData
 
-# JSON does not say which branch of a union it means. The first of these that fits is taken.
-_PREFERENCE = (
-    *(
-        "None",
-        "bool",
-        "literal",
-        "enum",
-        "int",
-        "flag",
-        "str",
-        "float",
-        "date",
-        "datetime",
-        "UUID",
-        "Decimal",
-    ),
-    *(
-        "timedelta",
-        "time",
-        "other text",
-        "bytes",
-        "record",
-        "list",
-        "row",
-        "tuple",
-        "set",
-        "frozenset",
-        "deque",
-    ),
-    *("dict", "Json"),
-)
+_PREFERENCE = (  # noqa: SIM905
+    "None bool literal enum int flag str float date datetime UUID Decimal timedelta time text bytes "
+    "record list row tuple set frozenset deque dict Json"
+).split()
+"""JSON does not say which branch of a union it means. The first of these that fits is taken."""
 
 
 def _preference(branch: Shape) -> int:
-    return _PREFERENCE.index(branch.kind if branch.kind in _PREFERENCE else "other text")
+    return _PREFERENCE.index(branch.kind if branch.kind in _PREFERENCE else "text")
 
 
 class UnknownField(Fault):

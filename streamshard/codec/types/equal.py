@@ -7,6 +7,8 @@ from fractions import Fraction
 from typing import Any
 from uuid import UUID
 
+from streamshard.codec.types.faults import wrong
+
 _MAX_EXACT = 2**53
 _QUIET = Context(traps=[])
 _CLOCK = ("hour", "minute", "second", "microsecond", "tzinfo")
@@ -30,6 +32,13 @@ def builtin(value: Any) -> Any:
         if (plain := _plain_object(value)) == value:
             return plain
     return value
+
+
+def as_builtin(cls: type, value: Any) -> Any:
+    plain = builtin(value)
+    if type(plain) is not cls:
+        raise wrong("None" if cls is type(None) else cls.__name__, value)
+    return plain
 
 
 def _plain_object(value: Any) -> Any:

@@ -15,7 +15,8 @@ from uuid import UUID
 import msgspec
 
 from streamshard.codec.avro import binary
-from streamshard.codec.types.equal import builtin, whole_number
+from streamshard.codec.types import times
+from streamshard.codec.types.equal import as_builtin, builtin, whole_number
 from streamshard.codec.types.faults import Fault, show, wrong
 
 MAX_EXPONENT = 9999
@@ -53,15 +54,8 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _as(cls: type, value: Any) -> Any:
-    plain = builtin(value)
-    if type(plain) is not cls:
-        raise wrong("None" if cls is type(None) else cls.__name__, value)
-    return plain
-
-
 def _exactly(cls: type) -> Callable[[Any], Any]:
-    return lambda value: value if type(value) is cls else _as(cls, value)
+    return lambda value: value if type(value) is cls else as_builtin(cls, value)
 
 
 def check_int(value: Any) -> int:
@@ -92,7 +86,7 @@ def check_float(value: Any) -> float:
 
 
 def check_str(value: Any) -> str:
-    text: str = value if type(value) is str else _as(str, value)
+    text: str = value if type(value) is str else as_builtin(str, value)
     if not text.isascii():
         try:
             text.encode()
@@ -118,41 +112,6 @@ def _check_decimal(value: Any) -> Decimal:
     if not -MAX_EXPONENT <= value.adjusted() <= MAX_EXPONENT:
         raise Fault(f"the exponent of {show(value)} is beyond the limit of {MAX_EXPONENT}")
     return value
-
-
-def _check_datetime(value: Any) -> datetime:
-    if type(value) is not datetime:
-        return _check_datetime(_as(datetime, value))
-    if value.tzinfo is UTC and not value.fold:
-        return value
-    if value.utcoffset() is None:
-        raise Fault(f"the datetime {value} is naive; give it a time zone, such as tzinfo=UTC")
-    try:
-        return value.astimezone(UTC).replace(fold=0)
-    except OverflowError:
-        raise Fault(f"{value} is outside the years 1 to 9999 in UTC") from None
-
-
-def _check_timedelta(value: Any) -> timedelta:
-    if type(value) is not timedelta:
-        return _check_timedelta(_as(timedelta, value))
-    if not binary.MIN_INT <= value // _MICROSECOND <= binary.MAX_INT:
-        raise Fault(f"{value} does not fit in 64 bits of microseconds")
-    return value
-
-
-def _check_time(value: Any) -> time:
-    clock: time = value if type(value) is time else _as(time, value)
-    if clock.tzinfo is not None and clock.utcoffset() is None:
-        raise Fault(f"the offset of {clock.tzinfo} depends on the date, which a time lacks; use a fixed one")
-    return time.fromisoformat(clock.isoformat()) if clock.tzinfo or clock.fold else clock
-
-
-def _time_from_text(value: Any) -> time:
-    with suppress(ValueError):
-        if type(value) is str and value[2:3] == ":":
-            return time.fromisoformat(value)
-    raise wrong('a time such as "12:30:00"', value)
 
 
 def _float_to_json(value: float) -> float | str:
@@ -183,29 +142,7 @@ def _bytes_from_json(value: Any) -> bytes:
     raise wrong("bytes in base64", value)
 
 
-def _parser(cls: type, label: str, check: Callable[[Any], Any] = _same) -> Callable[[Any], Any]:
-    def parse(value: Any) -> Any:
-        try:
-            if type(value) is str:
-                return check(msgspec.convert(value, cls))
-        except (msgspec.ValidationError, ValueError, OverflowError):
-            pass
-        raise wrong(label, value)
-
-    return parse
-
-
-_uuid_from_text = _parser(UUID, "a UUID")
-_duration_from_text = _parser(timedelta, 'a duration such as "PT90S", or seconds', _check_timedelta)
-
-
-def _timedelta_from_json(value: Any) -> Any:
-    if type(value) not in (int, float, Number):
-        return _duration_from_text(value)
-    try:
-        return _check_timedelta(timedelta(seconds=value))
-    except (OverflowError, ValueError):
-        raise Fault(f"{show(value)} seconds is not a duration that can be stored") from None
+_uuid_from_text = times.parser(UUID, "a UUID")
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,7 +211,7 @@ SCALARS = {
         "int",
         {"type": "string", "format": "date"},
         _exactly(date),
-        _parser(date, 'a date such as "2025-03-31"'),
+        times.parser(date, 'a date such as "2025-03-31"'),
         to_json=date.isoformat,
         to_avro=lambda value: value.toordinal() - _EPOCH_DAY,
         from_avro=lambda days: date.fromordinal(days + _EPOCH_DAY),
@@ -284,8 +221,8 @@ SCALARS = {
         datetime,
         "long",
         {"type": "string", "format": "date-time"},
-        _check_datetime,
-        _parser(datetime, 'an RFC 3339 time such as "2025-03-31T12:00:00Z"', _check_datetime),
+        times.check_datetime,
+        times.parser(datetime, 'an RFC 3339 time such as "2025-03-31T12:00:00Z"', times.check_datetime),
         to_json=msgspec.to_builtins,
         to_avro=lambda value: (value - _EPOCH) // _MICROSECOND,
         from_avro=lambda micros: _EPOCH + _MICROSECOND * micros,
@@ -295,11 +232,11 @@ SCALARS = {
         time,
         "string",
         {"type": "string", "examples": ["12:30:00"]},
-        _check_time,
-        _time_from_text,
+        times.check_time,
+        times.time_from_text,
         to_json=time.isoformat,
         to_avro=time.isoformat,
-        from_avro=_time_from_text,
+        from_avro=times.time_from_text,
         is_plain_text=True,
     ),
     "absent": Scalar(Absent, "null", {}, _exactly(Absent), _exactly(Absent), from_avro=lambda _: ABSENT),
@@ -307,8 +244,8 @@ SCALARS = {
         timedelta,
         "long",
         {"type": ["string", "number"], "format": "duration"},
-        _check_timedelta,
-        _timedelta_from_json,
+        times.check_timedelta,
+        times.timedelta_from_json,
         to_json=msgspec.to_builtins,
         to_avro=lambda value: value // _MICROSECOND,
         from_avro=lambda micros: _MICROSECOND * micros,
