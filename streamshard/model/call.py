@@ -14,7 +14,7 @@ R_co = TypeVar("R_co", covariant=True)
 class Call(Generic[R_co]):
     """What `Account.deposit("alice", 5)` builds. It is inert until a client or a `ctx` dispatches it."""
 
-    __slots__ = ("_must_dispatch", "arguments", "key", "operation", "signature", "type_name")
+    __slots__ = ("arguments", "key", "operation", "signature", "type_name")
 
     def __init__(
         self,
@@ -24,7 +24,8 @@ class Call(Generic[R_co]):
         arguments: tuple[Any, ...] | Mapping[str, Any],
         signature: Signature | None = None,
     ) -> None:
-        self._must_dispatch = OPEN_RESOURCES.get() is not None
+        if OPEN_RESOURCES.get() is not None:
+            self.__class__ = _Undispatched
         self.type_name = type_name
         self.operation = operation
         self.key = key
@@ -40,25 +41,27 @@ class Call(Generic[R_co]):
 
     def encode(self) -> bytes:
         """The message's value, with the arguments as they are now. This counts as its dispatch."""
-        self._must_dispatch = False
-        if isinstance(self.arguments, tuple) and self.signature is not None:
+        self.__class__ = Call
+        if self.signature is not None and isinstance(self.arguments, tuple):
             return self.signature.arguments.encode(self.arguments)
         return messages.named(self.operation, self.arguments)
 
     def discard(self) -> None:
         """Says that this call is left unsent on purpose."""
-        self._must_dispatch = False
+        self.__class__ = Call
 
     def __repr__(self) -> str:
         return f"<Call {self.type_name}.{self.operation} for {self.key!r}>"
 
+
+class _Undispatched(Call[Any]):
+    """A call that was built in a region. It changes class as it is dispatched, and so needs no finalizer."""
+
+    __slots__ = ()
+
     def __del__(self) -> None:
-        if getattr(self, "_must_dispatch", False):
-            warnings.warn(
-                f"{self!r} was built and never dispatched. Pass it to ctx.send or ctx.call.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        text = f"{self!r} was built and never dispatched. Pass it to ctx.send or ctx.call."
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
 
 
 def call_builder(signature: Signature) -> Callable[..., Call[Any]]:
@@ -70,9 +73,20 @@ def call_builder(signature: Signature) -> Callable[..., Call[Any]]:
         signature.positional_count,
     )
 
+    new, resources = object.__new__, OPEN_RESOURCES.get
+
     def build(key: str, /, *args: Any, **kwargs: Any) -> Call[Any]:
-        return Call(
-            type_name, name, key, bind(args, kwargs) if kwargs or len(args) != count else args, signature
+        if kwargs or len(args) != count:
+            args = bind(args, kwargs)
+        # As `Call(...)`, which would take twice as long.
+        call: Call[Any] = new(Call if resources() is None else _Undispatched)
+        call.type_name, call.operation, call.key, call.arguments, call.signature = (
+            type_name,
+            name,
+            key,
+            args,
+            signature,
         )
+        return call
 
     return build

@@ -1,5 +1,6 @@
 """Users' durations and times, as milliseconds. Rounding is upward, so nothing happens early."""
 
+import functools
 import math
 from datetime import UTC, datetime, timedelta
 from typing import TypeAlias
@@ -11,6 +12,7 @@ Duration: TypeAlias = timedelta | float
 """A `timedelta`, or seconds."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EXACT = (timedelta, int, float)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -36,11 +38,17 @@ def declared_ms(duration: object, what: str) -> int:
         raise DeclarationError(str(error)) from None
 
 
+@functools.lru_cache(maxsize=256)
+def _delay_ms(delay: Duration) -> int:
+    return duration_ms(delay, "delay")
+
+
 def due_ms(now_ms: int, delay: Duration | None, at: datetime | None) -> int | None:
     if delay is not None and at is not None:
         raise InvalidValue("Give delay or at, not both.")
     if delay is not None:
-        return min(now_ms + duration_ms(delay, "delay"), LATEST_MS)
+        due = now_ms + (_delay_ms(delay) if type(delay) in _EXACT else duration_ms(delay, "delay"))
+        return due if due < LATEST_MS else LATEST_MS
     if at is None:
         return None
     if not isinstance(at, datetime):

@@ -111,6 +111,11 @@ class Signature:
         return value_record(hint, self._about("result"), f"The result of {self.where}")
 
     @cached_property
+    def no_result(self) -> bytes:
+        """None as its result. Raises `InvalidValue` if the hint does not allow that."""
+        return self.result.encode((None,))
+
+    @cached_property
     def positional(self) -> Callable[..., Any]:
         """The function, taking every argument by position."""
         function, names = self.function, self._keywords

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 Variables: TypeAlias = Mapping[contextvars.ContextVar[Any], Any]
+Loop: TypeAlias = Callable[[contextvars.Context, contextvars.Context | None], bool]
 
 
 def current_variables() -> Variables:
@@ -41,3 +42,16 @@ def context_factory(variables: Variables) -> Callable[[], contextvars.Context]:
 def _rules(context: decimal.Context) -> tuple[object, ...]:
     limits = (context.prec, context.Emin, context.Emax, context.clamp)
     return *limits, context.rounding, context.capitals, dict(context.traps)
+
+
+def run_isolated(new_context: Callable[[], contextvars.Context], loop: Loop) -> None:
+    """Runs a loop over pieces of users' code, so that each starts from a context as new.
+
+    Entering a context costs more than a small operation does, so the loop stays in one for as long as it is
+    unchanged. It gets that context and what it must equal, and returns True to go on in a new one.
+    """
+    context = new_context()
+    # A change to the `decimal` context's own attributes would not show, so then no two pieces share one.
+    unchanged = None if any(type(value) is decimal.Context for value in context.values()) else context.copy()
+    while context.run(loop, context, unchanged):
+        context = new_context()

@@ -1,7 +1,6 @@
 """A message's options, which travel as record headers so that a plain signal pays for none."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -27,13 +26,13 @@ TRACESTATE = "tracestate"
 LATEST_MS = 253_402_300_799_999
 """The end of the year 9999."""
 
+_THE_ID, _THE_DERIVED_ID = f"The header {ID}", f"The header {DERIVED_ID}"
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _REPLY = re.compile(rb"(\d{1,6}):([!-~]{1,%d})" % NAME_BYTES)
 _CALLER = msgspec.json.Decoder(tuple[str, str, str, int, int])
 
 
-@dataclass(slots=True)
-class Options:
+class Options(msgspec.Struct, gc=False):
     id: str | None = None
     at_ms: int | None = None
     reply: tuple[int, bytes] | None = None
@@ -78,23 +77,25 @@ def parse_options(headers: Headers) -> Options:
     """Raises `InvalidValue` for a malformed header of ours. Malformed trace context is only ignored."""
     options = Options()
     for name, value in headers:
-        if name == REPLY:
+        if name == ID:
+            options.id = decode_text(value, _THE_ID, NAME_BYTES)
+        elif name == REPLY:
             options.reply = reply_address(value)
+        elif name == TRACEPARENT:
+            options.trace = trace_context(headers)
+        elif not name.startswith(PREFIX):
+            continue
         elif name == CALLER:
             options.caller = _caller(value)
-        elif name == ID:
-            options.id = decode_text(value, f"The header {ID}", NAME_BYTES)
         elif name == AT:
             options.at_ms = _time_ms(name, value)
         elif name == TIMESTAMP:
             options.timestamp_ms = _time_ms(name, value)
         elif name == DERIVED_ID:
-            options.derived_id = decode_text(value, f"The header {DERIVED_ID}", KEY_BYTES)
+            options.derived_id = decode_text(value, _THE_DERIVED_ID, KEY_BYTES)
         elif name == REDRIVE:
             options.redrive = True
-        elif name == TRACEPARENT:
-            options.trace = trace_context(headers)
-        elif name.startswith(PREFIX):
+        else:
             raise InvalidValue(f"The header {name[:80]!r} is not an option that streamshard knows.")
     return options
 
@@ -108,8 +109,12 @@ def reply_options(headers: Headers) -> Options:
 
 
 def trace_context(headers: Headers) -> Headers | None:
-    found = dict(headers)
-    parent, state = found.get(TRACEPARENT), found.get(TRACESTATE)
+    parent = state = None
+    for name, value in headers:
+        if name == TRACEPARENT:
+            parent = value
+        elif name == TRACESTATE:
+            state = value
     if not parent or not _TRACEPARENT.fullmatch(parent):
         return None
     if state and len(state) <= 512 and state.isascii():

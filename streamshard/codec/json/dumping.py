@@ -23,6 +23,13 @@ _encode = msgspec.json.Encoder().encode
 def dump_json(value: Any) -> bytes:
     """Any supported value as JSON text, for other programs. A model writes what pydantic says."""
     try:
+        if type(value) is dict:
+            # The usual emit is spared a call.
+            for key in value:
+                if type(key) is not str or type(value[key]) not in _PLAIN:
+                    break
+            else:
+                return _encode(value)
         return _encode(_READY[type(value)](value, 0))
     except (Fault, ValueError, AttributeError):
         return _dump(value, False)

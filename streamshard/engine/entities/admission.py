@@ -57,7 +57,8 @@ class Admission:
 
     def admit(self, delivery: Delivery) -> bool:
         """True if its operation is to run now, on an entity that has started. Otherwise it is dealt with."""
-        if not delivery.is_parked and not self._is_next(delivery):
+        is_next = delivery.is_parked or (delivery.is_routine and delivery.activation.is_ready)
+        if not is_next and not self._is_next(delivery):
             return False
         if not delivery.is_routine and delivery.timer_name is not None and self._settle_timer(delivery):
             self._outcomes.skip(delivery)

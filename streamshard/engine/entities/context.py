@@ -9,7 +9,7 @@ from streamshard.engine.entities.delivery import Delivery
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
 from streamshard.engine.messaging import sending
 from streamshard.engine.state.collections import Collections, ItemRecords
-from streamshard.engine.state.write_set import WriteSet
+from streamshard.engine.state.write_set import Commands, WriteSet
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue, StreamshardError
 from streamshard.model.call import Call
@@ -91,26 +91,31 @@ class Context(sending.Sender):
         every: Duration | None = None,
         name: str | None = None,
     ) -> None:
-        if isinstance(call, Call):
-            call.discard()
-        delivery, wall_ms = self.delivery, self._clock.wall_ms
+        delivery, from_ms = self.delivery, self._clock.delays_from_ms
         given = NO_OPTIONS if delivery is None else delivery.options
-        at_ms, trace = (
-            None if delay is None and at is None else due_ms(wall_ms, delay, at),
-            self.span or given.trace,
-        )
+        trace = self.span or given.trace
+        try:
+            at_ms = None if delay is None and at is None else due_ms(from_ms, delay, at)
+            every_ms = 0 if every is None else duration_ms(every, "every", positive=True)
+            if every_ms and id is not None:
+                raise InvalidValue(
+                    "A repeating timer cannot have an id: its repeats would count as duplicates."
+                )
+        except InvalidValue:
+            if isinstance(call, Call):
+                call.discard()
+            raise
         if every is None and name is None:
-            timestamp_ms = given.timestamp_ms if at_ms is None else None
-            options = Options(id, at_ms, None, None, timestamp_ms, False, trace)
+            options = Options(
+                id, at_ms, None, None, given.timestamp_ms if at_ms is None else None, False, trace
+            )
             self._send(call, options, self.hook_id if delivery is None else delivery.id)
             return
-        every_ms = 0 if every is None else duration_ms(every, "every", positive=True)
-        if every_ms and id is not None:
-            raise InvalidValue("A repeating timer cannot have an id: its repeats would count as duplicates.")
         options = NO_OPTIONS if id is None and trace is None else Options(id=id, trace=trace)
-        send = sending.to_send(sending.message_for(self._env, call, options))
-        first_ms = min(wall_ms + every_ms, LATEST_MS) if at_ms is None else at_ms
-        timer = NamedTimer(first_ms, every_ms, send, is_anchored=at is not None)
+        first_ms = min(from_ms + every_ms, LATEST_MS) if at_ms is None else at_ms
+        timer = NamedTimer(
+            first_ms, every_ms, sending.send_for(self._env, call, options), 0, 0, at is not None
+        )
         self._change_timer(self._default_name(call) if name is None else _checked(name), timer)
 
     def cancel_timer(self, name: str) -> None:
@@ -129,8 +134,9 @@ class Context(sending.Sender):
 
     def _change_timer(self, name: str, timer: NamedTimer | None) -> None:
         writes, last = self.writes, self._last_timers
-        changes = writes.command().timers
-        if not changes:
+        if writes.commands is None:
+            writes.commands = Commands([])
+        if not (changes := writes.commands.timers):
             last.clear()
         elif timer is not None and last.get(name) not in (None, timer):
             raise InvalidValue(
@@ -205,6 +211,8 @@ class TaskContext(Context):
 
 
 def _checked(name: str) -> str:
+    if type(name) is str and 0 < len(name) <= NAME_BYTES and name[0] != "$" and name.isascii():
+        return name
     if encode_text(name, "A timer's name", NAME_BYTES + KEY_BYTES).startswith(b"$"):
         raise InvalidValue(f"A timer's name cannot start with $: {name!r}.")
     return name

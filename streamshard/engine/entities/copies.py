@@ -74,11 +74,12 @@ class CopyRunner:
         except (InvalidValue, InvalidData, NeedsNewerCode, TryLater):
             return None
         # The entity's own time, so that its `ctx.now` never goes back.
-        self._clock.now_ms, self._clock.wall_ms = copy.now_ms, copy.wall_ms
+        self._clock.now_ms = copy.now_ms
+        self._clock.set(copy.wall_ms, 0)
         activation = Activation(key, key.decode(), self._clock.stamp)
         activation.exists = state is not None
         origin = RecordParts(key, value, headers or [], -1, copy.wall_ms)
-        delivery = Delivery(activation, method, arguments, options, value, origin, self._intake, False)
+        delivery = Delivery(activation, method, arguments, options, value, origin, self._intake, False, True)
         try:
             is_changed = env.user_context().run(invoke, delivery, entity)
         except TryLater:

@@ -42,25 +42,37 @@ class Decoder:
         self._budget = env.budget
 
     def records(self, records: Sequence[Incoming]) -> Generator[Delivery]:
-        # This runs for every message, so it looks up nothing twice.
-        intake, budget, meaning = self._intake, self._budget, self._meaning
+        # This runs for every message, so it makes as few calls as it can.
+        intake, budget, decode, directory = self._intake, self._budget, self._decode, self._directory
         touched, find = self._activations.cache.touched, self._activations.find
+        method: Method | None
         taken = 0
         try:
             for record in records:
-                key, value = record.key(), record.value() or b""
+                key, value = record.key(), record.value() or b" "
                 try:
                     if (headers := record.headers()) or len(value) > SURELY_SMALL:
                         options = intake.options_of(key, value, headers)
-                        is_routine = options.id is None and options.at_ms is None and options.caller is None
+                        is_routine = options.at_ms is None and options.caller is None
+                        wants_result = not (
+                            options.reply is None and options.id is None and options.caller is None
+                        )
                     else:
-                        options, is_routine = NO_OPTIONS, True
+                        options, is_routine, wants_result = NO_OPTIONS, True, False
                     activation = touched.get(key) or find(key)  # type: ignore[arg-type]
                 except UNFIT as error:
                     intake.turn_away(record, error)
                 else:
-                    method, payload = meaning(value)
-                    yield Delivery(activation, method, payload, options, value, record, intake, is_routine)
+                    try:
+                        if value[0] == 0xC3 and value.startswith(_LOCK_PREFIXES):
+                            method, payload, is_routine = None, _lock_message(value), False
+                        else:
+                            method, payload = decode(value, directory)
+                    except _UNDECODED:
+                        (method, payload), is_routine = self._meaning(record.value() or b""), False
+                    yield Delivery(
+                        activation, method, payload, options, value, record, intake, is_routine, wants_result
+                    )
                 taken += 1
                 if budget.halt:
                     return
@@ -69,18 +81,27 @@ class Decoder:
 
     def signals(self, signals: Sequence[Signal]) -> Generator[Delivery]:
         """Their keys and options were checked as they were sent."""
-        intake, budget, meaning = self._intake, self._budget, self._meaning
+        intake, budget, decode, directory = self._intake, self._budget, self._decode, self._directory
         touched, find = self._activations.cache.touched, self._activations.find
-        self.taken = 0
-        for signal in signals:
-            options, value = signal.options, signal.value
-            activation = touched.get(signal.key) or find(signal.key)
-            method, payload = meaning(value)
-            is_routine = options.id is None and options.at_ms is None
-            yield Delivery(activation, method, payload, options, value, signal, intake, is_routine)
-            self.taken += 1
-            if budget.halt:
-                return
+        method: Method | None
+        taken = 0
+        try:
+            for signal in signals:
+                options, value = signal.options, signal.value
+                activation = touched.get(signal.key) or find(signal.key)
+                try:
+                    (method, payload), is_routine = decode(value, directory), options.at_ms is None
+                except _UNDECODED:
+                    (method, payload), is_routine = self._meaning(value), False
+                has_id = options.id is not None
+                yield Delivery(
+                    activation, method, payload, options, value, signal, intake, is_routine, has_id
+                )
+                taken += 1
+                if budget.halt:
+                    return
+        finally:
+            self.taken = taken
 
     def stored(self, activation: Activation, envelope: Envelope) -> Delivery:
         """For a message that has left its topic, and so can wait only in the mailbox."""
@@ -92,12 +113,15 @@ class Decoder:
             except TryLater as error:
                 payload = Undecoded(error)
         options = parse_options(envelope.headers) if envelope.headers else NO_OPTIONS
-        return Delivery(activation, method, payload, options, envelope.value, envelope, self._intake, False)
+        wants_result = options.is_call or options.id is not None
+        return Delivery(
+            activation, method, payload, options, envelope.value, envelope, self._intake, False, wants_result
+        )
 
     def _meaning(self, value: bytes) -> tuple[Method | None, Any]:
         try:
             if value.startswith(_LOCK_PREFIXES):
-                return None, _LOCK_CODECS[value[: messages.PREFIX_BYTES]].decode(value)
+                return None, _lock_message(value)
             return self._decode(value, self._directory)
         except UnknownOperation as error:
             if error.name in _BUILT_IN and error.arguments is not None:
@@ -109,3 +133,7 @@ class Decoder:
             return None, Undecoded(NeedsNewerCode(str(error)) if is_new else error, error.operation)
         except _UNDECODED as error:
             return None, Undecoded(error)
+
+
+def _lock_message(value: bytes) -> Any:
+    return _LOCK_CODECS[value[: messages.PREFIX_BYTES]].decode(value)

@@ -9,6 +9,7 @@ from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.id_expiry import IdExpiry
+from streamshard.model.entity_type import EntityType, Method
 from streamshard.wire import keys, stored
 from streamshard.wire.messages import AVRO, Failure
 from streamshard.wire.options import CALLER, LATEST_MS, REPLY, parse_options
@@ -28,14 +29,18 @@ class Deduplicator:
         store: SystemStore,
         outbox: Outbox,
         expiry: IdExpiry,
-        type_name: str,
+        entity_type: EntityType,
     ) -> None:
         self._env = env
         self._clock = clock
         self._store = store
         self._outbox = outbox
         self._expiry = expiry
-        self._type_name = type_name
+        self._type_name = type_name = entity_type.name
+        self._prefix = keys.SEEN_BY_OPERATION + type_name.encode() + b"\0"
+        self._names: dict[Method | None, list[bytes]] = {
+            method: _encoded((name, *method.policy.was)) for name, method in entity_type.operations.items()
+        }
         prefix = keys.SEEN + type_name.encode() + b"\0"
         self._has_nameless = env.format < 2 or bool(store.scan(prefix, limit=1))
         self._last: tuple[int, bytes | None, bytes] = (0, None, b"")
@@ -80,7 +85,7 @@ class Deduplicator:
                     self._outbox.succeed(envelope.value, options, result)
                 else:
                     self._outbox.refuse(options, failure)
-        expires_ms = min(self._clock.now_ms + self._env.app.deduplicate_ms, LATEST_MS)
+        expires_ms = self._clock.now_ms + self._env.app.deduplicate_ms
         last_ms, last_result, data = self._last
         if failure is not None or expires_ms != last_ms or result != last_result:
             data = stored.SEEN.encode(Seen("", expires_ms, True, result, failure), self._env.format)
@@ -91,9 +96,9 @@ class Deduplicator:
     def _find(self, delivery: Delivery) -> tuple[bytes, Seen] | None:
         if delivery.options.id is None:
             return None
-        store, candidates = self._store, self._keys(delivery)
+        store, candidates = self._store, delivery.id_keys or self._keys(delivery)
         if self._has_nameless and self._env.format >= 2:
-            candidates.append(self._nameless_key(delivery))
+            candidates = [*candidates, self._nameless_key(delivery)]
         for key in candidates:
             if (data := store.get(key)) is not None:
                 return key, store.decode(key, data, stored.SEEN)
@@ -101,18 +106,25 @@ class Deduplicator:
 
     def _put(self, delivery: Delivery, data: bytes) -> None:
         """Under each of the operation's names, since code that knows only a former one may still run."""
-        for key in self._keys(delivery):
+        for key in delivery.id_keys or self._keys(delivery):
             self._store.put(key, data)
 
     def _keys(self, delivery: Delivery) -> list[bytes]:
         if self._env.format < 2:
             return [self._nameless_key(delivery)]
-        prefix = keys.SEEN_BY_OPERATION + keys.owner(self._type_name, delivery.activation.key)
-        return [prefix + f"{name}\0{delivery.options.id}".encode() for name in delivery.operation_names]
+        key, id = delivery.activation.key, (delivery.options.id or "").encode()
+        found = delivery.id_keys = []
+        for name in self._names.get(delivery.method) or _encoded((delivery.operation,)):
+            found.append(b"".join((self._prefix, len(key).to_bytes(2), key, name, id)))
+        return found
 
     def _nameless_key(self, delivery: Delivery) -> bytes:
         owner = keys.owner(self._type_name, delivery.activation.key)
         return keys.SEEN + owner + (delivery.options.id or "").encode()
+
+
+def _encoded(names: tuple[str, ...]) -> list[bytes]:
+    return [name.encode() + b"\0" for name in names]
 
 
 def _address(envelope: Envelope) -> Envelope:

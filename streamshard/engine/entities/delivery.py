@@ -42,10 +42,14 @@ class Delivery(msgspec.Struct):
     origin: Incoming | Signal | Envelope
     intake: Intake
     is_routine: bool
-    """It has just arrived, and has no id, no time and no workflow that waits: there is nothing to look up."""
+    """It is an operation that has just arrived, with no time to wait for and no lock to check."""
+    wants_result: bool
+    """For a caller, or for its id."""
     is_parked: bool = False
     """It is at the head of its entity's lane."""
     failures: int = 0
+    id_keys: list[bytes] | None = None
+    """Where its id is stored, once that has been worked out."""
 
     @property
     def id(self) -> str:
@@ -74,12 +78,10 @@ class Delivery(msgspec.Struct):
         return message_of(options.id or envelope.id, timestamp_ms, envelope.headers, self.failures + 1)
 
     @property
-    def operation_names(self) -> tuple[str, ...]:
-        """The names under which its id counts, the present one first."""
-        if (method := self.method) is not None:
-            return method.signature.name, *method.policy.was
+    def operation(self) -> str:
+        """Its name, where that is known."""
+        if self.method is not None:
+            return self.method.signature.name
         return (
-            self.payload.name
-            if isinstance(self.payload, BuiltIn)
-            else getattr(self.payload, "operation", ""),
+            self.payload.name if isinstance(self.payload, BuiltIn) else getattr(self.payload, "operation", "")
         )

@@ -67,7 +67,7 @@ class EntityHost:
         self._expiry = expiry = Expiry(entity_type, clock, store, activations.table, named)
         if entity_type.ttl_ms is not None:
             activations.on_stored = expiry.renew
-        deduplicator = Deduplicator(env, clock, store, outbox, ids, name)
+        deduplicator = Deduplicator(env, clock, store, outbox, ids, entity_type)
         lifecycle: Lifecycle = Lifecycle(
             env,
             clock,
@@ -118,7 +118,7 @@ class EntityHost:
                 key, envelope, options = admitted
                 activation = self._activations.get(key)
                 delivery = Delivery(
-                    activation, None, None, options, envelope.value, envelope, self._intake, False
+                    activation, None, None, options, envelope.value, envelope, self._intake, False, False
                 )
                 self._outcomes.convict(delivery, verdict)
         except TryLater:

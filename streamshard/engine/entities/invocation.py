@@ -4,11 +4,13 @@ Each operation gets one function. Middleware and tracing are part of it only whe
 """
 
 import asyncio
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
+from streamshard.codec.avro.codegen import CodeBuilder, as_tuple, attempt, indent
 from streamshard.engine.entities import middleware
 from streamshard.engine.entities.context import Context, TaskContext
 from streamshard.engine.entities.delivery import Delivery
@@ -21,7 +23,6 @@ from streamshard.model.entity_type import EntityType, Method
 from streamshard.model.signature import refuse_unrun
 from streamshard.wire import failures
 from streamshard.wire.limits import ENGINE_RECORD_BYTES, RECORD_BYTES, record_size, too_large
-from streamshard.wire.options import NO_OPTIONS
 from streamshard.wire.stored import Tentative
 
 Invoke: TypeAlias = Callable[[Delivery, Any], bool]
@@ -39,34 +40,24 @@ class Invoker:
 
     def compile(self, method: Method, context: Context) -> Invoke:
         """For a plain operation. It runs on the entity itself, which is undone if it fails."""
-        function, middlewares, is_readonly = (
-            method.signature.positional,
-            self._middlewares,
-            method.policy.readonly,
-        )
-        settle, undo, finish, writes = self._codec.settle, self._codec.undo, self._finish, context.writes
-
-        def invoke(delivery: Delivery, entity: Any) -> bool:
-            activation, state = delivery.activation, entity.__dict__
-            context.key, context.key_bytes, context.delivery = activation.name, activation.key, delivery
-            before, has_run = state.copy(), True
-            try:
-                if middlewares:
-                    result, has_run = middleware.run(middlewares, delivery, function, entity, reset, before)
-                else:
-                    result = function(entity, *delivery.payload)
-                is_changed = settle(state, before, RECORD_BYTES)
-                if result is not None or delivery.options is not NO_OPTIONS or is_readonly:
-                    finish(delivery, method, entity, writes, result, is_changed)
-            except BaseException:
-                reset(state, before)
-                raise
-            return is_changed or (not activation.exists and has_run and not is_readonly)
+        undo, writes = self._codec.undo, context.writes
 
         def reset(state: dict[str, Any], before: dict[str, Any]) -> None:
             undo(state, before)
             writes.clear()
 
+        make = _generate(
+            len(method.signature.arguments.fields), bool(self._middlewares), method.policy.readonly
+        )
+        invoke: Invoke = make(
+            method,
+            method.signature.positional,
+            context,
+            self._middlewares,
+            self._codec.settle,
+            self._finish,
+            reset,
+        )
         if (tracer := self._tracer) is None:
             return invoke
 
@@ -117,8 +108,10 @@ class Invoker:
             refuse_unrun(result, signature.where)
         if method.policy.readonly and (is_changed or (writes.commands and writes.commands.delete)):
             raise InvalidValue(f"{signature.where} is readonly, but it changed the entity.")
-        if options.reply is not None or options.id is not None or options.caller is not None:
-            writes.result = data = signature.result.encode((result,))
+        if delivery.wants_result:
+            writes.result = data = (
+                signature.no_result if result is None else signature.result.encode((result,))
+            )
             if len(data) > RECORD_BYTES:
                 raise too_large(f"The result of {signature.where}", len(data), RECORD_BYTES)
             if options.reply is not None:
@@ -141,6 +134,35 @@ class Invoker:
             size += record_size(key, value, headers) + len(topic) + 30
         if size > _TENTATIVE_BYTES:
             raise too_large("The entity's state, items and sends in this transaction", size, _TENTATIVE_BYTES)
+
+
+@functools.cache
+def _generate(count: int, has_middleware: bool, is_readonly: bool) -> Any:
+    """Python calls a function fastest with its arguments spelled out, so each count has its own code."""
+    names = [f"argument{index}" for index in range(count)]
+    source = CodeBuilder("an operation")
+    call = [f"{as_tuple(names)} = delivery.payload", f"result = function(entity, {', '.join(names)})"]
+    if has_middleware:
+        run = source.constant(middleware.run)
+        call = [f"result, has_run = {run}(middlewares, delivery, function, entity, reset, before)"]
+    finish = "finish(delivery, method, entity, context.writes, result, is_changed)"
+    attempted = [
+        *call,
+        f"is_changed = settle(state, before, {RECORD_BYTES})",
+        finish if is_readonly else f"if result is not None or delivery.wants_result: {finish}",
+    ]
+    creates = "not activation.exists and has_run" if has_middleware else "not activation.exists"
+    body = [
+        "activation, state = delivery.activation, entity.__dict__",
+        "context.key, context.key_bytes, context.delivery = activation.name, activation.key, delivery",
+        "before = state.copy()",
+        *attempt(attempted, "BaseException", "reset(state, before); raise"),
+        "return False" if is_readonly else f"return is_changed or {creates}",
+    ]
+    parameters = "method, function, context, middlewares, settle, finish, reset"
+    return source.function(
+        "make", parameters, ["def invoke(delivery, entity):", *indent(body), "return invoke"]
+    )
 
 
 def _awaitable(method: Method) -> Callable[..., Any]:

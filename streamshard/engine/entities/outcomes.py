@@ -20,7 +20,6 @@ from streamshard.errors import NeedsNewerCode, OperationError, TryLater
 from streamshard.model.retry import Retry
 from streamshard.wire import failures
 from streamshard.wire.messages import Failure
-from streamshard.wire.options import NO_OPTIONS
 from streamshard.wire.stored import Tentative, TimerChange
 
 log = logging.getLogger("streamshard.engine")
@@ -48,7 +47,7 @@ class Outcomes:
         self._make_ready = make_ready
 
     def apply(self, delivery: Delivery, writes: WriteSet, is_changed: bool) -> None:
-        activation, options = delivery.activation, delivery.options
+        activation = delivery.activation
         if not delivery.is_routine:
             self._consume(delivery)
         if activation.is_ready or (tentative := activation.tentative) is None:
@@ -65,8 +64,8 @@ class Outcomes:
                 self.carry_out(activation, commands)
         else:
             self._keep(activation, tentative, writes, is_changed)
-        if options is not NO_OPTIONS:
-            if options.id is not None:
+        if delivery.wants_result:
+            if (options := delivery.options).id is not None:
                 self._deduplicator.record(delivery, writes.result, None)
             if options.reply is not None or options.caller is not None:
                 self._outbox.succeed(delivery.value, options, writes.result, writes.reply)

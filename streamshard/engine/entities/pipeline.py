@@ -6,8 +6,9 @@ Each stage has its own module. This one joins them, and turns a failure into a r
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from streamshard.engine.effects import Task
 from streamshard.engine.entities.activations import Activations
@@ -23,6 +24,8 @@ from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.work import WorkQueue
 from streamshard.errors import TryLater
 from streamshard.model.entity_type import Method
+from streamshard.model.retry import NEVER
+from streamshard.model.user_context import run_isolated
 
 
 class Pipeline:
@@ -46,31 +49,45 @@ class Pipeline:
         self._invoker = invoker
         self._outcomes = outcomes
         methods = activations.type.operations.values()
-        self._plain = {m: invoker.compile(m, context) for m in methods if not m.policy.is_task}
+        self._invokers: dict[Any, Callable[[Delivery, Any], bool | None]] = {
+            method: partial(self._start_task, method)
+            if method.policy.is_task
+            else invoker.compile(method, context)
+            for method in methods
+        }
 
     def run(self, deliveries: Iterable[Delivery]) -> None:
-        plain, user_context, writes = self._plain, self._env.user_context, self._context.writes
+        run_isolated(self._env.user_context, partial(self._run, iter(deliveries)))
+
+    def _run(self, deliveries: Iterator[Delivery], variables: object, unchanged: object) -> bool:
+        invokers, writes = self._invokers, self._context.writes
         admit, apply = self._admission.admit, self._outcomes.apply
         for delivery in deliveries:
-            activation, method = delivery.activation, delivery.method
-            is_next = (delivery.is_routine and activation.is_ready and method is not None) or admit(delivery)
-            if not is_next or method is None:
-                continue
-            if (invoke := plain.get(method)) is None:
-                self._start_task(delivery, method)
-                continue
-            try:
-                is_changed = user_context().run(invoke, delivery, activation.entity)
-            except (*USER_ERRORS, TryLater) as error:
-                self._outcomes.fail(delivery, error, method.policy.retry)
-            else:
-                apply(delivery, writes, is_changed)
+            activation = delivery.activation
+            if (delivery.is_routine and activation.is_ready and delivery.options.id is None) or admit(
+                delivery
+            ):
+                try:
+                    is_changed = invokers[delivery.method](delivery, activation.entity)
+                except (*USER_ERRORS, TryLater) as error:
+                    self._fail(delivery, error)
+                else:
+                    if is_changed is not None:
+                        apply(delivery, writes, is_changed)
+                if variables != unchanged:
+                    return True
+        return False
 
-    def _start_task(self, delivery: Delivery, method: Method) -> None:
+    def _fail(self, delivery: Delivery, error: BaseException) -> None:
+        self._outcomes.fail(
+            delivery, error, NEVER if delivery.method is None else delivery.method.policy.retry
+        )
+
+    def _start_task(self, method: Method, delivery: Delivery, entity: Any) -> None:
         """Its message waits in the mailbox meanwhile, so it runs again after a crash."""
         activation, policy = delivery.activation, method.policy
         context = self._context.for_task(activation, delivery)
-        copy = self._activations.copy(activation.entity, context)
+        copy = self._activations.copy(entity, context)
         self._mailboxes.hold(delivery)
 
         def done(writes: WriteSet, error: BaseException | None) -> None:
@@ -80,7 +97,7 @@ class Pipeline:
             if error is None:
                 self._outcomes.apply(delivery, writes, writes.state is not None)
             elif not (task.cancelled and isinstance(error, asyncio.CancelledError)):
-                self._outcomes.fail(delivery, error, policy.retry)
+                self._fail(delivery, error)
 
         run = partial(self._invoker.run_task, delivery, method, copy, context)
         task = activation.task = Task(

@@ -3,7 +3,7 @@
 import logging
 
 from streamshard.codec import RecordCodec, decode_to_json
-from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
+from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.signals import Signal, signal_of
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.errors import InvalidData, InvalidValue, TryLater
@@ -23,6 +23,7 @@ class Outbox:
         self.signals: list[Signal] = []
         """The region takes these, to hand them over or to add them to the records."""
         self._env = env
+        self._budget = env.budget
         self.shard = shard
         self._counts = counts
 
@@ -40,8 +41,10 @@ class Outbox:
         if signals := writes.signals:
             self.signals += signals
             signals.clear()
-        self._env.budget.add(writes.size - RECORD_OVERHEAD_BYTES)
-        writes.size = 0
+        budget = self._budget
+        budget.size, writes.size = budget.size + writes.size, 0
+        if budget.size > budget.limit:
+            budget.halt = True
 
     def release(self, record: Outgoing, cause: str) -> None:
         """Sends what was stored for later, in order with its sender's other messages."""

@@ -20,7 +20,7 @@ from streamshard.wire.limits import (
     record_size,
     too_large,
 )
-from streamshard.wire.options import Options
+from streamshard.wire.options import NO_OPTIONS, Options
 from streamshard.wire.records import BY_KEY, Headers, Outgoing, Partition
 from streamshard.wire.stored import Send
 
@@ -43,34 +43,34 @@ class Sender:
         self, topic: str, value: Any, key: str | bytes | None = None, headers: UserHeaders | None = None
     ) -> None:
         # It has no keyword-only parameters, because Python calls such functions more slowly.
-        record: Outgoing
+        writes = self.writes
         if (
             key is None
             and headers is None
-            and type(value) is dict
             and topic in self._outputs
             and (key := self.key_bytes) is not None
-            and (size := len(data := dump_json(value))) <= RECORD_BYTES - len(key)
+            and (type(value) is dict or not isinstance(value, _NOT_JSON))
+            and (size := len(data := dump_json(value))) + len(key) <= RECORD_BYTES
         ):
-            record = topic, data, key, BY_KEY, None
+            writes.records.append((topic, data, key, BY_KEY, None))
         else:
             record = output_for(self._env, topic, value, self.key_bytes if key is None else key, headers)
             size = record_size(record[2], record[1], record[4])
-        writes = self.writes
-        writes.records.append(record)
-        writes.size += size + RECORD_OVERHEAD_BYTES
-        if writes.size > OPERATION_OUTPUT_BYTES:
+            writes.records.append(record)
+        writes.size = size = writes.size + size + RECORD_OVERHEAD_BYTES
+        if size > OPERATION_OUTPUT_BYTES:
             raise self._too_much()
 
     def _send(self, call: Call[Any], options: Options, cause: str) -> None:
         env, writes = self._env, self.writes
         target, key, value = _checked(env, call, options)
         if call.type_name in env.entity_topics:
-            writes.signals.append(Signal(target, key, value, options, cause, len(writes.signals)))
+            signals = writes.signals
+            signals.append(Signal(target, key, value, options, cause, len(signals)))
         else:
             writes.records.append((target[0], value, key, target[1], options.headers()))
-        writes.size += len(value) + RECORD_OVERHEAD_BYTES
-        if writes.size > OPERATION_OUTPUT_BYTES:
+        writes.size = size = writes.size + len(value) + RECORD_OVERHEAD_BYTES
+        if size > OPERATION_OUTPUT_BYTES:
             raise self._too_much()
 
     def _too_much(self) -> InvalidValue:
@@ -80,6 +80,12 @@ class Sender:
 def message_for(env: Environment, call: Call[Any], options: Options) -> Outgoing:
     (topic, partition), key, value = _checked(env, call, options)
     return topic, value, key, partition, options.headers()
+
+
+def send_for(env: Environment, call: Call[Any], options: Options) -> Send:
+    """A message to store, for a timer."""
+    (topic, partition), key, value = _checked(env, call, options)
+    return Send(topic, value, key, partition, [] if options is NO_OPTIONS else options.headers() or [])
 
 
 def _checked(env: Environment, call: Call[Any], options: Options) -> tuple[Partition, bytes, bytes]:
@@ -97,12 +103,15 @@ def _checked(env: Environment, call: Call[Any], options: Options) -> tuple[Parti
                 raise InvalidValue(f"{env.app.name} has no entity type or workflow named {name!r}.")
             if call.signature is not None:
                 env.new_schemas.append(call.signature.arguments.schema)
-    key = encode_text(call.key, "The key", KEY_BYTES)
-    if options.id is not None:
-        encode_text(options.id, "The message id", NAME_BYTES)
+    # Short ASCII text is sure to pass, and is spared the call.
+    text, id = call.key, options.id
+    is_sure = type(text) is str and 0 < len(text) <= KEY_BYTES and text.isascii()
+    key = text.encode() if is_sure else encode_text(text, "The key", KEY_BYTES)
+    if id is not None and not (type(id) is str and 0 < len(id) <= NAME_BYTES and id.isascii()):
+        encode_text(id, "The message id", NAME_BYTES)
     if len(value) > RECORD_BYTES // 2 and (size := record_size(key, value, options.headers())) > RECORD_BYTES:
         raise too_large(f"The message {name}.{call.operation}", size, RECORD_BYTES)
-    return (topic, env.partition_for(call.key, env.app.shards)), key, value
+    return (topic, env.partition_for(text, env.app.shards)), key, value
 
 
 def output_for(
@@ -113,8 +122,6 @@ def output_for(
     if topic not in env.checked_outputs or key is None:
         env.directory.check_output(topic, key is not None)
         env.checked_outputs.add(topic)
-    if headers is None and type(key) is bytes and not isinstance(value, _NOT_JSON):
-        return _sized(topic, dump_json(value), key, None)
     encoded = _headers(headers)
     if isinstance(value, Registered):
         data, framing = env.registry.encode(topic, value)

@@ -1,8 +1,9 @@
 """Runs `@app.source` functions on records of other programs' topics."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from streamshard.engine.environment import TRY_LATER_MS, USER_ERRORS, Environment
@@ -16,6 +17,7 @@ from streamshard.model.call import Call
 from streamshard.model.durations import Duration, due_ms, to_datetime
 from streamshard.model.signature import refuse_unrun
 from streamshard.model.source import Record, RecordParts, Source
+from streamshard.model.user_context import run_isolated
 from streamshard.wire import failures, options
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import LATEST_MS, NO_OPTIONS, Options
@@ -47,7 +49,7 @@ class _Context(Sender):
     ) -> None:
         chosen = self.options
         if not (id is None and delay is None and at is None):
-            at_ms = None if delay is None and at is None else due_ms(self._clock.wall_ms, delay, at)
+            at_ms = None if delay is None and at is None else due_ms(self._clock.delays_from_ms, delay, at)
             chosen = Options(id, at_ms, None, None, chosen.timestamp_ms, False, chosen.trace)
         self._send(call, chosen, self.cause)
 
@@ -60,27 +62,25 @@ class SourceHost:
         self._outbox = outbox
         self._context = _Context(env, clock)
         self._has_warned = False
+        self._taken = 0
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
-        env, budget, taken = self._env, self._env.budget, 0
-        intake, source = self._intake(topic, partition), env.app.sources.get(topic)
+        intake, source = self._intake(topic, partition), self._env.app.sources.get(topic)
+        self._taken = 0
         try:
-            for record in records:
-                if source is None:
-                    self._redrive(intake, record, None)
-                else:
-                    self._run(source, intake, record, f"{intake.id_prefix}{record.offset()}")
-                taken += 1
-                if budget.halt:
-                    break
+            if source is not None:
+                run_isolated(self._env.user_context, partial(self._run, source, intake, iter(records), None))
+            else:
+                self._redrive(intake, records[0], None)
+                self._taken = 1
         except TryLater as error:
             self._inbox.stalled[topic] = self._clock.wall_ms + TRY_LATER_MS
-            if taken or not self._has_warned:
+            if self._taken or not self._has_warned:
                 log.warning("Shard %d waits to read %s: %s", self._outbox.shard, topic, error)
             self._has_warned = True
         else:
             self._has_warned = False
-        return taken
+        return self._taken
 
     def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
         intake = self._intake(topic, partition)
@@ -90,26 +90,55 @@ class SourceHost:
             self._redrive(intake, record, verdict)
         return True
 
-    def _run(self, source: Source, intake: Intake, raw: Incoming, cause: str) -> None:
-        env, context = self._env, self._context
-        try:
-            headers = raw.headers()
-        except UNREADABLE_HEADER:
-            return self._fail(intake, raw, UNREADABLE_HEADERS)
-        timestamp_ms, trace = intake.time_of(raw), options.trace_context(headers) if headers else None
-        if timestamp_ms != context.options.timestamp_ms or trace is not context.options.trace:
-            context.options = Options(None, None, None, None, min(timestamp_ms, LATEST_MS), False, trace)
-        context.key_bytes, context.cause = raw.key(), cause
-        record = Record(raw, intake.topic, intake.partition, env.registry, timestamp_ms)
-        try:
-            if (result := env.user_context().run(source.handler, context, record)) is not None:
-                refuse_unrun(result, f"The source of {source.topic}")
-        except (*USER_ERRORS, TryLater) as error:
-            context.writes.clear()
-            if isinstance(error, TryLater):
-                raise
-            return self._fail(intake, raw, failures.capture(error))
-        self._outbox.publish(context.writes)
+    def _run(
+        self,
+        source: Source,
+        intake: Intake,
+        records: Iterator[Incoming],
+        cause: str | None,
+        variables: object,
+        unchanged: object,
+    ) -> bool:
+        """A loop for `run_isolated`. Without a `cause`, each record's position is that of its sends."""
+        context, handler, publish, budget = (
+            self._context,
+            source.handler,
+            self._outbox.publish,
+            self._env.budget,
+        )
+        topic, partition, prefix, registry = (
+            intake.topic,
+            intake.partition,
+            intake.id_prefix,
+            self._env.registry,
+        )
+        for raw in records:
+            try:
+                trace = options.trace_context(headers) if (headers := raw.headers()) else None
+            except UNREADABLE_HEADER:
+                self._fail(intake, raw, UNREADABLE_HEADERS)
+            else:
+                timestamp_ms = raw.timestamp()[1]
+                if timestamp_ms != context.options.timestamp_ms or trace is not context.options.trace:
+                    timestamp_ms = min(intake.time_of(raw), LATEST_MS)
+                    context.options = Options(None, None, None, None, timestamp_ms, False, trace)
+                context.key_bytes, context.cause = raw.key(), cause or f"{prefix}{raw.offset()}"
+                try:
+                    if (
+                        result := handler(context, Record(raw, topic, partition, registry, timestamp_ms))
+                    ) is not None:
+                        refuse_unrun(result, f"The source of {topic}")
+                except (*USER_ERRORS, TryLater) as error:
+                    context.writes.clear()
+                    if isinstance(error, TryLater):
+                        raise
+                    self._fail(intake, raw, failures.capture(error))
+                else:
+                    publish(context.writes)
+            self._taken += 1
+            if budget.halt or variables != unchanged:
+                return not budget.halt
+        return False
 
     def _redrive(self, intake: Intake, record: Incoming, verdict: Failure | None) -> None:
         """Every role reads the records that were sent again, and takes those of its own sources."""
@@ -123,8 +152,10 @@ class SourceHost:
         source, intake = app.sources.get(topic), self._intake(topic, partition)
         if source is None:
             self._fail(intake, original, Failure("InvalidData", f"{app.name} has no source for {topic}."))
+        elif source.role == self._env.settings.role and verdict is not None:
+            self._fail(intake, original, verdict)
         elif source.role == self._env.settings.role:
-            self._fail(intake, original, verdict) if verdict else self._run(source, intake, original, cause)
+            run_isolated(self._env.user_context, partial(self._run, source, intake, iter([original]), cause))
 
     def _fail(self, intake: Intake, record: Incoming, failure: Failure) -> None:
         self._outbox.dead_letter(record.key(), intake.envelope_of(record), failure)
