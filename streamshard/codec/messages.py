@@ -44,42 +44,36 @@ class UnknownOperation(InvalidData):
 
 
 class MessageDecoder(Generic[T]):
-    decode: Callable[[bytes, Schemas], tuple[T, tuple[Any, ...]]]
+    """`parse`, `by_struct` and `by_prefix` are the quick part of `decode`, for the loop over records."""
 
     def __init__(self, operations: Mapping[str, tuple[RecordCodec, T]], where: str) -> None:
         self._operations = dict(operations)
         self._where = where
         self._known = ", ".join(sorted(operations)) or "none"
         self._types = {codec.schema.about.get("type") for codec, _ in operations.values()}
-        self._by_prefix = {
+        self.by_prefix = {
             codec.schema.prefix: (target, codec.decode_new) for codec, target in operations.values()
         }
-        self.decode = self._fast_decoder() if operations else self.decode_exactly
-
-    def _fast_decoder(self) -> Callable[[bytes, Schemas], tuple[T, tuple[Any, ...]]]:
-        by_struct = {}
-        for name, (codec, target) in self._operations.items():
+        self.by_struct: dict[type, tuple[T, Callable[[Any], tuple[Any, ...]]]] = {}
+        for name, (codec, target) in operations.items():
             struct, finish = _message_struct(name, codec)
-            by_struct[struct] = (target, finish)
+            self.by_struct[struct] = (target, finish)
         # msgspec insists on the tag only in a union, so there is always a second member.
-        other = msgspec.defstruct("Other", [], tag_field="op", tag="?" + max(self._operations, key=len))
-        union: Any = Union[(*by_struct, other)]
-        parse = msgspec.json.Decoder(union, float_hook=parse_number).decode
-        by_prefix, exactly = self._by_prefix, self.decode_exactly
+        other = msgspec.defstruct("Other", [], tag_field="op", tag="?" + max(operations, key=len, default=""))
+        union: Any = Union[(*self.by_struct, other)]
+        self.parse: Callable[[bytes], Any] = msgspec.json.Decoder(union, float_hook=parse_number).decode
 
-        def decode(value: bytes, schemas: Schemas) -> tuple[T, tuple[Any, ...]]:
-            try:
-                if value[0] == 0xC3:
-                    target, read = by_prefix[value[:10]]
-                    return target, read(value)
-                message = parse(value)
-                target, finish = by_struct[type(message)]
-                return target, finish(message.args)
-            except Exception:
-                pass
-            return exactly(value, schemas)
-
-        return decode
+    def decode(self, value: bytes, schemas: Schemas) -> tuple[T, tuple[Any, ...]]:
+        try:
+            if value[0] == 0xC3:
+                target, read = self.by_prefix[value[:10]]
+                return target, read(value)
+            message = self.parse(value)
+            target, finish = self.by_struct[type(message)]
+            return target, finish(message.args)
+        except Exception:
+            pass
+        return self.decode_exactly(value, schemas)
 
     def decode_stored(self, value: bytes, schemas: Schemas) -> tuple[T, tuple[Any, ...]]:
         """For a message that was accepted once, which a constraint that came later must not refuse."""

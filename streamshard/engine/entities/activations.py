@@ -5,7 +5,7 @@ from typing import Any
 
 from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.states import ACTIVE, Life
-from streamshard.engine.environment import Environment
+from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
 from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.state.activations import ActivationCache
 from streamshard.engine.state.collections import Collections
@@ -64,7 +64,10 @@ class Activations:
             if self.type.remember and store.get(keys.REMEMBERED + self.owner(key)) is not None:
                 activation.is_remembered, activation.life = True, Life.REMEMBERED
             self.cache.add(activation)
-        self._env.budget.add(activation.size)
+        budget = self._env.budget
+        budget.size += activation.size + RECORD_OVERHEAD_BYTES
+        if budget.size > budget.limit:
+            budget.halt = True
         return activation
 
     def refresh(self, activation: Activation) -> None:
@@ -85,7 +88,7 @@ class Activations:
         else:
             activation.entity = self.codec.load(data, self._context, self._env.directory)
             self.cache.resize(activation, len(data))
-            self._env.budget.add(len(data))
+            self._env.budget.size += len(data)
         activation.exists, activation.is_stored = data is not None, is_stored
 
     def upgrade(self, key: bytes, stored: bytes) -> bytes:

@@ -57,7 +57,9 @@ class Admission:
 
     def admit(self, delivery: Delivery) -> bool:
         """True if its operation is to run now, on an entity that has started. Otherwise it is dealt with."""
-        is_next = delivery.is_parked or (delivery.is_routine and delivery.activation.is_ready)
+        activation = delivery.activation
+        is_clear = activation.mailbox is None and activation.life is not PASSIVATING
+        is_next = delivery.is_parked or (delivery.is_routine and is_clear)
         if not is_next and not self._is_next(delivery):
             return False
         if not delivery.is_routine and delivery.timer_name is not None and self._settle_timer(delivery):
@@ -67,7 +69,7 @@ class Admission:
         elif delivery.options.id is not None and self._deduplicator.is_repeat(delivery):
             self._outcomes.skip(delivery)
         else:
-            return delivery.activation.life is ACTIVE or self._start(delivery)
+            return activation.life is ACTIVE or self._start(delivery)
         return False
 
     def _is_next(self, delivery: Delivery) -> bool:

@@ -1,6 +1,6 @@
 """Decode: turns a record, a signal from this region or a stored envelope into a `Delivery`."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from streamshard.codec import UnknownArgument, UnknownOperation
@@ -19,7 +19,6 @@ from streamshard.wire.records import Incoming
 from streamshard.wire.stored import Envelope
 
 _LOCK_CODECS = {p: codec for codec in (messages.LOCK_REQUEST, messages.RELEASE) for p in codec.prefixes}
-_LOCK_PREFIXES = tuple(_LOCK_CODECS)
 _BUILT_IN = (*queries.NAMES, messages.START)
 _UNDECODED = (InvalidValue, InvalidData, NeedsNewerCode)
 
@@ -35,7 +34,11 @@ class Decoder:
     ) -> None:
         self.taken = 0
         self._type_name = entity_type.name
-        self._decode = entity_type.decoder.decode
+        self._codec = entity_type.decoder
+        self._by_prefix: dict[bytes, tuple[Method | None, Callable[[bytes], Any]]] = {
+            **{prefix: (None, codec.decode) for prefix, codec in _LOCK_CODECS.items()},
+            **self._codec.by_prefix,
+        }
         self._intake = intake
         self._activations = activations
         self._directory = env.directory
@@ -43,13 +46,14 @@ class Decoder:
 
     def records(self, records: Sequence[Incoming]) -> Generator[Delivery]:
         # This runs for every message, so it makes as few calls as it can.
-        intake, budget, decode, directory = self._intake, self._budget, self._decode, self._directory
+        intake, budget, by_prefix = self._intake, self._budget, self._by_prefix
+        parse, by_struct = self._codec.parse, self._codec.by_struct
         touched, find = self._activations.cache.touched, self._activations.find
         method: Method | None
         taken = 0
         try:
             for record in records:
-                key, value = record.key(), record.value() or b" "
+                key, value = record.key(), record.value() or b""
                 try:
                     if (headers := record.headers()) or len(value) > SURELY_SMALL:
                         options = intake.options_of(key, value, headers)
@@ -64,12 +68,15 @@ class Decoder:
                     intake.turn_away(record, error)
                 else:
                     try:
-                        if value[0] == 0xC3 and value.startswith(_LOCK_PREFIXES):
-                            method, payload, is_routine = None, _lock_message(value), False
+                        if value[0] == 0xC3:
+                            method, read = by_prefix[value[:10]]
+                            payload = read(value)
                         else:
-                            method, payload = decode(value, directory)
-                    except _UNDECODED:
-                        (method, payload), is_routine = self._meaning(record.value() or b""), False
+                            method, read = by_struct[type(message := parse(value))]
+                            payload = read(message.args)
+                    except Exception:
+                        method, payload = self._meaning(value)
+                    is_routine = is_routine and method is not None
                     yield Delivery(
                         activation, method, payload, options, value, record, intake, is_routine, wants_result
                     )
@@ -81,7 +88,7 @@ class Decoder:
 
     def signals(self, signals: Sequence[Signal]) -> Generator[Delivery]:
         """Their keys and options were checked as they were sent."""
-        intake, budget, decode, directory = self._intake, self._budget, self._decode, self._directory
+        intake, budget, by_prefix = self._intake, self._budget, self._by_prefix
         touched, find = self._activations.cache.touched, self._activations.find
         method: Method | None
         taken = 0
@@ -90,9 +97,11 @@ class Decoder:
                 options, value = signal.options, signal.value
                 activation = touched.get(signal.key) or find(signal.key)
                 try:
-                    (method, payload), is_routine = decode(value, directory), options.at_ms is None
-                except _UNDECODED:
-                    (method, payload), is_routine = self._meaning(value), False
+                    method, read = by_prefix[value[:10]]
+                    payload = read(value)
+                except Exception:
+                    method, payload = self._meaning(value)
+                is_routine = options.at_ms is None and method is not None
                 has_id = options.id is not None
                 yield Delivery(
                     activation, method, payload, options, value, signal, intake, is_routine, has_id
@@ -120,9 +129,9 @@ class Decoder:
 
     def _meaning(self, value: bytes) -> tuple[Method | None, Any]:
         try:
-            if value.startswith(_LOCK_PREFIXES):
-                return None, _lock_message(value)
-            return self._decode(value, self._directory)
+            if (codec := _LOCK_CODECS.get(value[: messages.PREFIX_BYTES])) is not None:
+                return None, codec.decode(value)
+            return self._codec.decode(value, self._directory)
         except UnknownOperation as error:
             if error.name in _BUILT_IN and error.arguments is not None:
                 return None, BuiltIn(error.name, error.arguments)
@@ -133,7 +142,3 @@ class Decoder:
             return None, Undecoded(NeedsNewerCode(str(error)) if is_new else error, error.operation)
         except _UNDECODED as error:
             return None, Undecoded(error)
-
-
-def _lock_message(value: bytes) -> Any:
-    return _LOCK_CODECS[value[: messages.PREFIX_BYTES]].decode(value)

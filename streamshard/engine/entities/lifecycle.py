@@ -61,8 +61,13 @@ class Lifecycle:
         """Raises what reading its state or `on_start` raised, and then the entity is not active."""
         if activation.life is ACTIVE:
             return
+        if not self._type.hooks and not self._type.remember:
+            # None of users' code runs, and nothing but a message ever starts it.
+            self._activations.load(activation)
+            activation.life, activation.is_ready = ACTIVE, activation.mailbox is None
+            return
         try:
-            if self._work.watch is not None and (self._type.hooks or self._type.remember):
+            if self._work.watch is not None:
                 self._work.watch.run_hook(self._name(activation, "on_start"), self._load, activation)
             else:
                 self._load(activation)

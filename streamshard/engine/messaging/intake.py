@@ -6,7 +6,7 @@ from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue
 from streamshard.wire import failures
-from streamshard.wire.limits import INPUT_BYTES, decode_key, record_size, too_large
+from streamshard.wire.limits import INPUT_BYTES, KEY_BYTES, decode_text, record_size, too_large
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import DERIVED_ID, NO_OPTIONS, Options, parse_options, reply_options
 from streamshard.wire.records import UNREADABLE_HEADER, Headers, Incoming, headers_of
@@ -41,7 +41,7 @@ class Intake:
         self._outbox = outbox
 
     def name_of(self, key: bytes | None) -> str:
-        name, env = decode_key(key), self._env
+        name, env = decode_text(key, "The key", KEY_BYTES), self._env
         if (partition := env.partition_for(name, env.app.shards)) != self.partition:
             raise Misplaced(partition)
         return name
