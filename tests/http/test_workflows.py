@@ -73,3 +73,26 @@ def test_mistakes_start_nothing(http, key, order):
     error_of(http.post(f"{TRANSFERS}/{key}/cancel", json={"force": True}), 400)
     for path in ("", "/result"):
         assert error_of(http.get(f"{TRANSFERS}/{key}{path}"), 404)["type"] == "NoSuchWorkflow"
+
+
+def test_a_failed_run_is_started_paged_retried_and_deleted(http, key, order):
+    for id in (f"{key}-1", f"{key}-2"):
+        assert http.post(f"{TRANSFERS}/{id}", json={**order, "amount": 101}).status_code == 422
+    run = f"{TRANSFERS}/{key}-1"
+    assert http.post(f"{run}/start", json=order).json() == {"result": {"is_new": False, "state": "failed"}}
+    page = http.get(TRANSFERS, params={"after": key, "limit": 1, "since": "2020-01-01T00:00:00Z"}).json()
+    assert ([each["id"] for each in page["workflows"]], page["next"]) == ([f"{key}-1"], f"{key}-1")
+    steps = http.get(f"{run}/history?first=1").json()["result"]
+    assert (steps[0]["step"], steps[0]["arguments"], steps[0]["outcome"]) == (1, {"amount": 101}, "failed")
+
+    http.post(f"/v1/entities/Account/{order['source']}/deposit", json={"amount": 1}).raise_for_status()
+    assert error_of(http.post(f"{run}/retry", json={"from_step": 99}), 409)["type"] == "CannotRetry"
+    error_of(http.post(f"{run}/retry", json={"from_step": True}), 400)
+    error_of(http.get(TRANSFERS, params={"limit": 0}), 400)
+    assert http.post(f"{run}/retry").json() == {"result": True}
+    assert http.get(f"{run}/result").json() == {"result": 0}
+    assert [http.post(f"{run}/{what}").json()["result"] for what in ("accept", "delete", "delete")] == [
+        False,
+        True,
+        False,
+    ]
