@@ -1,10 +1,14 @@
 """The bank that the shared workloads run."""
 
+import os
+from typing import Any
+
 from benchmarks.harness.region import app_name
 from streamshard import App, Context, Entity, OperationError, op
 
 LEDGER = f"{app_name()}-ledger"
 CREDIT = 1_000_000  # Accounts open at 0 and may overdraw, so that no run has to fund them first.
+OPTIONS: dict[str, Any] = {"history": 0} if os.environ.get("BENCH_NO_HISTORY") else {}
 
 app = App(app_name(), shards=12, topics=[LEDGER])
 
@@ -32,7 +36,7 @@ class Account(Entity):
         return self.balance
 
 
-@app.workflow
+@app.workflow(**OPTIONS)
 async def transfer(ctx: Context, source: str, target: str, amount: int) -> int:
     async with ctx.transaction((Account, source), (Account, target)):
         left = await ctx.call(Account.withdraw(source, amount))

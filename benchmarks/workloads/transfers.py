@@ -60,8 +60,8 @@ def checked_transfers(deployment: Deployment, load: Load, stop: Callable[[], Non
         stop()
 
 
-def run_streamshard(lab: Lab) -> Sample:
-    deployment = Deployment.create(lab, tellers.APP)
+def run_streamshard(lab: Lab, env: dict[str, str] | None = None) -> Sample:
+    deployment = Deployment.create(lab, tellers.APP, env)
     peaks_mb: list[float] = []
     with deployment.run() as region:
         timing = checked_transfers(deployment, _load(lab), partial(stop_all, [region], peaks_mb))
@@ -87,5 +87,12 @@ WORKLOADS = [
         {"streamshard": run_streamshard, "restate": run_restate},
         [Target("streamshard", ">=", 6, against=("restate",))],
         note=f"Restate runs a saga with no locks, and streamshard a transaction. {CAVEAT}",
-    )
+    ),
+    Workload(
+        "history",
+        "The same transfers, with and without a history of each completed run",
+        "transfers/s",
+        {"default": run_streamshard, "none": partial(run_streamshard, env={"BENCH_NO_HISTORY": "1"})},
+        [Target("default", ">=", 0.9, against=("none",))],
+    ),
 ]

@@ -80,7 +80,8 @@ def rebuild(failure: Failure) -> OperationError:
     cls = _refusal_class(failure.refusal) if failure.refusal else _step_class(details.get("classes", ()))
     error = _blank(cls)
     is_plain = cls is OperationError and failure.type_name != cls.__name__
-    error.args = (f"{failure.type_name}: {failure.message}" if is_plain else failure.message,)
+    text = f"{failure.type_name}: {failure.message}" if is_plain else failure.message
+    object.__setattr__(error, "args", (text,))  # It may be a frozen dataclass.
     properties = _parse_properties(failure.properties)
     vars(error).update(
         _type_name=failure.type_name,

@@ -42,7 +42,7 @@ class Short(OperationError):
         vars(self).update(attributes)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Coded(OperationError):
     code: Decimal
 

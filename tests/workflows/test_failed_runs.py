@@ -365,3 +365,16 @@ def test_a_long_history_is_read_in_pages(cluster, vault):
     assert [each.step for each in steps] == list(range(1_101))
     assert cluster.status(vault.run, "script").history == tuple(steps[-100:])
     assert (steps[-2].arguments, steps[-1].outcome) == ({"value": 1_099}, "timed out")
+
+
+def test_other_arguments_from_a_setting_are_accepted_before_a_retry(cluster, vault, outside, fail):
+    async def script(ctx):
+        await ctx.run(outside.do, "charge", str(len(outside.broken)))
+        await ctx.sleep(1)
+        outside.check()
+
+    fail(script)
+    with pytest.raises(CannotRetry, match="workflow accept"):
+        cluster.retry(vault.run, "w")
+    assert (cluster.accept(vault.run, "w"), cluster.retry(vault.run, "w")) == (True, True)
+    assert (cluster.result(vault.run, "w"), outside.effects) == (None, ["charge"])

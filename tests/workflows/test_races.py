@@ -232,3 +232,26 @@ def test_the_history_says_what_became_of_each_step(cluster, vault):
     assert (first.arguments, first.result, first.attempts) == ({"who": "alice", "cents": 5}, 5, 2)
     assert (round((first.ended_ms - first.at_ms) / 1000), status.history[2].arguments) == (1, {"item": "x"})
     assert (status.arguments, tuple(cluster.history(vault.run, "script"))) == ({"round": 7}, status.history)
+
+
+def test_a_step_that_the_end_of_its_run_stops_is_a_dead_letter(cluster, vault):
+    async def script(ctx):
+        await ctx.race(ready=ctx.run(is_ready, 0), late=ctx.sleep(1))
+        ctx.run(is_ready, 1)
+
+    cluster.call(vault.script(script))
+    assert [letter.type_name for letter in cluster.dead_letters()] == ["UnfinishedStep"]
+
+
+@pytest.mark.parametrize("caught", [Exception, BaseException])
+def test_a_retry_loop_ends_when_its_lock_is_broken(cluster, vault, caught):
+    async def script(ctx):
+        async with ctx.transaction((vault.Box, "a")):
+            while True:
+                with contextlib.suppress(caught):
+                    await ctx.call(vault.Box.add_slowly("a", "x"))
+
+    cluster.send(vault.script(script))
+    assert cluster.break_lock(vault.Box, "a") == "broken"
+    cluster.advance(10)
+    assert (cluster.status(vault.run, "script").state, vault.contents(cluster)) == ("cancelled", {})

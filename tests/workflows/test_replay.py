@@ -7,13 +7,18 @@ import functools
 import logging
 import subprocess
 import sys
+import threading
 import uuid
 from datetime import datetime
 
 import pytest
 
 from streamshard import App, Context, OperationError, Retry, WorkflowConflict, step
+from streamshard.codec import NO_SCHEMAS
+from streamshard.engine.workflows.context import WorkflowContext
+from streamshard.engine.workflows.machine import Machine
 from streamshard.testing import Cluster
+from streamshard.wire.journal import Run
 from tests.support.vault import Go, Vault
 
 TENANT = contextvars.ContextVar("tenant", default="nobody")
@@ -28,13 +33,13 @@ def echo(value: str) -> str:
 def test_other_arguments_from_the_same_code_suspend_the_run(cluster, vault, make, kind):
     async def script(ctx):
         value = str(make())
-        {
+        made = {
             "call": lambda: ctx.call(vault.Box.add("a", value)),
             "send": lambda: ctx.send(vault.Box.add("a", value)),
             "run": lambda: ctx.run(echo, value),
             "emit": lambda: ctx.emit(vault.out, {"at": value}),
         }[kind.split()[0]]()
-        await ctx.sleep(1)
+        await (made or ctx.sleep(1))
 
     with pytest.raises(TimeoutError, match=f"is suspended. The same code gave step 0, {kind}"):
         cluster.call(vault.script(script))
@@ -103,16 +108,28 @@ def test_the_version_of_code_follows_its_source_and_not_its_process(tmp_path):
     assert version(1) == version(1, "click", "sqlite3") != version(2)
 
 
-def test_draws_differ_between_two_lives_of_an_app():
-    def drawn():
+def test_a_run_of_the_first_format_keeps_its_draws():
+    app, pay = release(1)
+    ctx = WorkflowContext(
+        Machine(app, pay, NO_SCHEMAS, "p", Run(id="7", started_ms=1000), None, contextvars.Context())
+    )
+    ctx._machine.thread = threading.get_ident()
+    assert (str(ctx.uuid()), ctx.random(), str(ctx.uuid())) == (
+        "4befd380-c215-4ca5-bb19-cf6d3f0d3483",
+        0.06733950204449424,
+        "294032c7-3134-4522-93e8-ef5399e16a84",
+    )
+
+
+def test_a_uuid_does_not_come_again_on_new_topics():
+    def drawn(incarnation):
         app, pay = release(1)
         with Cluster(app) as cluster:
-            cluster.core.catalog.refresh()
+            cluster.regions["region-1"].env.incarnation = incarnation
             cluster.notify(pay, "p", Go)
-            return cluster.core.catalog.incarnation, cluster.call(pay("p"))[0]
+            return cluster.call(pay("p"))[0]
 
-    (first_life, first), (second_life, second) = drawn(), drawn()
-    assert (first == second) == (first_life == second_life)
+    assert drawn("a" * 12) == drawn("a" * 12) != drawn("b" * 12)
 
 
 def test_a_lambda_is_refused_and_a_partial_or_a_closure_is_the_plain_call(cluster, vault):

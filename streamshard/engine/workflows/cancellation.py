@@ -10,7 +10,7 @@ too. Such a loop is known by the step that it goes on to, and is ended there wit
 
 import sys
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from streamshard.errors import Cancelled
 from streamshard.wire.journal import Kind
@@ -52,8 +52,11 @@ class Cancellation:
             is_repeat = self.is_loss and (kind is Kind.SLEEP or (kind, name) in self.names)
             is_retry = (is_repeat or request in self.requests) and not is_cleanup and not is_handling_cancel()
         if is_retry:
-            self.aborts += 1
-            raise Abort(self.error)
+            self.abort()
+
+    def abort(self) -> NoReturn:
+        self.aborts += 1
+        raise Abort(self.error)
 
 
 def being_handled() -> Iterator[BaseException]:

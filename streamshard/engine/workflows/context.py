@@ -14,6 +14,7 @@ from streamshard.engine.messaging import sending
 from streamshard.engine.workflows import arguments, rules
 from streamshard.engine.workflows.arguments import copied
 from streamshard.engine.workflows.groups import Gather, Race
+from streamshard.engine.workflows.log import WorkflowLog
 from streamshard.engine.workflows.saga import Saga
 from streamshard.engine.workflows.sections import Block
 from streamshard.engine.workflows.steps import NEVER, Fiber, Promise, Step
@@ -53,19 +54,6 @@ class Job:
     policy: steps.StepPolicy
     failures: int = 0
     last_failure: Failure | None = None
-
-
-class WorkflowLog(logging.LoggerAdapter[logging.Logger]):
-    def __init__(self, context: "WorkflowContext", logger: logging.Logger, workflow: str) -> None:
-        super().__init__(logger)
-        self._context = context
-        self._own = {"workflow": workflow, "workflow_id": context.id}
-
-    def isEnabledFor(self, level: int) -> bool:
-        return not self._context.is_replaying and super().isEnabledFor(level)
-
-    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
-        return msg, kwargs | {"extra": self._own | (kwargs.get("extra") or {})}
 
 
 class WorkflowContext:

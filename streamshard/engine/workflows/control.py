@@ -144,9 +144,12 @@ class Control:
         return True
 
     def accept(self, instance: WorkflowInstance) -> bool:
-        """Lets the steps that it has made so far replay with any arguments. False unless it is suspended."""
+        """Lets the steps that it has made so far replay with any arguments. False if it is not stuck."""
         run = instance.run
         self.require(instance)
+        if run.state is State.FAILED:  # For its retry.
+            run.accepted_steps, instance.is_dirty = run.steps, True
+            return True
         if run.state is _RUNNING:
             self._runner.machine(instance)
         if not run.suspended:
@@ -205,7 +208,7 @@ class Control:
         if isinstance(fault, TryLater):
             raise fault
         if fault is not None and (through is None or count <= through):
-            raise CannotRetry(f"{fault} Guard the change with ctx.patched, or name an earlier from_step.")
+            raise CannotRetry(f"{fault} A change of code needs ctx.patched, or an earlier from_step.")
 
     def _name(self, instance: WorkflowInstance) -> str:
         return f"{self._workflow.name} {instance.id[:200]!r}"

@@ -1,15 +1,14 @@
 """The end of a run: its locks, its result and those who wait for it, and after its retention, its records."""
 
 import logging
-import traceback
 
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.time.timers import Timers
-from streamshard.engine.workflows import errors, rules
+from streamshard.engine.workflows import errors
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.unheeded import Unheeded
-from streamshard.wire import failures, journal, messages, stored
+from streamshard.wire import journal, messages, stored
 from streamshard.wire.journal import Cause, Entry, Resumption, Run, Section, State, Waiter
 from streamshard.wire.messages import AVRO, Caller, EntityId, Failure, Release
 from streamshard.wire.options import LATEST_MS, Options
@@ -19,9 +18,6 @@ log = logging.getLogger("streamshard.engine")
 
 _MAX_CLIENTS = 1_000
 _TOO_MANY = Failure("TooManyCalls", f"{_MAX_CLIENTS:,} later calls wait for this workflow. Ask again.")
-_FRAMES = 30
-_UNDOS_SHOWN = 10
-_ENGINE = __file__.rpartition("endings")[0]
 
 
 def waiter_for(options: Options, wants_avro: bool) -> Waiter | None:
@@ -29,33 +25,6 @@ def waiter_for(options: Options, wants_avro: bool) -> Waiter | None:
         return None
     partition, token = options.reply or (0, None)
     return Waiter(partition, token, options.caller, wants_avro)
-
-
-def failure_of(error: BaseException, failed_undos: list[BaseException]) -> Failure:
-    failure = _failure_of(failures.sole(error))
-    for undo in failed_undos[:_UNDOS_SHOWN]:
-        origin, cause = errors.origin_of(undo), failures.capture(undo, with_traceback=False)
-        which = f" at step {origin.position}, {rules.describe(origin.command)}," if origin else ""
-        failure.traceback += f"\nThen the undo{which} failed: {cause.type_name}: {cause.message[:500]}\n"
-    return failure
-
-
-def _failure_of(error: BaseException) -> Failure:
-    if not errors.is_routine(error):
-        return failures.capture(error)
-    # These are routine, so they are spared the reading of source lines.
-    failure = failures.capture(error, with_traceback=False)
-    frames = [
-        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_code.co_filename.startswith(_ENGINE)
-    ]
-    cause = getattr(error, "traceback", "")
-    text = f"{cause}\nIt reached the workflow:\n\n" if cause else ""
-    text += f"Traceback (most recent call last):\n{''.join(frames[-_FRAMES:])}"
-    text += f"{failure.type_name}: {failure.message}\n"
-    failure.traceback = text[-16_000:].encode(errors="backslashreplace").decode()
-    return failure
 
 
 class Endings:
@@ -116,7 +85,7 @@ class Endings:
         self.drop_journal(instance)
         first, _, generation = run.id.partition(".")
         run.id, run.start, run.steps = f"{first}.{int(generation or 0) + 1}", start, 0
-        run.is_cancelled, run.version, run.accepted_steps = False, self._env.format, 0
+        run.is_cancelled, run.accepted_steps = False, 0
 
     def finish(
         self,

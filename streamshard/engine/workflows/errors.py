@@ -1,8 +1,10 @@
 """What became of the errors in one run: which step raised each, and whether any code saw it."""
 
+import traceback
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.cancellation import Abort, being_handled
 from streamshard.errors import Cancelled, OperationError
 from streamshard.wire import failures
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
 
 _ORIGIN = "_streamshard_origin"
 _MOST_HANDLED = 16
+_FRAMES = 30
+_UNDOS_SHOWN = 10
+_ENGINE = __file__.rpartition("errors")[0]
 _EVENT, _LOCKS, _IN_TIME = "The event ", "The locks of ", " in time."
 
 
@@ -104,3 +109,30 @@ def is_expected(failure: Failure) -> bool:
 
 def is_routine(error: BaseException) -> bool:
     return type(error) is Cancelled or isinstance(error, OperationError)
+
+
+def failure_of(error: BaseException, failed_undos: list[BaseException]) -> Failure:
+    failure = _failure_of(failures.sole(error))
+    for undo in failed_undos[:_UNDOS_SHOWN]:
+        origin, cause = origin_of(undo), failures.capture(undo, with_traceback=False)
+        which = f" at step {origin.position}, {rules.describe(origin.command)}," if origin else ""
+        failure.traceback += f"\nThen the undo{which} failed: {cause.type_name}: {cause.message[:500]}\n"
+    return failure
+
+
+def _failure_of(error: BaseException) -> Failure:
+    if not is_routine(error):
+        return failures.capture(error)
+    # These are routine, so they are spared the reading of source lines.
+    failure = failures.capture(error, with_traceback=False)
+    frames = [
+        f'  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}\n'
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith(_ENGINE)
+    ]
+    cause = getattr(error, "traceback", "")
+    text = f"{cause}\nIt reached the workflow:\n\n" if cause else ""
+    text += f"Traceback (most recent call last):\n{''.join(frames[-_FRAMES:])}"
+    text += f"{failure.type_name}: {failure.message}\n"
+    failure.traceback = text[-16_000:].encode(errors="backslashreplace").decode()
+    return failure

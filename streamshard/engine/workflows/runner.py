@@ -12,7 +12,7 @@ from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.time.timers import Timers
 from streamshard.engine.workflows import errors
 from streamshard.engine.workflows.cancellation import Abort
-from streamshard.engine.workflows.endings import Endings, failure_of
+from streamshard.engine.workflows.endings import Endings
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
 from streamshard.engine.workflows.machine import Machine
@@ -211,12 +211,6 @@ class Runner:
         self, instance: WorkflowInstance, machine: Machine, value: Any, error: BaseException | None
     ) -> None:
         run, endings = instance.run, self._endings
-        for step in machine.runnable.values():
-            if step.command.step not in instance.tasks and error is None:
-                log.warning(
-                    "%s %r ended before its step %s started. Await it.",
-                    *(self._workflow.name, instance.id, step.command.name),
-                )
         if error is not None:
             machine.errors.heed(error)
         result = None
@@ -229,13 +223,14 @@ class Runner:
                 error = invalid.with_traceback(None)
         if error is None or isinstance(error, ContinueAsNew):
             self._endings.unheeded.report_at_end(instance, machine)
+            self._endings.unheeded.report_unfinished(instance, machine)
             if error is None:
                 endings.finish(instance, State.COMPLETED, result, None)
             else:
                 endings.continue_as_new(instance, error.start)
             return
         error = error.cancelled if isinstance(error, Abort) else error
-        failure = failure_of(error, machine.errors.failed_undos)
+        failure = errors.failure_of(error, machine.errors.failed_undos)
         is_kept = bool(machine.errors.failed_undos) or not (
             isinstance(error, Cancelled) or errors.is_expected(failure)
         )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from streamshard.engine.workflows.machine import Machine
 
 _REQUEST_BYTES = 200_000
+_MOST_REFUSALS = 100
 
 
 class Block:
@@ -40,6 +41,7 @@ class Block:
         self._unheeded: list[Step] = []
         self._owner: Fiber | None = None
         self._lost: Cancelled | None = None
+        self._refusals = 0
 
     async def __aenter__(self) -> None:
         machine = self._machine
@@ -108,6 +110,9 @@ class Block:
     def check_call(self, type_name: str, key: str) -> None:
         machine = self._machine
         if self._lost is not None:
+            self._refusals += 1
+            if self._refusals > _MOST_REFUSALS and (fiber := machine.current) and fiber.cancellations:
+                fiber.cancellations[-1].abort()  # A loop that retries the call would never await.
             raise self._lost
         if machine.section is None or not machine.section.is_granted:
             raise rules.broken(rules.ACQUIRING)

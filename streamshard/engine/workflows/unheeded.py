@@ -13,6 +13,7 @@ from streamshard.wire.messages import Failure, Reply
 from streamshard.wire.stored import Envelope
 
 _MOST_DISMISSED = 1_000
+_UNFINISHED = Failure("UnfinishedStep", "The run ended before the step did, which stopped it.")
 ALL = [-1]
 """As `Run.dismissed`: every call."""
 
@@ -38,6 +39,12 @@ class Unheeded:
                 for number, step in machine.pending.items()
                 if step.command.kind is Kind.CALL and (step.is_dismissed or step.section in machine.undone)
             ][:_MOST_DISMISSED] or None
+
+    def report_unfinished(self, instance: WorkflowInstance, machine: Machine) -> None:
+        """A step of `ctx.run` stops with its run, so one that nothing awaited may never have been done."""
+        for step in machine.pending.values() if machine.version >= 2 else ():
+            if step.command.kind is Kind.RUN and not step.is_awaited:
+                self._report(instance, step.command, _UNFINISHED)
 
     def report_late(self, instance: WorkflowInstance, reply: Reply) -> None:
         """For an answer that comes after the end of its run."""
