@@ -79,7 +79,6 @@ def copy(hint, value):
             {PurePosixPath("/a"): ipaddress.IPv4Address("10.0.0.1")},
         ),
     ],
-    ids=str,
 )
 def test_a_value_survives_avro_json_and_a_change_of_schema(hint, value):
     codec, other = record(hint), record(hint, name="other")
@@ -118,7 +117,6 @@ def test_a_value_survives_avro_json_and_a_change_of_schema(hint, value):
         (list[int] | list[float], [1.0], [1.0]),
         (list[Decimal] | list[int], [1], [1]),
     ],
-    ids=str,
 )
 def test_a_value_that_equals_one_of_the_declared_type_becomes_that(hint, given, expected):
     assert repr(copy(hint, given)) == repr(expected)
@@ -146,7 +144,6 @@ def test_a_numpy_scalar_becomes_its_builtin():
         (dict[str, list[int]], defaultdict(list), "would read back as a plain dict"),
         (defaultdict[str, int], defaultdict(lambda: 5), "gives 5 for a missing key"),
     ],
-    ids=str,
 )
 def test_a_value_that_would_come_back_different_is_refused(hint, value, cause):
     with pytest.raises(InvalidValue, match=cause):
@@ -187,7 +184,6 @@ class OldAddress(TypedDict):
         (dict[str, int], {"a": 1}, Counter[str], Counter("a")),
         (Path, Path("a"), str, "a"),
     ],
-    ids=str,
 )
 def test_a_type_may_change_to_a_related_one(old, value, new, expected):
     before, after = record(old, name="before"), record(new)
