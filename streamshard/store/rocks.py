@@ -41,16 +41,21 @@ class RocksStore:
 
     def scan(self, start: bytes, stop: bytes, limit: int, reverse: bool = False) -> list[tuple[bytes, bytes]]:
         found: list[tuple[bytes, bytes]] = []
-        # The bounds keep the iterator from wading through deleted keys beyond them.
+        # The bound keeps the iterator from wading through deleted keys beyond it.
         bounded = rocksdict.ReadOptions()
-        bounded.set_iterate_lower_bound(start)
         bounded.set_iterate_upper_bound(stop)
         cursor = None
         try:
             cursor = self._db.iter(bounded)
-            cursor.seek_to_last() if reverse else cursor.seek(start)
-            while len(found) < limit and cursor.valid():
-                found.append((cursor.key(), cursor.value()))
+            cursor.seek(start)
+            # rocksdict ignores a lower bound, so a scan backwards ends at the first key that is in range.
+            last_key = cursor.key() if reverse and cursor.valid() else None
+            if last_key is not None:
+                cursor.seek_to_last()
+            while limit and cursor.valid():
+                found.append((key := cursor.key(), cursor.value()))
+                if not (limit := limit - 1) or key == last_key:
+                    break
                 cursor.prev() if reverse else cursor.next()
             cursor.status()
         except Exception as error:

@@ -34,6 +34,9 @@ def test_scan_is_ordered_and_stops_at_its_bound_and_its_limit_on_disk_too(store)
     assert store.scan(b"00100", b"00106", 10) == entries[100:106:2]
     assert store.scan(b"", b"\xff", 5_000) == entries[:10_000:2]
     assert store.scan(b"19999", b"\xff", 1) == []
+    assert store.scan(b"00099", b"00106", 10, True) == entries[100:106:2][::-1]
+    assert store.scan(b"", b"00106", 2, True) == [entries[104], entries[102]]
+    assert store.scan(b"00101", b"00102", 1, True) == []
 
 
 def test_contents_outlive_closing_until_the_store_is_removed(stores, store):
