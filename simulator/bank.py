@@ -12,7 +12,13 @@ PAYMENTS = "payments"
 MEMORY = timedelta(days=30)
 """How long ids and workflows' results are kept: longer than any run with faults, leaps of time included."""
 
-app = App("bank", shards=3, topics=[LEDGER], deduplicate_for=MEMORY, include=["simulator.workflows"])
+app = App(
+    "bank",
+    shards=3,
+    topics=[LEDGER],
+    deduplicate_for=MEMORY,
+    include=["simulator.shelves", "simulator.workflows"],
+)
 
 # A freeze can time out an attempt, so the policy must outlast every freeze of a run.
 PATIENT = Retry(attempts=1_000, backoff=0.05, max_backoff=0.4)

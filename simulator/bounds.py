@@ -26,6 +26,10 @@ _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
     ("region.commit.local_signals._CATCH_UP_TURNS",): (1, 5),
     ("region.assignment.awake._FEW",): (0,),
     ("engine.time.id_expiry._PAGE",): (1, 2),
+    ("model.collections.map.FEW", "model.collections.log.FEW", "engine.state.collections._CLEANED_AT_ONCE"): (
+        1,
+        2,
+    ),
 }
 
 

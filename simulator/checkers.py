@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from simulator.bank import Account, receipt
+from simulator.bank import Account, app, receipt
 from simulator.history import Entry, History, Request
 from simulator.workflow_checkers import retries_keep_results, runs_are_counted, sagas_undo
+from streamshard.codec import NO_SCHEMAS
 from streamshard.wire import keys, stored
 
 Checker = Callable[[History], Iterator[str]]
@@ -195,6 +196,17 @@ def nothing_is_left(history: History) -> Iterator[str]:
                 yield f"shard {shard} counts {counts.get(name, 0)} of {name}, and has {count}"
 
 
+def items_are_cleaned_up(history: History) -> Iterator[str]:
+    """The items that are stored are just those that shelves have."""
+    for shard, table in history.tables.items():
+        states = [value for key, value in table.items() if key.startswith(keys.state_prefix("Shelf"))]
+        shelves = [app.entities["Shelf"].state.detach(state, NO_SCHEMAS) for state in states]
+        held = sum(len(shelf.places) + len(shelf.lines) for shelf in shelves)
+        kinds = Counter(key[:2] for key in table)
+        if (kinds[keys.ITEM], kinds[keys.GARBAGE]) != (held, 0):
+            yield f"shard {shard} stores {kinds[keys.ITEM]} items, and its shelves have {held}"
+
+
 ALWAYS: tuple[Checker, ...] = (
     each_effect_once,
     effects_in_order,
@@ -210,12 +222,20 @@ ALWAYS: tuple[Checker, ...] = (
 )
 """These hold after every commit."""
 
-AT_REST: tuple[Checker, ...] = (all_work_finishes, nothing_is_left, money_is_conserved, runs_are_counted)
+AT_REST: tuple[Checker, ...] = (
+    all_work_finishes,
+    nothing_is_left,
+    items_are_cleaned_up,
+    money_is_conserved,
+    runs_are_counted,
+)
 """These hold once faults have stopped and the regions have had time."""
 
 
 def is_at_rest(history: History) -> bool:
-    return not any(next(checker(history), None) for checker in (all_work_finishes, nothing_is_left))
+    return not any(
+        next(checker(history), None) for checker in (all_work_finishes, nothing_is_left, items_are_cleaned_up)
+    )
 
 
 def violations(history: History, checkers: tuple[Checker, ...] = ALWAYS + AT_REST) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from simulator import shelves  # noqa: F401  It adds its entity type to the app.
 from simulator.bank import LEDGER, Account, app
 from streamshard.wire import dead_letters, keys, stored
 from streamshard.wire.messages import Caller

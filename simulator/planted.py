@@ -14,7 +14,9 @@ from streamshard.engine.entities.host import EntityHost
 from streamshard.engine.entities.invocation import Invoker
 from streamshard.engine.entities.locks import Locks
 from streamshard.engine.entities.named_timers import NamedTimers
+from streamshard.engine.entities.outcomes import Outcomes
 from streamshard.engine.shard import Shard
+from streamshard.engine.state.collections import Collections
 from streamshard.engine.state.overlay import Table
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.state.write_set import WriteSet
@@ -231,3 +233,14 @@ def cancel_passes_a_call_that_a_saga_must_undo(fiber: Any, real: Any, awaited: A
 @_bug(Carried, "match", "restart", "mend")
 def retry_repeats_a_finished_step(carried: Any, real: Any, kind: Any, *request: Any) -> Any:
     return None if kind.value == "run" else real(carried, kind, *request)
+
+
+@_bug(Outcomes, "_keep", "", "restock shelf")
+def rollback_keeps_its_items(outcomes: Any, real: Any, activation: Any, tentative: Any, *others: Any) -> None:
+    real(outcomes, activation, tentative, *others)
+    outcomes._activations.collections.apply(activation.key, tentative.items)
+
+
+@_bug(Collections, "delete_all", "", "shelf")
+def items_outlive_their_entity(*_: Any) -> None:
+    pass

@@ -7,11 +7,13 @@ from typing import Any
 
 from simulator.bank import PAYMENTS, Account, Payment, Vault
 from simulator.history import CONVICTED, Request
+from simulator.shelves import Shelf, restock
 from simulator.teller import Teller
 from simulator.workflows import Paid, inspect, mend, order, retire, transfer, trip
 from streamshard.clock import Clock
 from streamshard.codec import dump_json
 from streamshard.model.call import Call
+from streamshard.wire import items
 from streamshard.wire.messages import BREAK, CANCEL, EVENT, RELEASE, Release, named
 from streamshard.wire.options import Options
 from streamshard.wire.records import BY_KEY
@@ -25,7 +27,7 @@ class Workload:
     KINDS = (
         *("deposit", "json", "stray", "later", "source", "pay", "close", "flaky", "broken", "settle"),
         *("arm", "vault", "read", "garbage", "transfer", "inspect", "order", "cancel", "break_lock"),
-        *("stale_release", "retire", "trip", "mend"),
+        *("stale_release", "retire", "shelf", "restock", "trip", "mend"),
     )
 
     def __init__(
@@ -103,6 +105,33 @@ class Workload:
     def _vault(self, request: Request) -> None:
         payment = Payment(request.id, request.key, self._income(request))
         self._teller.signal(request, Vault.hold(self._key(), payment), Options())
+
+    def _shelf(self, request: Request) -> None:
+        if self._lacks_collections(request):
+            return
+        ending, sort = self._ending(), self._random.choice([Shelf.sort, Shelf.sort_later])
+        request.effects = {request.id: request.key}
+        request.errors = ("Overdrawn",) * (ending == "fail")
+        call = sort(request.key, request.id, self._random.getrandbits(30), ending, request.key)
+        self._teller.signal(request, call, Options())
+
+    def _restock(self, request: Request) -> None:
+        if self._lacks_collections(request):
+            return
+        request.effects, request.is_atomic = {request.id: request.key}, False
+        endings = [self._ending() for _ in range(self._random.randint(1, 3))]
+        call = restock(request.id, request.key, self._random.getrandbits(30), endings)
+        self._teller.call(request, call, Options(), self._copies())
+
+    def _lacks_collections(self, request: Request) -> bool:
+        """An app that stays in its first format would keep the request waiting, so it becomes a deposit."""
+        if self._teller.core.catalog.format >= items.FORMAT:
+            return False
+        self._deposit(request)
+        return True
+
+    def _ending(self) -> str:
+        return self._random.choice(["keep", "keep", "keep", "fail", "delete"])
 
     def _read(self, request: Request) -> None:
         self._teller.read(request)

@@ -7,6 +7,7 @@ from benchmarks.harness.workload import Workload
 MODULES = [
     "deposits",
     "features",
+    "collections",
     "latency",
     "calls",
     "transfers",

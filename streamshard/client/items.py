@@ -58,10 +58,11 @@ class ItemReader:
         self._link, self._catalog, self._key = link, link.core.catalog, key
         self._role, self._shard = link.core.role_of_entity(self.type_name), link.core.shard_of(key)
         self._codec = None if isinstance(entity, str) else type_of(entity).state
-        key_shape(link.core, entity, selection.field)
+        shape = key_shape(link.core, entity, selection.field)
         self._items = None if self._codec is None else self._codec.collections[selection.field].items
         start, stop = map(self._as_json, (selection.start, selection.stop))
         self._rest = replace(selection, start=start, stop=stop)
+        self._rest.ends(shape, f"{self.type_name}.{selection.field}")
 
     def _as_json(self, end: Any) -> Any:
         if end is not None and self._items is not None:

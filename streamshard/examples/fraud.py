@@ -9,14 +9,16 @@ streamshard state get streamshard.examples.fraud:app Card 4242
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
-from streamshard import App, Entity, Record, SourceContext, op
+from streamshard import App, Entity, Map, Record, SourceContext, op
 
 WINDOW = timedelta(minutes=10)
 LATENESS = timedelta(hours=1)
 """A payment this far behind its card's latest one still finds its whole window."""
-KEPT = 1_000
+MOST_SCORED = 1_000
 ALERT_SCORE = 60
+INSTANT = timedelta(microseconds=1)
 
 app = App("fraud", shards=4, topics=["fraud-alerts"])
 
@@ -43,17 +45,23 @@ def route(ctx: SourceContext, record: Record) -> None:
     ctx.send(Card.seen(payment.card, payment), id=payment.id)
 
 
-@app.entity(ttl=timedelta(days=30))
+def from_a_list(old: dict[str, Any], version: int) -> dict[str, Any]:
+    """Version 1 kept `recent` in a list."""
+    return old | {"recent": {(use["at"], str(number)): use for number, use in enumerate(old["recent"])}}
+
+
+@app.entity(ttl=timedelta(days=30), version=2, migrate=from_a_list)
 class Card(Entity):
-    recent: list[Use] = []
+    recent: Map[tuple[datetime, str], Use]  # by time, and then by the payment's id
     alerts: int = 0
 
     @op
     def seen(self, payment: Payment) -> None:
         at = self.ctx.message.timestamp
-        uses = sorted([*self.recent, Use(at, payment.amount, payment.country)], key=lambda use: use.at)
-        self.recent = [use for use in uses[-KEPT:] if uses[-1].at - use.at < WINDOW + LATENESS]
-        points = score([use for use in uses if at - WINDOW < use.at <= at])
+        self.recent[at, payment.id] = Use(at, payment.amount, payment.country)
+        window = self.recent.range((at - WINDOW + INSTANT,), (at + INSTANT,), reverse=True, limit=MOST_SCORED)
+        points = score([use for _, use in window])
+        self.recent.delete_range(stop=(at - WINDOW - LATENESS + INSTANT,))
         if points >= ALERT_SCORE:
             self.alerts += 1
             self.ctx.emit("fraud-alerts", {"payment": payment.id, "card": self.ctx.key, "score": points})

@@ -185,8 +185,10 @@ def test_operation_reads_and_writes_only_the_items_that_it_touches(cluster, monk
 
 
 def test_collection_ends_with_its_operation(cluster):
-    run(cluster, "self.orders.append(Order(1)); self._kept, self._scan = self.orders, self.orders.range()")
-    for code in ("self._kept.append(Order(2))", "next(self._scan)"):
+    for code in ("self._kept.append(Order(2))", "next(self._scan)", "len(self.counts); self._kept.clear()"):
+        run(
+            cluster, "self.orders.append(Order(1)); self._kept, self._scan = self.orders, self.orders.range()"
+        )
         with pytest.raises(OperationError, match="has no items here"):
             run(cluster, code)
 

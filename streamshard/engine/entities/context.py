@@ -64,11 +64,18 @@ class Context(sending.Sender):
             context.records = self._collections.records(activation.key, tentative, writes, is_task=True)
         return context
 
-    def item_records(self) -> ItemRecords | None:
+    def item_records(self, last: ItemRecords | None) -> ItemRecords | None:
         """For the entity's collections. None where they have only their lengths."""
         if self._collections is None:
             return None
         activation = self._entered if self.delivery is None else self.delivery.activation
+        if (
+            last is not None
+            and last.is_plain
+            and activation.mailbox is None
+            and not self._collections.rewrites
+        ):
+            return last
         return self._collections.records(activation.key, activation.tentative, self.writes)
 
     @property
@@ -165,7 +172,7 @@ class TaskContext(Context):
         """If set, it takes each request at once, as a background task needs."""
         self._handed = 0
 
-    def item_records(self) -> ItemRecords | None:
+    def item_records(self, last: ItemRecords | None) -> ItemRecords | None:
         return None if self.is_closed else self.records
 
     def send(self, call: Call[Any], **options: Any) -> None:

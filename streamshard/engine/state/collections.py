@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from streamshard.engine.environment import Environment
+from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, Environment
 from streamshard.engine.state.overlay import Changes, Table
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.state.write_set import WriteSet
@@ -21,6 +21,7 @@ from streamshard.wire.stored import Tentative, Timer, TimerKind
 CLEAN_UP = "$items"
 """The name of the timer."""
 
+_GARBAGE_KIND = keys.GARBAGE[1]
 _CLEANED_AT_ONCE = 5_000
 _FIRST_PAGE = 16
 _MOST_PAGE = 256
@@ -62,14 +63,13 @@ class Collections:
         return ItemRecords(self, keys.owner(self._type_name, key), source, writes)
 
     def apply(self, key: bytes, changes: Changes) -> None:
-        store = self._store
+        size = 0
         for record_key, data in changes.items():
-            if data is None:
-                store.delete(record_key)
-            else:
-                store.put(record_key, data)
-                if record_key.startswith(keys.GARBAGE):
-                    self._to_clean[key] = None
+            size += RECORD_OVERHEAD_BYTES if data is None else RECORD_OVERHEAD_BYTES + len(data)
+            if record_key[1] == _GARBAGE_KIND:
+                self._to_clean[key] = None
+        self._store.open.update(changes)
+        self.env.budget.add(size)
 
     def deletion(self, key: bytes, pending: Changes) -> Changes:
         """What deletes every item that an entity has, and those among the pending changes."""
@@ -150,13 +150,15 @@ class Collections:
 class ItemRecords:
     """What one operation's collections see of the shard."""
 
-    __slots__ = ("_collections", "_source", "_writes", "owner", "schemas")
+    __slots__ = ("_collections", "_source", "_writes", "is_plain", "owner", "schemas")
 
     def __init__(self, collections: Collections, owner: bytes, source: _Source, writes: WriteSet) -> None:
         self.owner = owner
         self.schemas = collections.env.directory
         self._collections = collections
         self._source = source
+        self.is_plain = isinstance(source, SystemStore)
+        """It serves the entity's next operation too, unless that is in a transaction."""
         self._writes = writes
 
     def get(self, key: bytes, /) -> bytes | None:

@@ -1,4 +1,4 @@
-"""One operation's access to its entity's items."""
+"""An entity's access to its items. It is open during an operation, and dropped if that fails."""
 
 from typing import Any, Protocol
 
@@ -29,18 +29,29 @@ class Records(Protocol):
 
 
 class Access:
-    __slots__ = ("_last_number", "collections", "has_abandoned", "is_open", "prefix", "records", "size")
+    __slots__ = ("_last_number", "has_abandoned", "is_open", "kept", "prefix", "records", "size", "used")
 
     def __init__(self, records: Records) -> None:
         self.records = records
         self.prefix = keys.ITEM + records.owner
-        self.collections: dict[Any, Any] = {}
-        """Those that the operation has used, by field."""
+        self.used: dict[Any, Any] = {}
+        """The collections that this operation has used, by field."""
+        self.kept: dict[Any, Any] = {}
+        """Those that earlier ones did, since setting one up costs as much as an operation."""
         self.is_open = True
         self.has_abandoned = False
         self.size = 0
         """Of its changes so far."""
         self._last_number = 0
+
+    def reopen(self, records: Records) -> None:
+        self.records, self.used, self.is_open = records, {}, True
+        self.has_abandoned, self.size, self._last_number = False, 0, 0
+
+    def close(self) -> None:
+        self.is_open = False
+        for collection in self.used.values():
+            collection._buffer.is_open = False
 
     def new_segment(self) -> int:
         if not self._last_number and (data := self.records.get(keys.SEGMENT_COUNT + self.records.owner)):

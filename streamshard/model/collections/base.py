@@ -13,52 +13,52 @@ from streamshard.wire.items import CollectionHeader, Segment, bounds
 FEW = 1_000
 """Up to this many items are deleted one by one. More are left to be cleaned up."""
 
-_UNUSED = [Segment(b"", 0)]
-
 
 class Collection:
-    """An operation gets its own instance. Segments are shared between those, so they are never changed."""
+    """Between operations, one that belongs to an entity is as its header says, and holds no items."""
 
-    __slots__ = ("_access", "_buffer", "_codec", "_length", "_low", "_next", "_segments")
+    __slots__ = (
+        *("_access", "_buffer", "_codec", "_length", "_low", "_next", "_segments"),
+        *("_body", "_header", "_key_prefix", "_tail"),
+    )
 
     _plain_class: ClassVar[type]
 
     def __init__(self) -> None:
-        self._bind(None, Access(NoRecords()), 0, 0, b"", [])
+        self._bind(None, Access(NoRecords()), _header_of(0))
 
-    def _bind(
-        self,
-        codec: ItemCodec | None,
-        access: Access,
-        length: int,
-        next: int,
-        low: bytes,
-        segments: list[Segment],
-    ) -> None:
+    def _bind(self, codec: ItemCodec | None, access: Access, header: CollectionHeader[Any]) -> None:
         self._codec = codec
         self._access = access
         self._buffer = Buffer(codec, access)
-        self._length = length
-        self._next = next
-        self._low = low
-        self._segments = segments or _UNUSED
+        self._length, self._next, self._low = header.length, header.next, header.low
+        self._divide(header.segments or [Segment(b"", 0)])
+        self._header = header
+        """As it is stored. `_body` is its encoding, and `_tail` the end of that."""
+        self._body: bytes | None = None
+        self._tail = b""
+
+    def _divide(self, segments: list[Segment]) -> None:
+        self._segments = segments
+        is_simple = len(segments) == 1 and segments[0].number
+        self._key_prefix = self._access.prefix + segments[0].number.to_bytes(8) if is_simple else b""
+        """That of every item, as is usual. Otherwise it is empty."""
 
     @classmethod
-    def _open(cls, codec: ItemCodec, access: Access, header: CollectionHeader[Any]) -> Self:
+    def _open(cls, codec: ItemCodec, access: Access, header: CollectionHeader[Any], body: bytes) -> Self:
         self = cls.__new__(cls)
+        self._bind(codec, access, _header_of(0) if header.inline else header)
         if header.inline:
-            self._bind(codec, access, 0, 0, b"", [])
             self._fill(header.inline)
             self._buffer.is_changed = False
-        else:
-            self._bind(codec, access, header.length, header.next, header.low, header.segments)
+        self._header, self._body = header, body
         return self
 
     @classmethod
     def _without_items(cls, codec: ItemCodec, length: int) -> Self:
-        self, access = cls.__new__(cls), Access(NoRecords())
-        access.is_open = False
-        self._bind(codec, access, length, 0, b"", [])
+        self = cls.__new__(cls)
+        self._bind(codec, Access(NoRecords()), _header_of(length))
+        self._buffer.is_open = False
         return self
 
     def _fill(self, items: Any) -> None:
@@ -85,7 +85,7 @@ class Collection:
             return len(self) == len(other) and self._plain() == other if is_plain else NotImplemented  # type: ignore[arg-type]
         if len(self) != len(other):
             return False
-        if not self._length or not (self._access.is_open or other._access.is_open):
+        if not self._length or not (self._buffer.is_open or other._buffer.is_open):
             return True
         return bool(self._plain() == other._plain())
 
@@ -100,20 +100,20 @@ class Collection:
 
     def _key(self, position: bytes) -> bytes:
         """The whole key of the item that sorts as `position`. No item is stored under segment 0."""
-        if not self._access.is_open:
+        if not self._buffer.is_open:
             self._buffer.check_open()
-        segments = self._segments
-        segment = segments[0] if len(segments) == 1 else segments[self._index(position)]
-        return self._access.prefix + segment.number.to_bytes(8) + position
+        if self._key_prefix:
+            return self._key_prefix + position
+        return self._access.prefix + self._segments[self._index(position)].number.to_bytes(8) + position
 
     def _index(self, position: bytes) -> int:
         return bisect.bisect_right(self._segments, position, key=lambda segment: segment.start) - 1
 
     def _insert(self, position: bytes, key: bytes, item_key: Any, value: Any) -> None:
         segments = self._segments
-        if not segments[index := 0 if len(segments) == 1 else self._index(position)].number:
+        if not self._key_prefix and not segments[index := self._index(position)].number:
             used = Segment(segments[index].start, self._access.new_segment())
-            self._segments = [*segments[:index], used, *segments[index + 1 :]]
+            self._divide([*segments[:index], used, *segments[index + 1 :]])
             key = self._key(position)
         self._buffer.put(key, item_key, value, is_new=True)
         self._length += 1
@@ -122,17 +122,17 @@ class Collection:
         self, start: bytes, stop: bytes | None, reverse: bool, limit: int | None
     ) -> Iterator[tuple[Any, ...]]:
         """Goes on from the last key that it gave, whatever the operation changes meanwhile."""
-        buffer, access, skipped = self._buffer, self._access, len(self._access.prefix) + 8
+        buffer, skipped = self._buffer, len(self._access.prefix) + 8
         left = -1 if limit is None else limit
         while left:
             buffer.check_open()
-            insertions, key = buffer.insertions, None
+            insertions, key, item = buffer.insertions, None, buffer.item
             for page in self._pages(start, stop, reverse, limit and left):
                 for key, stored in page:
-                    if (pair := buffer.pair(key, stored)) is not None:
+                    if (pair := item(key, stored)) is not None:
                         yield pair
                         left -= 1
-                        if not left or buffer.insertions != insertions or not access.is_open:
+                        if not left or buffer.insertions != insertions or not buffer.is_open:
                             break
                 else:
                     continue
@@ -156,6 +156,10 @@ class Collection:
         for page in self._pages(start, stop, reverse, None):
             if keys := [key for key, _ in page if written.get(key, key) is not None]:
                 yield keys
+
+
+def _header_of(length: int) -> CollectionHeader[Any]:
+    return CollectionHeader(length, 0, b"", [], None)
 
 
 def checked_count(value: Any, name: str) -> int:

@@ -1,6 +1,6 @@
-"""A collection's items as one operation sees them: its own changes, over what is stored.
+"""A collection's items as the operation in hand sees them: its own changes, over what is stored.
 
-Nothing here reaches the store before `changes` is called, so a failed operation needs no undoing.
+Nothing here reaches the store before `take_changes` is called, so a failed operation needs no undoing.
 """
 
 import bisect
@@ -37,6 +37,7 @@ class Buffer:
         "_unordered",
         "insertions",
         "is_changed",
+        "is_open",
         "written",
     )
 
@@ -44,12 +45,13 @@ class Buffer:
         self._codec = codec
         self._access = access
         self.written: dict[bytes, bytes | None] = {}
+        self.is_open = True
         self.is_changed = False
         self.insertions = 0
         """Whenever it grows, a page that a scan holds may be out of date."""
         self._live: dict[bytes, tuple[Any, ...]] = {}
         """The key and the value of each item that the operation holds, so that it gets the same again."""
-        self._fetched: list[tuple[bytes, bytes]] = []
+        self._fetched: list[bytes] = []
         self._snapshots: list[Any] = []
         self._order: list[bytes] = []
         self._unordered: list[bytes] = []
@@ -57,7 +59,7 @@ class Buffer:
         self._next_release = _MOST_WATCHED
 
     def check_open(self) -> None:
-        if not self._access.is_open:
+        if not self.is_open:
             where = self._codec.where if self._codec else "A collection"
             raise StreamshardError(
                 f"{where} has no items here. An operation reads them through `self`, until it ends. "
@@ -74,25 +76,28 @@ class Buffer:
         if key in self._live:
             return self._live[key][1]
         data = self.written[key] if key in self.written else self._access.records.get(key)
-        if data is None:
-            return MISSING
-        self._last_found = key
-        return self._decode(key, data)[1]
+        return MISSING if data is None else self.item(key, data)[1]
 
-    def _decode(self, key: bytes, data: bytes) -> tuple[Any, ...]:
+    def item(self, key: bytes, stored: bytes) -> Any:
+        """Its key and value, given what is stored. None if the operation has deleted it."""
+        live = self._live
+        if key in live:
+            return live[key]
         codec: Any = self._codec
-        if not data.startswith(codec.prefix):
-            data = self._upgrade(codec, key, data)
-            pair = self._live[key] = codec.decode_own(data)
-        else:
+        if (data := self.written.get(key, stored)) is None:
+            return None
+        self._last_found = key
+        if data.startswith(codec.prefix):
             pair = codec.decode_own(data)
-        if codec.snapshots is not None:
+        else:
+            pair = live[key] = codec.decode_own(self._upgrade(codec, key, data))
+        if (snapshots := codec.snapshots) is not None:
             if len(self._fetched) > self._next_release:
                 self._release()
-            self._live[key] = pair
-            self._fetched.append((key, data))
-            self._snapshots.append(codec.snapshots.take(pair[1]))
-        return pair  # type: ignore[no-any-return]
+            live[key] = pair
+            self._fetched.append(key)
+            self._snapshots.append(snapshots.take(pair[1]))
+        return pair
 
     def _upgrade(self, codec: ItemCodec, key: bytes, data: bytes) -> bytes:
         records = self._access.records
@@ -175,46 +180,43 @@ class Buffer:
             fitting = _PAGE_BYTES * size // (sum([len(data) for _, data in page]) + 1)
             size = max(min(wanted or 4 * size, _MOST_PAGE, fitting), 1)
 
-    def pair(self, key: bytes, stored: bytes) -> tuple[Any, ...] | None:
-        """An item from a page, unless it was deleted."""
-        if key in self._live:
-            return self._live[key]
-        data = self.written.get(key, stored)
-        self._last_found = key
-        return None if data is None else self._decode(key, data)
-
     def _release(self) -> None:
         """Stops watching the items that are unchanged and that the operation can no longer reach."""
         snapshots: Any = self._codec and self._codec.snapshots
         self._note_changes()
         fetched, self._fetched, self._snapshots = self._fetched, [], []
-        for key, data in fetched:
+        for key in fetched:
             if key in self._live and key not in self.written:
                 box = [self._live.pop(key)]
                 if snapshots.is_held_elsewhere(box):
                     self._live[key] = box[0]
-                    self._fetched.append((key, data))
+                    self._fetched.append(key)
                     self._snapshots.append(snapshots.take(box[0][1]))
         self._next_release = 2 * len(self._fetched) + _MOST_WATCHED
 
     def _note_changes(self) -> None:
         codec: Any = self._codec
         for at in codec.snapshots.changed(self._snapshots):
-            key, data = self._fetched[at]
-            if (
-                key in self._live
-                and key not in self.written
-                and not _is_encoded_as(codec, self._live[key], data)
-            ):
+            key = self._fetched[at]
+            if key in self._live and key not in self.written and not self._is_as_stored(codec, key):
                 self._write(key, _UNENCODED)
 
-    def changes(self) -> dict[bytes, bytes | None]:
-        """Checks and encodes all that the operation has written, or changed in place."""
+    def _is_as_stored(self, codec: ItemCodec, key: bytes) -> bool:
+        records = self._access.records
+        try:
+            data = codec.record.encode_stored(self._live[key])
+        except ValueError:  # The operation may yet mend it.
+            return False
+        return data == codec.upgrade(records.get(key) or b"", records.schemas)[0]
+
+    def take_changes(self) -> dict[bytes, bytes | None]:
+        """Checks and encodes all that the operation has written or changed in place, and lets go of it."""
         codec: Any = self._codec
         written, access = self.written, self._access
-        if codec.snapshots is not None:
-            if self._fetched:
-                self._note_changes()
+        if self._fetched:
+            self._note_changes()
+            self._fetched, self._snapshots, self._next_release = [], [], _MOST_WATCHED
+        if self._live:
             for key, data in written.items():
                 if data is _UNENCODED:
                     data = codec.encode(*self._live[key])
@@ -223,11 +225,7 @@ class Buffer:
                         written[key] = data
             if access.size > items.CHANGE_BYTES:
                 raise access.too_much(access.size)
+            self._live = {}
+        self.written, self._order, self._unordered, self._last_found = {}, [], [], b""
+        self.insertions += 1
         return written
-
-
-def _is_encoded_as(codec: ItemCodec, pair: tuple[Any, ...], data: bytes) -> bool:
-    try:
-        return codec.record.encode_stored(pair) == data
-    except ValueError:  # The operation may yet mend it.
-        return False

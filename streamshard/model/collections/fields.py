@@ -1,13 +1,12 @@
 """A collection as a field of an entity: its declaration, and the attribute that operations use."""
 
 import dataclasses
-import functools
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from streamshard.codec import Field, ValueCodec
-from streamshard.codec.avro.binary import long_bytes, read_bytes, read_long
+from streamshard.codec.avro.binary import long_bytes
 from streamshard.codec.state.compound import RESERVED, CompoundField, deleted
 from streamshard.codec.state.working import NO_COPY
 from streamshard.errors import DeclarationError, InvalidValue
@@ -19,9 +18,8 @@ from streamshard.model.collections.map import Map
 from streamshard.wire.items import CollectionHeader, Segment
 
 ACCESS = f"{RESERVED}access"
-"""In an entity's dict, while an operation uses its collections."""
+"""In an entity's dict, once an operation has used its collections."""
 
-_CACHED_BYTES = 200
 _SEGMENTS = ValueCodec(list[Segment], "The header of a collection")
 
 
@@ -40,7 +38,7 @@ def collection_class(hint: Any) -> Any:
 def close_collections(d: dict[str, Any]) -> None:
     """Drops what an operation did to the collections of the entity with this dict, and refuses any more."""
     if (access := d.pop(ACCESS, None)) is not None:
-        access.is_open = False
+        access.close()
 
 
 def _bare(hint: Any) -> Any:
@@ -85,16 +83,24 @@ class CollectionField:
         if entity is None:
             return self.cls()
         d = entity.__dict__
-        if (access := d.get(ACCESS)) is None:
-            if self._bytes_key not in d:
-                return d.setdefault(self.name, self.cls())
-            if (records := d["ctx"].item_records()) is None:
-                return self.without_items(read_long(d[self._bytes_key], 0)[0])
+        if (access := d.get(ACCESS)) is not None and access.is_open:
+            if self in access.used:
+                return access.used[self]
+        elif self._bytes_key not in d:
+            return d.setdefault(self.name, self.cls())
+        elif (records := d["ctx"].item_records(access and access.records)) is None:
+            return self.without_items(self._header_codec.decode(d[self._bytes_key]).length)
+        elif access is None:
             access = d[ACCESS] = Access(records)
-        if (used := access.collections.get(self)) is None:
-            header, rest = self._header(d[self._bytes_key])
-            used = access.collections[self] = self.cls._open(self.items, access, header), header, rest
-        return used[0]
+        else:
+            access.reopen(records)
+        body, collection = d[self._bytes_key], access.kept.get(self)
+        if collection is None or collection._body is not body:
+            header = d[self._copy_key].value or self._header_codec.decode(body)
+            d[self._copy_key] = NO_COPY
+            collection = access.kept[self] = self.cls._open(self.items, access, header, body)
+        access.used[self], collection._buffer.is_open = collection, True
+        return collection
 
     def __set__(self, entity: Any, value: Any) -> None:
         """Replaces the items."""
@@ -117,37 +123,25 @@ class CollectionField:
     def without_items(self, length: int) -> Collection:
         return self.cls._without_items(self.items, length)
 
-    def _header(self, body: bytes) -> tuple[CollectionHeader[Any], bytes]:
-        """Also gives its bytes from the segments on. Every operation pays for this, so it is read by hand."""
-        length, at = read_long(body, 0)
-        next_number, at = read_long(body, at)
-        low, at = read_bytes(body, at)
-        rest = body[at:]
-        if len(rest) > _CACHED_BYTES or (segments := _segments_in(rest)) is None:
-            return self._header_codec.decode(body), rest
-        return CollectionHeader(length, next_number, low, segments, None), rest
-
-    def finish(
-        self, d: dict[str, Any], collection: Collection, old: CollectionHeader[Any], rest: bytes
-    ) -> dict[bytes, bytes | None]:
+    def finish(self, d: dict[str, Any], collection: Collection) -> dict[bytes, bytes | None]:
         """Stores the header, and returns the records that the operation changed."""
-        buffer = collection._buffer
-        if old.inline and not buffer.is_changed and self._header_codec.encode(old) == d[self._bytes_key]:
+        buffer, header, body = collection._buffer, collection._header, d[self._bytes_key]
+        if header.inline and not buffer.is_changed and self._header_codec.encode(header) == body:
+            collection._body = None
             return {}
-        changes = buffer.changes()
+        changes = buffer.take_changes()
         length, low, segments = collection._length, collection._low, collection._segments
-        if changes and (length != old.length or low != old.low or segments is not old.segments):
-            if segments is not old.segments:
-                rest = _SEGMENTS.encode(segments) + b"\0"
-            parts = long_bytes(length), long_bytes(collection._next), long_bytes(len(low)), low, rest
-            d[self._bytes_key], d[self._copy_key] = b"".join(parts), NO_COPY
+        if changes and (length != header.length or low != header.low or segments is not header.segments):
+            # Every append pays for this, so it is written by hand. Its last byte says that none is inline.
+            if segments is not header.segments or not collection._tail:
+                collection._tail = _SEGMENTS.encode(segments) + b"\0"
+            parts = (
+                long_bytes(length),
+                long_bytes(collection._next),
+                long_bytes(len(low)),
+                low,
+                collection._tail,
+            )
+            d[self._bytes_key] = collection._body = b"".join(parts)
+            header.length, header.low, header.segments, header.inline = length, low, segments, None
         return changes
-
-
-@functools.lru_cache(maxsize=1_000)
-def _segments_in(rest: bytes) -> list[Segment] | None:
-    """From the end of a header. None if it has inline items, which it has only with no segments."""
-    if rest.startswith(b"\0"):
-        return [] if rest == b"\0\0" else None
-    segments: list[Segment] = _SEGMENTS.decode(rest[:-1])
-    return segments

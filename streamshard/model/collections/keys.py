@@ -74,6 +74,12 @@ def _kind_of(key: Any) -> str:
 
 def _scalar(kind: str) -> Encode:
     check, encode = SCALARS[kind].check, _SCALARS[kind]
+    if kind == "str":
+        return lambda key: key.encode() if type(key) is str and key.isascii() else encode(check(key))
+    if kind == "int":
+        return lambda key: (
+            (key if type(key) is int and -_HALF <= key < _HALF else check(key)) + _HALF
+        ).to_bytes(8)
     return lambda key: encode(check(key))
 
 

@@ -1,6 +1,7 @@
 """A queue whose items keep their numbers."""
 
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any, Generic, TypeVar, overload
 
 from streamshard.codec import MISSING
@@ -103,10 +104,10 @@ class Log(Collection, Generic[T]):
         return self._scan(first, end, reverse, None if limit is None else checked_count(limit, "limit"))
 
     def __iter__(self) -> Iterator[T]:
-        return (item for _, item in self.range())
+        return map(itemgetter(1), self.range())
 
     def __reversed__(self) -> Iterator[T]:
-        return (item for _, item in self.range(reverse=True))
+        return map(itemgetter(1), self.range(reverse=True))
 
     def _position(self, number: int) -> bytes:
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMapping, ValuesView
 from itertools import chain, islice, zip_longest
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from streamshard.codec import MISSING
@@ -13,6 +14,8 @@ from streamshard.wire.limits import KEY_BYTES, too_large
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+_KEY, _VALUE = itemgetter(0), itemgetter(1)
 
 
 class Map(Collection, MutableMapping[K, V]):
@@ -61,10 +64,10 @@ class Map(Collection, MutableMapping[K, V]):
         self._length -= 1
 
     def __iter__(self) -> Iterator[K]:
-        return (key for key, _ in self.range())
+        return map(_KEY, self.range())
 
     def __reversed__(self) -> Iterator[K]:
-        return (key for key, _ in self.range(reverse=True))
+        return map(_KEY, self.range(reverse=True))
 
     def items(self) -> ItemsView[K, V]:
         return _Items(self)
@@ -144,7 +147,7 @@ class Map(Collection, MutableMapping[K, V]):
         if stop is not None:
             index = self._index(stop)
             segments += [Segment(stop, self._segments[index].number), *self._segments[index + 1 :]]
-        self._segments = segments
+        self._divide(segments)
 
     def _position(self, key: Any) -> bytes:
         try:
@@ -178,4 +181,4 @@ class _Values(ValuesView[V]):
     _mapping: Map[Any, V]
 
     def __iter__(self) -> Iterator[V]:
-        return (value for _, value in self._mapping.range())
+        return map(_VALUE, self._mapping.range())

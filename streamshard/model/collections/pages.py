@@ -42,6 +42,20 @@ class Selection:
         if self.limit is not None:
             checked_count(self.limit, "limit")
 
+    def ends(self, key: Shape, where: str) -> tuple[bytes, bytes | None]:
+        """The positions between which the items are. Raises for an end that is no such key."""
+        encode = key_encoder(key, where, is_bound=True)
+        try:
+            start = b"" if self.start is None else encode(end_from_json(key, self.start))
+            stop = None if self.stop is None else encode(end_from_json(key, self.stop))
+        except Fault as fault:
+            raise fault.invalid(f"{where} (the end of a range)") from None
+        if self.after is None:
+            return start, stop
+        if self.reverse:
+            return start, self.after if stop is None else min(stop, self.after)
+        return max(start, self.after + b"\0"), stop
+
     def as_arguments(self) -> dict[str, Any]:
         """Of the built-in message."""
         return vars(self) | {"after": None if self.after is None else self.after.hex()}
@@ -84,7 +98,7 @@ def select(
     if stored is None:
         return
     key_shape = stored.item_shape.parts[0]
-    start, stop = _ends(key_shape, selection, where)
+    start, stop = selection.ends(key_shape, where)
     if not stored.header.inline:
         ranges = bounds(stored.header.segments, max(start, stored.header.low), stop, selection.reverse)
         yield from ((key[8:], data) for key, data in scan(ranges, selection.reverse))
@@ -107,20 +121,6 @@ def _still_a_container(state: Shape, tree: Any, name: str) -> StoredCollection |
             inline = inline[1] if part.kind == "deque" else inline
             return of_container(name, part, CollectionHeader(len(inline), 0, b"", [], inline))
     return None
-
-
-def _ends(key: Shape, selection: Selection, where: str) -> tuple[bytes, bytes | None]:
-    encode = key_encoder(key, where, is_bound=True)
-    try:
-        start = b"" if selection.start is None else encode(end_from_json(key, selection.start))
-        stop = None if selection.stop is None else encode(end_from_json(key, selection.stop))
-    except Fault as fault:
-        raise fault.invalid(f"{where} (the end of a range)") from None
-    if selection.after is None:
-        return start, stop
-    if selection.reverse:
-        return start, selection.after if stop is None else min(stop, selection.after)
-    return max(start, selection.after + b"\0"), stop
 
 
 def end_from_json(key: Shape, form: Any) -> Any:

@@ -55,21 +55,24 @@ class CollectionsCodec(StateCodec):
     def _settle(self, d: dict[str, Any], before: dict[str, Any], limit: int) -> bool:
         if (access := d.pop(ACCESS, None)) is None:
             return self._settle_fields(d, before, limit)
-        access.is_open = False
-        changes: dict[bytes, bytes | None] = {}
-        for field, used in access.collections.items():
-            changes |= field.finish(d, *used)
-        if not changes:
-            return self._settle_fields(d, before, limit)
-        self._settle_fields(d, before, limit)
-        if access.has_abandoned:  # Only then can a header have grown by much.
-            self._code.size_check(d, limit)
-        access.stage(changes)
-        return True
+        changes = None
+        if access.is_open:
+            access.close()
+            for field, collection in access.used.items():
+                own = field.finish(d, collection)
+                changes = changes | own if changes else own
+        is_changed = self._settle_fields(d, before, limit)
+        if changes:
+            if access.has_abandoned:  # Only then can a header have grown by much.
+                self._code.size_check(d, limit)
+            access.stage(changes)
+        d[ACCESS] = access
+        return is_changed or bool(changes)
 
     def _undo(self, d: dict[str, Any], before: dict[str, Any]) -> None:
         close_collections(d)
         self._undo_fields(d, before)
+        close_collections(d)
 
     @property
     def _factory_runs(self) -> int:
