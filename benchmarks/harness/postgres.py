@@ -80,11 +80,11 @@ class Postgres:
     def url(self, database: str) -> str:
         return f"postgresql://app:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
-    def new_database(self) -> str:
-        """Returns its URL."""
+    def new_database(self, like: str = "template1") -> str:
+        """Returns its URL. `like` is the name or the URL of one to copy."""
         import psycopg
 
         name = f"d{uuid.uuid4().hex}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2]}")
         return self.url(name)

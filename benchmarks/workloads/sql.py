@@ -23,10 +23,11 @@ APP = "benchmarks.apps.mirrored:app"
 ROWS = 400_000
 
 
-def written(kind: str, lab: Lab) -> Sample:
+def written(kind: str, lab: Lab, *, is_new: bool = False) -> Sample:
     """From when the region claims its first partition until it has stored its last position."""
-    count, url = lab.scaled(ROWS), _database(lab)
-    loaded, state_dir = lab.once("sql", partial(_load, lab, count))
+    count = lab.scaled(ROWS)
+    loaded, state_dir, left_behind = lab.once("sql", partial(_load, lab, count))
+    url = _database(lab) if is_new else _database(lab, left_behind)
     deployment = replace(loaded, env={**loaded.env, "BENCH_SQL": kind, "BENCH_DATABASE": url})
     topic = f"{loaded.name}.Account.changelog" if kind == "mirror" else f"{loaded.name}-entries"
     # The last offset of each partition is a commit's marker.
@@ -40,7 +41,9 @@ def written(kind: str, lab: Lab) -> Sample:
             offsets = [offset or 0 for (offset,) in _rows(connection, query, topic)]
             return len(offsets) == len(last_offsets) and all(map(int.__ge__, offsets, last_offsets))
 
-        region.wait_until(lambda: _rows(connection, query, topic), "the first claim")
+        owners = "SELECT owner FROM streamshard_positions WHERE topic = %s AND partition >= 0"
+        before = set(_rows(connection, owners, topic))
+        region.wait_until(lambda: set(_rows(connection, owners, topic)) - before, "the first claim")
         start_s = time.perf_counter()
         region.wait_until(is_written, "the last row")
         sample = Sample(count / (time.perf_counter() - start_s), region.peak_memory_mb())
@@ -80,12 +83,16 @@ def _wait_for_row(region: Process, connection: Any, key: str) -> None:
         time.sleep(0.005)
 
 
-def _load(lab: Lab, count: int) -> tuple[Deployment, Path]:
-    deployment, state_dir = Deployment.create(lab, APP), lab.path("state")
+def _load(lab: Lab, count: int) -> tuple[Deployment, Path, str]:
+    """Also gives a database whose mirror was last written before any of the accounts existed."""
+    deployment, state_dir, url = Deployment.create(lab, APP), lab.path("state"), _database(lab)
+    mirrored = replace(deployment, env={**deployment.env, "BENCH_SQL": "mirror", "BENCH_DATABASE": url})
+    with mirrored.run("--until-idle", state_dir=state_dir) as region:
+        region.finish(timeout_s=90)
     load_json(Backlog(count, 1), lab.brokers, f"{deployment.name}.Account")
     with deployment.run("--until-idle", state_dir=state_dir) as region:
         region.finish(timeout_s=600)
-    return deployment, state_dir
+    return deployment, state_dir, url
 
 
 def _write_only(url: str, count: int, is_plain: bool) -> float:
@@ -113,10 +120,10 @@ def _write_only(url: str, count: int, is_plain: bool) -> float:
         return count / (time.perf_counter() - start_s)
 
 
-def _database(lab: Lab) -> str:
+def _database(lab: Lab, like: str = "template1") -> str:
     if programs() is None:
         raise Unavailable("PostgreSQL is not installed. On Debian: apt install postgresql")
-    return lab.once("postgres", lambda: lab.keep(Postgres(is_durable=True))).new_database()
+    return lab.once("postgres", lambda: lab.keep(Postgres(is_durable=True))).new_database(like)
 
 
 def _connect(url: str) -> Any:
@@ -148,8 +155,9 @@ WORKLOADS = [
         "rows/s",
         {
             "mirror": partial(written, "mirror"),
+            "first-fill": partial(written, "mirror", is_new=True),
             "upsert-only": partial(only_written, "mirror"),
-            "sink": partial(written, "sink"),
+            "sink": partial(written, "sink", is_new=True),
             "append-only": partial(only_written, "sink"),
             "sqlalchemy": partial(only_written, "sink", is_plain=True),
         },

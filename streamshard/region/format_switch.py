@@ -15,6 +15,7 @@ an old region that was frozen through all of this can start no shard, and so rea
 import logging
 import uuid
 from concurrent.futures import Future
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -26,6 +27,7 @@ from streamshard.kafka.protocol import Producer
 from streamshard.kafka.scan import scan_between
 from streamshard.region.assignment import origins
 from streamshard.region.assignment.hosting import Hosting
+from streamshard.region.assignment.shards import RunningShard
 from streamshard.region.world import Job, World
 from streamshard.wire import formats, reports
 from streamshard.wire.options import Options
@@ -61,6 +63,7 @@ class FormatSwitch:
         self._question: tuple[bytes, int, Upgrade] | None = None
         """Its token, where the answers start, and the step that they allow."""
         self._obstacle = ""
+        self._is_sealed: WeakKeyDictionary[RunningShard, bool] = WeakKeyDictionary()
 
     @property
     def is_under_way(self) -> bool:
@@ -101,7 +104,9 @@ class FormatSwitch:
         is_cleared, sealed = upgrade.CLEARED in self._catalog.upgrades, []
         for number, run in list(self._hosting.runs.items()):
             try:
-                if origins.is_sealed(run.replica.store):
+                if run not in self._is_sealed or (is_cleared and not self._is_sealed[run]):
+                    self._is_sealed[run] = origins.is_sealed(run.replica.store)
+                if self._is_sealed[run]:
                     sealed.append(number)
                 elif is_cleared:
                     origins.seal(run.shard)

@@ -16,8 +16,8 @@ from streamshard.sql.rows import MirrorRows, SinkRows
 from streamshard.wire.records import Partition
 from streamshard.wire.reports import TableReport
 
-_START_S = 3.0
-"""How long a start waits to hear whether the tables fit."""
+_START_S = 1.0
+"""How long a start waits to hear whether the tables fit. A first answer that comes later counts too."""
 _LINGER_S = 0.05
 _LOOK_S = 1.0
 _SLOW_S = 5.0
@@ -30,6 +30,7 @@ class _Lane:
     future: Future[bool] | None = None
     next_s: float = 0
     dead_letters: int = 0
+    has_started: bool = False
 
 
 class SqlTables:
@@ -56,7 +57,7 @@ class SqlTables:
         for lane, future in zip(self._lanes, futures, strict=True):
             lane.future = future
             runner.wait(future, max(deadline_s - clock.monotonic_s(), 0))
-        self._raise_misfit()
+            _raise_misfit(lane.follower)
 
     def turn(self) -> bool:
         """Never waits. Returns whether a follower has done anything."""
@@ -76,6 +77,9 @@ class SqlTables:
                 continue
             future, lane.future = lane.future, None
             has_happened |= future.result()
+            if not lane.has_started:
+                lane.has_started = True
+                _raise_misfit(follower)
             self._env.counters["dead_letters"] += (count := follower.dead_letters) - lane.dead_letters
             lane.dead_letters = count
         self._look_at_offsets(now_s)
@@ -86,7 +90,8 @@ class SqlTables:
 
     def are_written_after(self, is_idle: Job[bool]) -> Job[bool]:
         """Whether that holds, and then every partition is written to its end, by whichever region."""
-        self._raise_misfit()
+        for lane in self._lanes:
+            _raise_misfit(lane.follower)
         return self._are_written_after(is_idle, self._assignment())
 
     def _are_written_after(self, is_idle: Job[bool], hosted: Assignment) -> Job[bool]:
@@ -149,11 +154,6 @@ class SqlTables:
                 yield
         return has_happened
 
-    def _raise_misfit(self) -> None:
-        for lane in self._lanes:
-            if isinstance(error := lane.follower.error, ConfigurationError):
-                raise ConfigurationError(f"{lane.follower.declared}: {error}")
-
     def _look_at_offsets(self, now_s: float) -> None:
         """On another lane, so that the lag is still known while the database holds a follower up."""
         if self._look is None and now_s >= self._look_s:
@@ -186,6 +186,11 @@ class SqlTables:
         return TableReport(
             declared.label, declared.kind, declared.topic, lag, follower.writer.written, problem
         )
+
+
+def _raise_misfit(follower: Follower) -> None:
+    if isinstance(error := follower.error, ConfigurationError):
+        raise ConfigurationError(f"{follower.declared}: {error}")
 
 
 def _closing(follower: Follower) -> Job[None]:

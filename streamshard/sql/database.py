@@ -22,7 +22,7 @@ _POSTGRES_DEFAULTS = {
 # The first limit ends the transaction of a region that froze in it, whose locks its successor waits for.
 _POSTGRES_LIMITS = (
     "SELECT set_config('idle_in_transaction_session_timeout', '10s', true), "
-    "set_config('statement_timeout', '120s', true)"
+    "set_config('lock_timeout', '60s', true)"
 )
 _ROW_FAULTS = ("21", "22", "23", "44", "54", "P0")
 """SQLSTATE classes: cardinality, data, constraints, a view's check, size limits, a trigger's exception."""
