@@ -19,7 +19,7 @@ class Collection:
 
     __slots__ = (
         *("_access", "_buffer", "_codec", "_length", "_low", "_next", "_segments"),
-        *("_body", "_header", "_key_prefix", "_tail"),
+        *("_body", "_header", "_key_prefix", "_last", "_tail"),
     )
 
     _plain_class: ClassVar[type]
@@ -43,6 +43,8 @@ class Collection:
         is_simple = len(segments) == 1 and segments[0].number
         self._key_prefix = self._access.prefix + segments[0].number.to_bytes(8) if is_simple else b""
         """That of every item, as is usual. Otherwise it is empty."""
+        self._last: tuple[Any, bytes] = (self, b"")
+        """The last key of a map that was used, and its whole key: it is often written after it is read."""
 
     @classmethod
     def _open(cls, codec: ItemCodec, access: Access, header: CollectionHeader[Any], body: bytes) -> Self:
@@ -62,7 +64,7 @@ class Collection:
         return self
 
     def _fill(self, items: Any) -> None:
-        """Adds those of a list or a dict."""
+        """Adds those of a list or a dict that was stored, while it is empty."""
         raise NotImplementedError
 
     def _plain(self) -> Any:
@@ -115,7 +117,7 @@ class Collection:
             used = Segment(segments[index].start, self._access.new_segment())
             self._divide([*segments[:index], used, *segments[index + 1 :]])
             key = self._key(position)
-        self._buffer.put(key, item_key, value, is_new=True)
+        self._buffer.put(key, item_key, value, True)
         self._length += 1
 
     def _scan(

@@ -109,14 +109,15 @@ class Buffer:
             records.rewrite(key, data, new)
         return new
 
-    def put(self, key: bytes, item_key: Any, value: Any, *, is_new: bool) -> None:
+    def put(self, key: bytes, item_key: Any, value: Any, is_new: bool) -> None:
         codec = self._codec
         if codec is None or codec.snapshots is not None:
             self._write(key, _UNENCODED)
             self._live[key] = item_key, value
         else:
             self._write(key, codec.encode(item_key, value))
-            self._live.pop(key, None)
+            if self._live:
+                self._live.pop(key, None)
         if is_new:
             self.insertions += 1
             self._unordered.append(key)

@@ -108,7 +108,7 @@ class CollectionField:
             return
         plain = self.as_plain(value)
         collection.clear()
-        collection._fill(plain)
+        (collection.update if self.cls is Map else collection.extend)(plain)
 
     def __delete__(self, entity: Any) -> None:
         raise deleted(self.items.where)

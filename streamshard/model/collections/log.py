@@ -30,7 +30,11 @@ class Log(Collection, Generic[T]):
         """Returns the item's number."""
         number = self._next
         position = number_key(number)
-        self._insert(position, self._key(position), number, item)
+        if self._key_prefix and self._buffer.is_open:
+            self._buffer.put(self._key_prefix + position, number, item, True)
+            self._length += 1
+        else:
+            self._insert(position, self._key(position), number, item)
         self._next = number + 1
         return number
 
@@ -79,7 +83,9 @@ class Log(Collection, Generic[T]):
         if self._length <= keep:
             return
         first, end = self._next - self._length, self._next - keep
-        if end - first <= FEW:
+        if end - first == 1:
+            self._buffer.delete(self._key(self._low or number_key(first)))
+        elif end - first <= FEW:
             for number in range(first, end):
                 self._buffer.delete(self._key(number_key(number)))
         else:

@@ -29,35 +29,39 @@ class Map(Collection, MutableMapping[K, V]):
         self.update(entries)
 
     def __getitem__(self, key: K) -> V:
-        value: V = self._buffer.get(self._key(self._position(key)))
+        value: V = self._buffer.get(self._whole(key))
         if value is MISSING:
             raise KeyError(key)
         return value
 
     def get(self, key: K, default: Any = None) -> Any:
-        value = self._buffer.get(self._key(self._position(key)))
+        value = self._buffer.get(self._whole(key))
         return default if value is MISSING else value
 
     def __contains__(self, key: object) -> bool:
-        return self._buffer.has(self._key(self._position(key)))
+        return self._buffer.has(self._whole(key))
 
     def __setitem__(self, key: K, value: V) -> None:
-        position = self._position(key)
-        if len(position) > KEY_BYTES and not self._buffer.has(self._key(position)):
-            raise too_large(f"A key of {self._where}", len(position), KEY_BYTES)
-        self._put(position, key, value)
-
-    def _put(self, position: bytes, key: K, value: V) -> None:
-        whole = self._key(position)
+        whole = self._whole(key)
         if self._length and self._buffer.has(whole):
-            self._buffer.put(whole, key, value, is_new=False)
+            self._buffer.put(whole, key, value, False)
+        elif len(position := self._position(key)) > KEY_BYTES:
+            raise too_large(f"A key of {self._where}", len(position), KEY_BYTES)
         else:
-            self._insert(position, whole, key, value)
-            if position < self._low:
-                self._low = position
+            self._add(position, whole, key, value)
+
+    def _add(self, position: bytes, whole: bytes, key: K, value: V) -> None:
+        self._insert(position, whole, key, value)
+        if position < self._low:
+            self._low = position
+
+    def _whole(self, key: Any) -> bytes:
+        if key is not self._last[0] or not self._buffer.is_open:
+            self._last = key, self._key(self._position(key))
+        return self._last[1]
 
     def __delitem__(self, key: K) -> None:
-        whole = self._key(self._position(key))
+        whole = self._whole(key)
         if not self._buffer.has(whole):
             raise KeyError(key)
         self._buffer.delete(whole)
@@ -163,8 +167,10 @@ class Map(Collection, MutableMapping[K, V]):
             raise fault.invalid(f"{self._where} (the end of a range)") from None
 
     def _fill(self, items: Any) -> None:
+        """A dict's key had no limit, so none applies here."""
         for key, value in items.items():
-            self._put(self._position(key), key, value)
+            position = self._position(key)
+            self._add(position, self._key(position), key, value)
 
     def _plain(self) -> dict[K, V]:
         return dict(self.range())
