@@ -80,7 +80,7 @@ def _sorted(changes: Changes, order: list[bytes]) -> list[bytes]:
     """Brings `order` up to date. Only a scan pays for that, and only for the keys since the last one."""
     count = len(changes) - len(order)
     newest = itertools.islice(reversed(changes), count)
-    if count > _FEW:
+    if count > _FEW + len(order) // 200:  # A sort passes over them all.
         order += newest
         order.sort()
     else:

@@ -4,6 +4,7 @@ import bisect
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
+from streamshard.codec import MISSING
 from streamshard.errors import InvalidValue
 from streamshard.model.collections.access import Access, NoRecords
 from streamshard.model.collections.buffer import Buffer
@@ -43,7 +44,7 @@ class Collection:
         is_simple = len(segments) == 1 and segments[0].number
         self._key_prefix = self._access.prefix + segments[0].number.to_bytes(8) if is_simple else b""
         """That of every item, as is usual. Otherwise it is empty."""
-        self._last: tuple[Any, bytes] = (self, b"")
+        self._last: tuple[Any, bytes] = (MISSING, b"")
         """The last key of a map that was used, and its whole key: it is often written after it is read."""
 
     @classmethod

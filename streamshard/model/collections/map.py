@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, MutableMapping, ValuesView
 from itertools import chain, islice, zip_longest
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from streamshard.codec import MISSING
 from streamshard.codec.types.faults import Fault
@@ -14,6 +14,7 @@ from streamshard.wire.limits import KEY_BYTES, too_large
 
 K = TypeVar("K")
 V = TypeVar("V")
+D = TypeVar("D")
 
 _KEY, _VALUE = itemgetter(0), itemgetter(1)
 
@@ -33,6 +34,12 @@ class Map(Collection, MutableMapping[K, V]):
         if value is MISSING:
             raise KeyError(key)
         return value
+
+    @overload
+    def get(self, key: K, /) -> V | None: ...
+
+    @overload
+    def get(self, key: K, /, default: V | D) -> V | D: ...
 
     def get(self, key: K, default: Any = None) -> Any:
         value = self._buffer.get(self._whole(key))
