@@ -378,3 +378,72 @@ def test_other_arguments_from_a_setting_are_accepted_before_a_retry(cluster, vau
         cluster.retry(vault.run, "w")
     assert (cluster.accept(vault.run, "w"), cluster.retry(vault.run, "w")) == (True, True)
     assert (cluster.result(vault.run, "w"), outside.effects) == (None, ["charge"])
+
+
+def test_a_bug_before_any_wait_is_retried_and_its_event_is_given_back_once(cluster, vault, outside, fail):
+    outside.broken = {"first", "bug"}
+
+    async def script(ctx):
+        ctx.emit(vault.out, "once")
+        outside.check("first")
+        await ctx.race(both=ctx.gather(ctx.wait_for(Number), ctx.wait_for(Go)), late=ctx.sleep(5))
+        outside.check()
+        return await ctx.wait_for(Number)
+
+    cluster.notify(vault.run, "w", Number, 7)
+    fail(script)
+    outside.broken = {"bug"}
+    for _ in range(2):
+        assert cluster.retry(vault.run, "w")
+        cluster.advance(10)
+        outside.broken.clear()
+    assert (cluster.result(vault.run, "w"), cluster.emitted(vault.out)) == (7, ["once"])
+
+
+def test_compensation_that_failed_after_a_cancel_is_retried(cluster, vault, outside):
+    async def script(ctx):
+        try:
+            await ctx.wait_for(Go)
+        except Exception:
+            await ctx.run(outside.do, "bug")
+            raise
+
+    cluster.send(vault.script(script))
+    cluster.cancel(vault.run, "script")
+    assert [run.id for run in cluster.kept_runs()] == ["script"]
+    outside.broken.clear()
+    cluster.retry(vault.run, "script")
+    assert (cluster.status(vault.run, "script").state, outside.effects) == ("cancelled", ["bug"])
+
+
+@pytest.mark.parametrize(("step", "items"), [(0, "abab"), (1, "abab"), (2, "abb"), (3, "ab"), (4, "ab")])
+def test_a_step_inside_a_committed_transaction_repeats_only_from_there(
+    cluster, vault, outside, fail, step, items
+):
+    async def script(ctx):
+        async with ctx.transaction((vault.Box, "a")):
+            for item in "ab":
+                await ctx.call(vault.Box.add("a", item))
+        outside.check()
+
+    fail(script)
+    cluster.retry(vault.run, "w", from_step=step)
+    cluster.result(vault.run, "w")
+    assert vault.contents(cluster) == {"a": list(items)}
+
+
+def test_large_values_survive_a_retry(cluster, vault, outside, fail):
+    def fetch(text: str) -> str:
+        outside.effects.append(len(text))
+        return text
+
+    async def script(ctx):
+        async with ctx.transaction((vault.Box, "a")):
+            texts = [await ctx.run(fetch, letter * 900_000) for letter in "xy"]
+            outside.check()
+        return [text[0] for text in texts]
+
+    fail(script)
+    cluster.retry(vault.run, "w")
+    assert (cluster.result(vault.run, "w"), outside.effects) == (["x", "y"], [900_000] * 2)
+    assert cluster.status(vault.run, "w").history[1].arguments == "(900,011 bytes)"
