@@ -10,7 +10,6 @@ from streamshard.errors import InvalidData, InvalidValue, StreamshardError
 from streamshard.model.source import Record, Registry
 from streamshard.model.sql import Mirror, Sink
 from streamshard.sql.table import Row
-from streamshard.wire.limits import decode_key
 from streamshard.wire.records import Fetched, Incoming, headers_of
 
 Changes: TypeAlias = tuple[Collection[Row], list[str]]
@@ -26,18 +25,23 @@ class MirrorRows:
     def __init__(self, mirror: Mirror, schemas: Schemas) -> None:
         self._state = mirror.entity.state
         self._schemas = schemas
-        self._values = _tuple_of(itemgetter, [field.name for field, _ in mirror.fields()[1:]])
+        stored = [field.name for field in self._state.shape.fields]
+        indexes = [0, *(1 + stored.index(field.name) for field, _ in mirror.fields()[1:])]
+        self._columns = _tuple_of(itemgetter, indexes) if len(indexes) <= len(stored) else None
 
     def changes(self, batch: Iterable[Fetched]) -> Changes:
-        latest = {record.key(): record for fetched in batch for record in fetched.records}
-        detach, schemas, values = self._state.detach, self._schemas, self._values
+        latest = {record.key() or b"": record for fetched in batch for record in fetched.records}
+        decode, schemas = self._state.decode, self._schemas
         rows, deleted = [], []
-        for key, record in latest.items():
-            if (data := record.value()) is not None:
-                rows.append((decode_key(key), *values(vars(detach(data, schemas)))))
-            elif not is_move(record):
-                deleted.append(decode_key(key))
-        return rows, deleted
+        try:
+            for key, record in latest.items():
+                if (data := record.value()) is not None:
+                    rows.append((key.decode(), *decode(data, schemas)))
+                elif not is_move(record):
+                    deleted.append(key.decode())
+        except UnicodeDecodeError:
+            raise InvalidData("The key is not UTF-8 text.") from None
+        return list(map(self._columns, rows)) if self._columns else rows, deleted
 
     def key_of(self, topic: str, partition: int, record: Incoming) -> Hashable:
         return record.key()
@@ -77,7 +81,7 @@ class SinkRows:
         return self._key(row) if self._key else None
 
 
-def _tuple_of(getter: Callable[..., Any], names: list[str]) -> Callable[[Any], tuple[Any, ...]]:
+def _tuple_of(getter: Callable[..., Any], names: list[str] | list[int]) -> Callable[[Any], tuple[Any, ...]]:
     """The standard getters give no tuple for fewer than two names."""
     if len(names) > 1:
         many: Callable[[Any], tuple[Any, ...]] = getter(*names)

@@ -116,11 +116,14 @@ class StateCodec:
 
     def detach(self, data: bytes, schemas: Schemas) -> Any:
         """A plain instance, with every field in its dict and no `ctx`."""
-        if not data.startswith(self.schema.prefix):
-            data = self._upgrade(data, schemas)
         entity: Any = object.__new__(self._cls)
-        vars(entity).update(zip(self._record.codecs, self._record.decode_own(data), strict=True))
+        vars(entity).update(zip(self._record.codecs, self.decode(data, schemas), strict=True))
         return entity
+
+    def decode(self, data: bytes, schemas: Schemas) -> tuple[Any, ...]:
+        """The stored value of each field of `shape`."""
+        is_own = data.startswith(self.schema.prefix)
+        return self._record.decode_own(data if is_own else self._upgrade(data, schemas))
 
     def adopt(self, entity: Any) -> bytes:
         """Checks and encodes a plain instance. A field that it lacks takes its default."""
