@@ -58,6 +58,8 @@ class Settings:
     """RocksDB's block cache and write buffers, for all shards."""
     max_tasks: int = 10_000
     """Async operations and workflow steps in flight."""
+    task_bytes: int = 128 << 20
+    """An estimate of their memory: their messages, their entities or workflows, and their results."""
 
     slow_operation: float = 1
     hang_timeout: float = 120

@@ -23,6 +23,8 @@ class Task:
     """None for a background task, which also does not count as work."""
     concurrency: int | None = None
     """A bound on the region's running tasks of this name."""
+    size: int = 0
+    """Of what it keeps in memory, encoded."""
     cancelled: bool = False
     running: "dict[Task, None] | None" = None
     """Its shard's tasks, which it leaves as it ends."""

@@ -15,7 +15,7 @@ from streamshard.model.source import Registry
 from streamshard.settings import Settings
 from streamshard.wire import formats
 from streamshard.wire.messages import Failure
-from streamshard.wire.records import Headers
+from streamshard.wire.records import Headers, Outgoing
 from streamshard.wire.topics import Topics
 
 USER_ERRORS = (Exception, SystemExit, GeneratorExit, asyncio.CancelledError, BaseExceptionGroup)
@@ -46,8 +46,11 @@ class Directory(Schemas, Protocol):
     def kind_of(self, type_name: str) -> str | None:
         """`entity` or `workflow`, also for a type that only newer code declares."""
 
-    def check_output(self, topic: str, has_key: bool) -> None:
-        """Raises `InvalidValue` unless a record of any allowed size can be emitted there."""
+    def check_output(self, topic: str, has_key: bool) -> bool:
+        """Raises `InvalidValue` if nothing can be emitted there. False if each record needs a check too."""
+
+    def check_record(self, record: Outgoing) -> None:
+        """Raises `InvalidValue` if Kafka would refuse it."""
 
 
 class Span(Protocol):
@@ -103,6 +106,8 @@ class Environment:
     counters: Counter[str] = field(default_factory=Counter)
     """Events since the region started, committed or not, for metrics."""
     checked_outputs: set[str] = field(default_factory=set)
+    limits: Mapping[str, int] = field(default_factory=dict)
+    """The largest record, for each topic that was lowered. Shards start again when one changes."""
     new_schemas: list[Schema] = field(default_factory=list)
     """Schemas that the open batch uses. The region publishes them before it commits."""
     topics: Topics = field(init=False)

@@ -9,17 +9,21 @@ from streamshard.errors import InvalidValue, StreamshardError, TryLater
 from streamshard.kafka.protocol import Admin, UnknownTopic
 from streamshard.model.app import App
 from streamshard.model.names import check_topic_name
-from streamshard.wire.limits import RECORD_BYTES
+from streamshard.region.commit.screen import Screen
+from streamshard.wire.records import Outgoing
 
 
 class KafkaDirectory:
     """What it does not know, it asks Kafka: once for each poll, which is after the record was written."""
 
-    def __init__(self, app: App, admin: Admin, catalog: Catalog, in_use: list[Schema]) -> None:
+    def __init__(
+        self, app: App, admin: Admin, catalog: Catalog, screen: Screen, in_use: list[Schema]
+    ) -> None:
         self._app = app
         self._admin = admin
         self._catalog = catalog
         self._in_use = in_use
+        self._screen = screen
         self._unpublished: dict[bytes, Schema] = {}
         self._own = {spec.name for spec in own_specs(app)} - {catalog.topics.inbox(n) for n in app.types}
         self._is_fresh = False
@@ -62,13 +66,17 @@ class KafkaDirectory:
         placement = self._catalog.placements.get(type_name)
         return None if placement is None else placement.kind
 
-    def check_output(self, topic: str, has_key: bool) -> None:
+    def check_output(self, topic: str, has_key: bool) -> bool:
         if topic not in self._compacted and topic not in self._refused:
             self._look_up(topic)
         if refusal := self._refused.get(topic):
             raise InvalidValue(refusal)
         if self._compacted.get(topic) and not has_key:
             raise InvalidValue(f"Topic {topic} is compacted, so a record for it needs a key.")
+        return not self._screen.is_wary_of(topic)
+
+    def check_record(self, record: Outgoing) -> None:
+        self._screen.check(record)
 
     def _learn(self, schemas: Iterable[Schema]) -> list[Schema]:
         new = {s.fingerprint: s for s in schemas if s.fingerprint not in self._catalog.schemas}
@@ -103,10 +111,6 @@ class KafkaDirectory:
             raise TryLater(str(error)) from None
         if config is None:
             self._refused[topic] = f"Topic {topic} does not exist. Create it, or add it to App(topics=[...])."
-        elif (limit := int(config.get("max.message.bytes", 1 << 30))) < RECORD_BYTES + 1_000:
-            self._refused[topic] = (
-                f"Topic {topic} has max.message.bytes={limit}, so one record could fail every commit. "
-                f"Raise it to {RECORD_BYTES + 1_000}."
-            )
         else:
+            self._screen.note_config(topic, config)
             self._compacted[topic] = "compact" in config.get("cleanup.policy", "")

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from streamshard.engine.effects import Task
+from streamshard.engine.state.write_set import WriteSet
 from streamshard.region.world import EventLoop
+from streamshard.settings import Settings
 
 log = logging.getLogger("streamshard.region")
 
@@ -18,31 +20,58 @@ Owner = TypeVar("Owner")
 _GRACE_S = 5.0
 """How long a task that was cancelled may take to end. Then it is left to itself."""
 _MOST_POSTED = 100_000
+_DECODED_RATIO = 3
+_STARTED_TOGETHER = 64
+"""Between them the loop runs, so the size of quick results is known before more are asked for."""
 
 
 class Tasks(Generic[Owner]):
-    def __init__(self, loop: EventLoop, user_context: Callable[[], contextvars.Context]) -> None:
+    def __init__(
+        self, loop: EventLoop, user_context: Callable[[], contextvars.Context], settings: Settings
+    ) -> None:
         self.count = 0
         """Those that are running or queued, apart from background tasks."""
         self.background = 0
         self._loop = loop
+        self._settings = settings
+        self._size = self._taken_size = 0
+        """Of the tasks in `count`, and of all the results that the polling thread has ever taken."""
         self._user_context = user_context
         self._posted: deque[tuple[Owner, Callable[[], None]]] = deque()
         # The rest belongs to the loop's thread.
         self._runs: dict[Task, _Run] = {}
         self._running: Counter[str] = Counter()
         self._queued: dict[str, deque[tuple[Owner, Task]]] = {}
+        """Those that wait for others of their name."""
+        self._held: deque[tuple[Owner, Task]] = deque()
+        """Those that wait for room for their results."""
+        self._is_admitting = False
+        self._result_sizes: dict[str, int] = {}
+        """The latest, by name."""
+        self._promised_size = 0
+        """Of all the results so far, and of those that are expected of running tasks."""
 
     @property
     def has_outcomes(self) -> bool:
         return bool(self._posted)
+
+    @property
+    def room(self) -> int:
+        """How many more may be asked for."""
+        is_full = self._size * _DECODED_RATIO >= self._settings.task_bytes
+        return 0 if is_full else self._settings.max_tasks - self.count
 
     def start(self, owner: Owner, tasks: list[Task]) -> None:
         post, interrupt = functools.partial(self._post, owner), self._interrupt
         for task in tasks:
             self._count(task, 1)
             task.post, task.interrupt = post, interrupt
-        self._loop.call(lambda: self._admit(owner, tasks))
+        self._loop.call(lambda: self._hold(owner, tasks))
+
+    def admit_held(self) -> None:
+        """After taking outcomes."""
+        if self._held:
+            self._loop.call(self._admit_some)
 
     def outcomes(self) -> Iterator[tuple[Owner, Callable[[], None]]]:
         """Functions to call, unless their owner has closed."""
@@ -50,6 +79,7 @@ class Tasks(Generic[Owner]):
             owner, function = self._posted.popleft()
             if isinstance(function, _Outcome):
                 self._count(function.task, -1)
+                self._taken_size += function.size
             yield owner, function
 
     def _count(self, task: Task, change: int) -> None:
@@ -57,6 +87,7 @@ class Tasks(Generic[Owner]):
             self.background += change
         else:
             self.count += change
+            self._size += change * task.size
 
     def _post(self, owner: Owner, function: Callable[[], None]) -> None:
         if len(self._posted) >= _MOST_POSTED + self.count:
@@ -66,40 +97,66 @@ class Tasks(Generic[Owner]):
     def _interrupt(self, task: Task) -> None:
         self._loop.call(functools.partial(self._cancel, task))
 
-    def _admit(self, owner: Owner, tasks: Iterable[Task]) -> None:
-        loop, ended = asyncio.get_running_loop(), functools.partial(self._ended, owner)
-        deadlines: dict[int | None, _Deadline] = {}
-        for task in tasks:
+    def _hold(self, owner: Owner, tasks: Iterable[Task]) -> None:
+        self._held.extend((owner, task) for task in tasks)
+        self._admit_some()
+
+    def _admit_some(self, is_continued: bool = False) -> None:
+        if self._is_admitting and not is_continued:
+            return
+        loop, deadlines = asyncio.get_running_loop(), dict[int | None, _Deadline]()
+        self._is_admitting = False
+        for _ in range(_STARTED_TOGETHER):
+            awaited_size = self._promised_size - self._taken_size
+            if not self._held or awaited_size * _DECODED_RATIO >= self._settings.task_bytes:
+                return
+            owner, task = self._held.popleft()
             if task.cancelled:
                 self._posted.append((owner, _Outcome(task, None, asyncio.CancelledError())))
+                self._release_next(task.name)
             elif task.concurrency is not None and self._running[task.name] >= task.concurrency:
                 self._queued.setdefault(task.name, deque()).append((owner, task))
             else:
                 self._running[task.name] += 1
+                self._promised_size += (expected := self._result_sizes.get(task.name, 0))
                 if task.timeout_ms not in deadlines:
                     deadlines[task.timeout_ms] = _Deadline(loop, task.timeout_ms)
+                ended = functools.partial(self._ended, owner, expected)
                 self._runs[task] = _Run(task, deadlines[task.timeout_ms], self._user_context(), ended)
+        self._is_admitting = True
+        loop.call_soon(self._admit_some, True)
 
     def _cancel(self, task: Task) -> None:
         if (run := self._runs.get(task)) is not None:
             run.cancel(asyncio.CancelledError())
 
-    def _ended(self, owner: Owner, outcome: "_Outcome") -> None:
+    def _ended(self, owner: Owner, expected_size: int, outcome: "_Outcome") -> None:
         task = outcome.task
         del self._runs[task]
+        self._result_sizes[task.name] = outcome.size
+        self._promised_size += outcome.size - expected_size
         self._posted.append((owner, outcome))
         self._running[task.name] -= 1
-        queued = self._queued.get(task.name)
-        while queued and self._running[task.name] < (task.concurrency or 1):
-            next_owner, following = queued.popleft()
-            self._admit(next_owner, [following])
+        if self._queued and self._release_next(task.name):
+            self._admit_some()
+
+    def _release_next(self, name: str) -> bool:
+        queued = self._queued.get(name)
+        if not queued or self._running[name] >= (queued[0][1].concurrency or 1):
+            return False
+        self._held.appendleft(queued.popleft())
+        return True
 
 
 class _Outcome:
-    __slots__ = ("error", "result", "task")
+    __slots__ = ("error", "result", "size", "task")
 
     def __init__(self, task: Task, result: Any, error: BaseException | None) -> None:
         self.task, self.result, self.error = task, result, error
+        if type(result) is WriteSet:
+            self.size = result.size + len(result.state or b"") + len(result.result or b"")
+        else:
+            self.size = len(result) if type(result) is bytes else 0
 
     def __call__(self) -> None:
         self.task.end(self.result, self.error)

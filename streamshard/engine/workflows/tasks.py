@@ -100,8 +100,12 @@ class Tasks:
             # Nothing else tells the region that this shard has something to commit.
             self._instances.write(instance)
 
+        # The run cannot leave memory meanwhile.
+        texts = (each for each in (*job.args, *job.kwargs.values()) if isinstance(each, str | bytes))
+        size = max(sum(map(len, texts)), 0 if instance.tasks else instance.size)
+        self._env.budget.add(size)
         task = instance.tasks[number] = Task(
-            name, attempt, done, job.policy.timeout_ms, job.policy.concurrency
+            name, attempt, done, job.policy.timeout_ms, job.policy.concurrency, size
         )
         self._work.start(task)
 

@@ -124,7 +124,7 @@ class Handoff:
         deadline_s = self._clock.monotonic_s() + timeout_s
         while runs:
             now_ms = self._clock.now_ms()
-            self._scheduler.deliver(now_ms)
+            self._scheduler.deliver(now_ms, is_handoff=True)
             for run in runs:
                 if run.is_open:
                     self._scheduler.guard(run, functools.partial(_stop_entities, run, now_ms))

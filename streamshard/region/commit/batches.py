@@ -4,8 +4,10 @@ import bisect
 import logging
 from typing import Protocol
 
+from streamshard.engine.effects import Effects
 from streamshard.engine.environment import BATCH_BYTES, Environment
 from streamshard.errors import StoreError
+from streamshard.kafka.protocol import Refused
 from streamshard.region.assignment.coordinator_log import CoordinatorLog
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.assignment.shards import RunningShard
@@ -86,7 +88,7 @@ class Batches:
         committer, now_s = self._committer, self._world.clock.monotonic_s()
         if not committer.is_idle or (has_backlog and not self.is_full and now_s - self._began_s < _BACKLOG_S):
             return False
-        room = self._env.settings.max_tasks - self._tasks.count
+        room = self._tasks.room
         if not is_last and self.signals.should_hold(self.is_full):
             return True
         self.signals.send_rest(has_backlog or self.is_full)
@@ -149,6 +151,10 @@ class Batches:
             # An output may have been deleted. Run again, the operation that emits to it fails alone.
             self._env.checked_outputs.clear()
             self._directory.forget_outputs()
+            if batch.is_hopeless and isinstance(batch.refusal, Refused):
+                for effects in batch.effects:
+                    if _holds(effects, batch.refusal):
+                        self._hosting.fail(effects.shard, batch.refusal)
             self._hosting.rewind(self._hosting.runs)
             return
         duration_s = self._world.clock.monotonic_s() - batch.started_s
@@ -175,3 +181,9 @@ class Batches:
                 self._coordinator_log.allocated(shard.number, shard.epoch)
             elif not shard.is_busy:
                 self._hosting.assignments[shard.number].failures = 0
+
+
+def _holds(effects: Effects, refusal: Refused) -> bool:
+    topic, keys = refusal.topic, refusal.keys
+    sent = [record[2] for record in effects.records if record[0] == topic]
+    return any(not keys or key in keys for key in [*sent, *effects.changes.get(topic, ())])

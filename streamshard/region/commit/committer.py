@@ -18,6 +18,7 @@ from streamshard.engine.effects import Effects
 from streamshard.errors import ConfigurationError, StreamshardError, Unavailable
 from streamshard.kafka.protocol import GroupOffset, KafkaFailure, Refused, Transactor, TransactorLost
 from streamshard.region.commit.obstacles import Obstacle, Obstacles, is_about_region
+from streamshard.region.commit.screen import Screen
 from streamshard.region.world import Job, World
 from streamshard.wire.records import Outgoing, Partition
 
@@ -54,12 +55,14 @@ class Batch:
     verdict: Verdict = Verdict.UNKNOWN
     cause: str = ""
     refusal: Refused | ConfigurationError | None = None
+    is_hopeless: bool = False
+    """Its refused record would be sent again, since no operation can be failed for it."""
     next_offsets: dict[Partition, int] = field(default_factory=dict)
     """Once committed: the offset after its last record in each compacted partition."""
 
 
 class Committer:
-    def __init__(self, world: World, catalog: Catalog, region: str, timeout_s: float) -> None:
+    def __init__(self, world: World, catalog: Catalog, screen: Screen, region: str, timeout_s: float) -> None:
         self.batch: Batch | None = None
         self.future: Future[Any] | None = None
         """What the commit lane is doing: a commit, or making a transactor."""
@@ -67,8 +70,7 @@ class Committer:
         self.unpublished: list[Schema] = []
         self.problem = ""
         self.obstacles = Obstacles(world.clock, timeout_s)
-        self.batch_bytes: int | None = None
-        """For the next transactor."""
+        self._screen = screen
         self._world = world
         self._catalog = catalog
         self._id = catalog.topics.transactional_id(region)
@@ -218,6 +220,8 @@ class Committer:
             self.obstacles.note_commit()
         elif is_about_region(batch.refusal) or not (batch.is_abandoned or batch.refusal):
             self.obstacles.note_failure(batch.refusal or Unavailable(batch.cause), batch.effects)
+        elif isinstance(batch.refusal, Refused):
+            batch.is_hopeless = not self._screen.learn(batch.refusal)
         if batch.verdict in (Verdict.UNKNOWN, Verdict.REFUSED):
             self._replace()
         return batch
@@ -263,7 +267,7 @@ class Committer:
         if old is not None:
             old.close()
         yield
-        self._transactor = self._world.kafka.transactor(self._id, self._timeout_s, self.batch_bytes)
+        self._transactor = self._world.kafka.transactor(self._id, self._timeout_s, self._screen.batch_bytes)
         if self._is_closed:
             self._transactor.close()
 

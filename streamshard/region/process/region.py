@@ -24,6 +24,7 @@ from streamshard.region.assignment.shards import RunningShard
 from streamshard.region.assignment.withdrawal import Withdrawal
 from streamshard.region.commit.batches import Batches
 from streamshard.region.commit.committer import Committer
+from streamshard.region.commit.screen import Screen
 from streamshard.region.deaths.notes import Notes
 from streamshard.region.deaths.witness import Witness
 from streamshard.region.directory import KafkaDirectory
@@ -86,7 +87,9 @@ class Region:
         opened.callback(self._resources.close)
         self._resources.open(app.resources)
         new_schemas: list[Schema] = []
-        self._directory = directory = KafkaDirectory(app, kafka.admin, catalog, new_schemas)
+        self._screen = screen = Screen(world, catalog.topics.transactional_id(name))
+        opened.callback(screen.close)
+        self._directory = directory = KafkaDirectory(app, kafka.admin, catalog, screen, new_schemas)
         registry = world.registry or open_registry(settings)
         self.env = env = Environment(
             *(app, settings, directory, registry, kafka.partition_for, world.tracer, world.replay_always),
@@ -95,8 +98,9 @@ class Region:
             ticket=world.ticket,
             user_context=self._resources.user_context,
             new_schemas=new_schemas,
+            limits=screen.limits,
         )
-        self._committer = committer = Committer(world, catalog, name, settings.transaction_timeout)
+        self._committer = committer = Committer(world, catalog, screen, name, settings.transaction_timeout)
         opened.callback(committer.close)
         self._producer = kafka.producer()
         opened.callback(self._producer.close)
@@ -107,7 +111,7 @@ class Region:
         self.witness = Witness(world.clock, notes)
         self._hosting = hosting = Hosting(world, env, name, committer, coordinator_log, notes, self.witness)
         opened.callback(hosting.close)
-        self._tasks: Tasks[RunningShard] = Tasks(world.loop, env.user_context)
+        self._tasks: Tasks[RunningShard] = Tasks(world.loop, env.user_context, settings)
         self._batches = batches = Batches(
             world, env, directory, committer, hosting, self._tasks, coordinator_log
         )
@@ -224,7 +228,8 @@ class Region:
     def _wait(self, wait_s: float) -> float:
         """Waits for another thread if that is what comes next, and returns how long the poll may wait."""
         scheduler, hosting, commit = self._scheduler, self._hosting, self._committer.future
-        if wait_s <= 0 or self._tasks.has_outcomes or (scheduler.has_work and scheduler.may_work):
+        has_outcomes = self._tasks.has_outcomes and not self._batches.is_full
+        if wait_s <= 0 or has_outcomes or (scheduler.has_work and scheduler.may_work):
             return 0
         if commit is not None and self._committer.is_slow and not hosting.restorer.is_busy:
             self.world.runner.wait(commit, min(wait_s, _OUTAGE_S))
@@ -341,6 +346,8 @@ class Region:
             for run in list(hosting.runs.values()):
                 self._scheduler.guard(run, run.shard.sweep)
         self.is_working = False
+        if self._screen.tend():
+            self._batches.abandon()
         hosting.tend_stores(self.is_ready)
         self._trimmer.tend(hosting.runs, is_ready=self.is_ready)
         if self._member is not None and (orphans := self._orphans.find(self._handoff.changes)):

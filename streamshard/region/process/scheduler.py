@@ -37,15 +37,19 @@ class Scheduler:
     def may_work(self) -> bool:
         return self._room > 0 and not self._batches.is_full
 
-    def deliver(self, now_ms: int) -> bool:
-        """Hands the shards the outcomes of their tasks."""
-        has_outcomes = self._tasks.has_outcomes
+    def deliver(self, now_ms: int, *, is_handoff: bool = False) -> bool:
+        """Hands the shards the outcomes of their tasks, while the batch has room."""
+        if not self._tasks.has_outcomes or (self._batches.is_full and not is_handoff):
+            return False
         for run, function in self._tasks.outcomes():
             if run.is_open:
                 run.shard.set_time(now_ms)
                 self.guard(run, function)
                 run.shard.is_dirty = True
-        return has_outcomes
+            if self._batches.is_full and not is_handoff:
+                break
+        self._tasks.admit_held()
+        return True
 
     def work(self, now_ms: int) -> bool:
         """One round, which starts after the shard that the last one reached. Returns whether any was done."""
@@ -102,7 +106,7 @@ class Scheduler:
 
     def _find_room(self) -> int:
         asked = sum([len(run.shard.queue.new_tasks) for run in self._hosting.awake.runs.values()])
-        return self._env.settings.max_tasks - self._tasks.count - self._batches.unstarted - asked
+        return self._tasks.room - self._batches.unstarted - asked
 
     def _note_work(self, run: RunningShard, now_ms: int) -> None:
         if run.is_open:
