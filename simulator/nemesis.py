@@ -38,6 +38,7 @@ class Nemesis:
         *("cut_off", "slow_thread", "restart", "impostor", "rebalance", "expel", "abort", "unknown_outcome"),
         *("timeout", "late_markers", "compaction", "retention", "drop_offsets", "long_absence"),
         *("clock_jump", "store_error", "zombie", "handoff_behind_markers"),
+        "refused_clock",
     )
 
     def __init__(self, stage: Stage, traps: Traps, machines: list[Machine], history: History) -> None:
@@ -222,6 +223,14 @@ class Nemesis:
         )
         self._scheduler.sleep(self._random.uniform(0, 3))
         machine.skew_ms = 0
+
+    def _refused_clock(self) -> None:
+        """Only its records' timestamps are ahead, so that no timer fires early."""
+        if process := self._victim():
+            self._note(f"Kafka refuses the timestamps of {process.name}", "a clock that Kafka refuses")
+            process.connection.skew_ms = 2 * 3_600_000
+            self._scheduler.sleep(self._random.uniform(0, 4))
+            process.connection.skew_ms = 0
 
     def _store_error(self) -> None:
         for point in self._random.sample(_STORE, 2):

@@ -11,15 +11,14 @@ from streamshard.wire.messages import Caller, Failure
 
 @dataclass(slots=True)
 class Probation:
-    """What a shard knows of the deaths of its hosts."""
+    """What a shard knows of the deaths of its hosts. Only the first release uses more than two fields."""
 
     level: int = 0
     running: str = ""
-    """The work that was about to run when this was committed."""
     suspect: str = ""
+    """JSON, from `engine/probation.py`."""
     strikes: int = 0
     left: int = 0
-    """The length of the marked run. After a death in it, how much work is still to be done singly."""
 
 
 @dataclass(slots=True)
