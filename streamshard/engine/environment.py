@@ -110,6 +110,8 @@ class Environment:
     """The largest record, for each topic that was lowered. Shards start again when one changes."""
     new_schemas: list[Schema] = field(default_factory=list)
     """Schemas that the open batch uses. The region publishes them before it commits."""
+    is_postponing: bool = False
+    """The operation or the source's record in hand must wait, since the process kept dying during it."""
     topics: Topics = field(init=False)
     active: ActiveSet = field(init=False)
     entity_topics: dict[str, str] = field(init=False)

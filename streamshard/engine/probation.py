@@ -11,7 +11,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
@@ -63,9 +63,9 @@ class ProcessKilled(StreamshardError):
     """Raised in place of a hook or a background task that was convicted."""
 
 
-class Postponed(TryLater):
-    def __init__(self) -> None:
-        super().__init__("The process died several times while this was running.")
+def postpone(*_: object) -> NoReturn:
+    """In place of users' code, which then waits as for a service that is away."""
+    raise TryLater("The process died several times while this was running.")
 
 
 class Suspect:
@@ -184,7 +184,7 @@ class Watch:
         return result
 
     def run_hook(self, work_id: str, function: Callable[..., object], *arguments: Any) -> None:
-        """Raises `ProcessKilled` or `Postponed` in its place, if it must not run."""
+        """Raises `ProcessKilled` or `TryLater` in its place, if it must not run."""
         self._check(suspect := self.suspect(work_id, is_hook=True))
         if self.is_open:
             self._witness.run(suspect, self._attempt, USER_ERRORS, function, arguments)
@@ -238,7 +238,7 @@ class Watch:
         if self.is_guilty(suspect):
             raise ProcessKilled(VERDICT.message)
         if self.is_postponed(suspect):
-            raise Postponed
+            postpone()
 
     def _postponement_ms(self, name: str) -> int:
         doublings = self._history.quiet.get(name, 0) - _POSTPONED_FROM

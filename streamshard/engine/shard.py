@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NoReturn, TypeAlias
+from typing import TypeAlias
 
 from streamshard.engine.effects import Effects
 from streamshard.engine.entities.host import EntityHost
@@ -10,7 +10,7 @@ from streamshard.engine.environment import Environment, StoreView
 from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.signals import Signal
-from streamshard.engine.probation import VERDICT, Note, Postponed, Watch, Witness
+from streamshard.engine.probation import VERDICT, Note, Watch, Witness
 from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time import id_expiry
@@ -287,15 +287,14 @@ class Shard:
     ) -> int:
         env, done = self.env, 0
         while done < limit and not env.budget.halt and (work_id := next_id()) is not None:
-            suspect, user_context = watch.suspect(work_id), env.user_context
+            suspect = watch.suspect(work_id)
             # Naming the work loads its entity, which may fill the batch. The work must still be done.
             is_full, env.budget.halt = env.budget.halt, False
-            if watch.is_postponed(suspect):
-                env.user_context = _postpone
+            env.is_postponing = watch.is_postponed(suspect)
             try:
                 count = watch.run(suspect, phase, 1, VERDICT if watch.is_guilty(suspect) else None)
             finally:
-                env.user_context = user_context
+                env.is_postponing = False
                 env.budget.halt |= is_full
             if not count:
                 break
@@ -363,8 +362,3 @@ class Shard:
                 self._recovery_ms = self.clock.wall_ms + self._recovery_pause_ms
             done += 1
         return done
-
-
-def _postpone() -> NoReturn:
-    """In place of a context for users' code, which therefore waits as for a service that is away."""
-    raise Postponed

@@ -40,7 +40,10 @@ class Scene:
         return [record.key() for record in committed(self.stage.connection, "app.dead-letters")]
 
     def _end(self, how):
-        if self.has_last_words:
+        if how == "quietly":
+            self.stage.clock.advance(0.05)
+            self.actor.region.witness.attest()
+        elif self.has_last_words:
             self.actor.region.witness.note_fatal()
         self.deaths += 1
         self.kill()
@@ -115,7 +118,17 @@ def test_kills_from_outside_neither_convict_nor_slow_operations_that_await(scene
     assert scene.actor.region.shards[0].queue.watch is None
 
 
-def test_work_that_was_quietly_running_at_several_deaths_is_postponed_and_not_convicted():
+@pytest.mark.parametrize("scene", ["silently"], indirect=True)
+def test_operation_that_is_quiet_at_each_death_holds_back_only_its_key_until_it_is_convicted(scene):
+    for call in (scene.Job.plain("a", "quietly"), scene.Job.finish("a"), scene.Job.finish("b")):
+        scene.client.send(call, wait=False)
+    scene.run(3)
+    assert (dict(scene.client.list(scene.Job)), scene.letters()) == ({"b": scene.Job(done=1)}, [])
+    scene.run(260)
+    assert (scene.deaths, scene.letters(), scene.client.read(scene.Job, "a").done) == (13, [b"a"], 1)
+
+
+def test_probation_of_the_first_release_opens_and_counts_for_nothing():
     stored = Probation(level=2, running="app.Job:0:7", suspect="app.Job:0:7", strikes=1, left=20)
     watch = Watch.resume(None, 0, 1, stored, {}, 0, WorkQueue())
     slow, other, found = watch.suspect("slow"), watch.suspect("other"), []

@@ -5,10 +5,17 @@ import uuid
 
 import pytest
 
-from streamshard import App, Entity, OperationError, op
+from streamshard import App, Context, Entity, OperationError, op
 from tests.support.stage import Stage
 
 app = App("app", shards=2, topics=["out"])
+
+
+@app.entity(role="far")
+class Far(Entity):
+    @op
+    def hear(self, text: str) -> None:
+        pass
 
 
 @app.entity
@@ -30,9 +37,17 @@ class Item(Entity):
         self.done, self.text = self.done + 1, "x" * times
 
     @op
-    def tell(self, times: int, delay: float = 0) -> None:
+    def tell(self, times: int) -> None:
         self.done += 1
-        self.ctx.send(Item.say("other", "x" * times), name="later" if delay else None, delay=delay or None)
+        self.ctx.send(Far.hear("other", "x" * times))
+
+
+@app.workflow
+async def both(ctx: Context, text: str) -> None:
+    async with ctx.transaction((Item, "a"), (Item, "b")):
+        await ctx.call(Item.say("a", text))
+        await ctx.call(Item.say("b", "fine"))
+        await ctx.sleep(1)
 
 
 @pytest.fixture
@@ -64,7 +79,7 @@ def test_record_that_fails_the_brokers_validation_fails_only_its_operation(stage
     for number in range(40):
         text = "invalid" if number in (7, 30) else "fine"
         stage.client.send(getattr(Item, operation)(f"k{number}", text), wait=False)
-    stage.advance(2)
+    stage.advance(20, step_s=0.5)
     assert sorted(letters(stage)) == [b"k30", b"k7"]
     assert sum(len(stage.kafka.committed(("out", n))) for n in range(2)) == 39
     assert sum(item.done for _, item in stage.client.list(Item)) == 39
@@ -75,7 +90,7 @@ def test_record_that_fails_the_brokers_validation_fails_only_its_operation(stage
     [
         ("out", lambda size: Item.say("a", "x" * size)),
         ("app.Item.changelog", lambda size: Item.keep("a", size)),
-        ("app.Item", lambda size: Item.tell("a", size, 0.1)),
+        ("app.Far", lambda size: Item.tell("a", size)),
     ],
     ids=["emit", "state", "send"],
 )
@@ -83,7 +98,7 @@ def test_lowered_size_limit_fails_only_what_is_larger_until_it_is_raised(stage, 
     stage.connection.admin.set_config(topic, {"max.message.bytes": "5000"})
     small, large, after = outcomes(stage, [make(100), make(9000), make(100)])
     assert (small, after) == (None, None)
-    assert "limit is 4,800" in large
+    assert "limit is 4800" in large.replace(",", "")
     stage.connection.admin.set_config(topic, {"max.message.bytes": "1048588"})
     stage.advance(7)
     assert outcomes(stage, [make(9000)]) == [None]
@@ -104,3 +119,10 @@ def test_record_that_no_operation_can_answer_for_stops_only_its_shard(stage):
     assert outcomes(stage, [Item.keep(stage.key_on(1), 1)]) == [None]
     stage.connection.admin.set_config("app.engine", {"max.message.bytes": "2097164"})
     stage.share(actor)
+
+
+def test_refused_emit_of_a_decided_transaction_becomes_a_dead_letter(stage):
+    stage.kafka.validate("out", lambda value: b"invalid" not in value)
+    stage.client.call(both("t", "invalid"), timeout=10)
+    assert [stage.client.read(Item, key).done for key in "ab"] == [1, 1]
+    assert len(letters(stage)) == 1

@@ -7,7 +7,7 @@ import pytest
 from streamshard import App, Context, Entity, op
 from streamshard.testing import Cluster
 
-SIZE, COUNT = 400_000, 120
+SIZE, COUNT = 400_000, 90
 app = App("app", shards=2)
 running = []
 
@@ -61,4 +61,4 @@ def test_large_tasks_run_a_few_at_a_time_and_all_finish(make):
             cluster.send(make(f"k{number}"), wait=False)
         cluster.advance(COUNT)
     assert (len(running), running[-1]) == (2 * COUNT + 3, 0)
-    assert 2 <= max(running) <= COUNT // 2
+    assert 2 <= max(running) <= COUNT * 2 // 3

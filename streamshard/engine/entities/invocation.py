@@ -34,6 +34,7 @@ _TENTATIVE_BYTES = ENGINE_RECORD_BYTES - 20_000
 class Invoker:
     def __init__(self, env: Environment, entity_type: EntityType, outbox: Outbox) -> None:
         self._codec = entity_type.state
+        self._state_bytes = env.limits.get(env.topics.changelog(entity_type.name), RECORD_BYTES)
         self._outbox = outbox
         self._tracer = env.tracer
         self._middlewares = tuple(env.app.middlewares)
@@ -47,7 +48,10 @@ class Invoker:
             writes.clear()
 
         make = _generate(
-            len(method.signature.arguments.fields), bool(self._middlewares), method.policy.readonly
+            len(method.signature.arguments.fields),
+            bool(self._middlewares),
+            method.policy.readonly,
+            self._state_bytes,
         )
         invoke: Invoke = make(
             method,
@@ -87,7 +91,7 @@ class Invoker:
                 result, has_run = await middleware.run_async(
                     self._middlewares, delivery, function, copy, reset, before
                 )
-                is_changed = codec.settle(state, before, RECORD_BYTES)
+                is_changed = codec.settle(state, before, self._state_bytes)
                 self._finish(delivery, method, copy, writes, result, is_changed)
             if is_changed or (not exists and has_run and not method.policy.readonly):
                 writes.state = codec.dump(copy)
@@ -137,7 +141,7 @@ class Invoker:
 
 
 @functools.cache
-def _generate(count: int, has_middleware: bool, is_readonly: bool) -> Any:
+def _generate(count: int, has_middleware: bool, is_readonly: bool, state_bytes: int) -> Any:
     """Python calls a function fastest with its arguments spelled out, so each count has its own code."""
     names = [f"argument{index}" for index in range(count)]
     source = CodeBuilder("an operation")
@@ -148,7 +152,7 @@ def _generate(count: int, has_middleware: bool, is_readonly: bool) -> Any:
     finish = "finish(delivery, method, entity, context.writes, result, is_changed)"
     attempted = [
         *call,
-        f"is_changed = settle(state, before, {RECORD_BYTES})",
+        f"is_changed = settle(state, before, {state_bytes})",
         finish if is_readonly else f"if result is not None or delivery.wants_result: {finish}",
     ]
     creates = "not activation.exists and has_run" if has_middleware else "not activation.exists"

@@ -20,6 +20,7 @@ from streamshard.engine.entities.mailbox import Mailboxes
 from streamshard.engine.entities.outcomes import Outcomes
 from streamshard.engine.entities.read_only import seal
 from streamshard.engine.environment import USER_ERRORS, Environment
+from streamshard.engine.probation import postpone
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.work import WorkQueue
 from streamshard.errors import TryLater
@@ -61,6 +62,8 @@ class Pipeline:
 
     def _run(self, deliveries: Iterator[Delivery], variables: object, unchanged: object) -> bool:
         invokers, writes = self._invokers, self._context.writes
+        if self._env.is_postponing:
+            invokers = dict.fromkeys(invokers, postpone)
         admit, apply = self._admission.admit, self._outcomes.apply
         for delivery in deliveries:
             activation = delivery.activation
@@ -100,7 +103,8 @@ class Pipeline:
                 self._fail(delivery, error)
 
         run = partial(self._invoker.run_task, delivery, method, copy, context)
+        self._env.budget.add(size := len(delivery.value or b""))
         task = activation.task = Task(
-            method.signature.where, run, done, policy.timeout_ms, policy.concurrency
+            method.signature.where, run, done, policy.timeout_ms, policy.concurrency, size + activation.size
         )
         self._work.start(task)

@@ -11,7 +11,7 @@ from streamshard.wire import dead_letters, failures, messages, replies
 from streamshard.wire.limits import ENGINE_RECORD_BYTES, RESENT_BYTES, record_size, too_large
 from streamshard.wire.messages import AVRO, Caller, Failure, Reply
 from streamshard.wire.options import TIMESTAMP, Options
-from streamshard.wire.records import Headers, Outgoing
+from streamshard.wire.records import BY_KEY, Headers, Outgoing
 from streamshard.wire.stored import Envelope
 
 log = logging.getLogger("streamshard.engine")
@@ -51,8 +51,30 @@ class Outbox:
         if record[0] in self._env.entity_topics.values():
             self.signals.append(signal_of(record, cause))
             self._env.budget.add(len(record[1] or b""))
-        else:
+        elif record[3] != BY_KEY or self._may_emit(record, cause):
             self.add(record)
+
+    def _may_emit(self, record: Outgoing, cause: str) -> bool:
+        """Its transaction is decided, so a record that Kafka refuses can only become a dead letter."""
+        env, (topic, value, key, _, headers) = self._env, record
+        try:
+            if topic not in env.checked_outputs and not env.directory.check_output(topic, key is not None):
+                env.directory.check_record(record)
+        except InvalidValue as error:
+            envelope = Envelope(
+                topic=topic,
+                partition=0,
+                offset=-1,
+                timestamp_ms=0,
+                id=cause,
+                value=value,
+                headers=headers or [],
+            )
+            self.dead_letter(key, envelope, failures.capture(error, with_traceback=False))
+            return False
+        except TryLater:
+            pass
+        return True
 
     def add(self, record: Outgoing) -> None:
         self.records.append(record)

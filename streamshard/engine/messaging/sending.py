@@ -111,6 +111,8 @@ def _checked(env: Environment, call: Call[Any], options: Options) -> tuple[Parti
         encode_text(id, "The message id", NAME_BYTES)
     if len(value) > RECORD_BYTES // 2 and (size := record_size(key, value, options.headers())) > RECORD_BYTES:
         raise too_large(f"The message {name}.{call.operation}", size, RECORD_BYTES)
+    if env.limits:
+        env.directory.check_record((topic, value, key, BY_KEY, options.headers()))
     return (topic, env.partition_for(text, env.app.shards)), key, value
 
 
@@ -120,8 +122,16 @@ def output_for(
     if not isinstance(topic, str):
         raise InvalidValue(f"The topic must be text, not {type(topic).__name__}.")
     if topic not in env.checked_outputs or key is None:
-        env.directory.check_output(topic, key is not None)
+        if not env.directory.check_output(topic, key is not None):
+            env.directory.check_record(record := _output(env, topic, value, key, headers))
+            return record
         env.checked_outputs.add(topic)
+    return _output(env, topic, value, key, headers)
+
+
+def _output(
+    env: Environment, topic: str, value: Any, key: str | bytes | None, headers: UserHeaders | None
+) -> Outgoing:
     encoded = _headers(headers)
     if isinstance(value, Registered):
         data, framing = env.registry.encode(topic, value)

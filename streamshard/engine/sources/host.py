@@ -11,6 +11,7 @@ from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.intake import UNREADABLE_HEADERS, Intake
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.sending import Sender
+from streamshard.engine.probation import postpone
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue, TryLater
 from streamshard.model.call import Call
@@ -112,6 +113,8 @@ class SourceHost:
             intake.id_prefix,
             self._env.registry,
         )
+        if self._env.is_postponing:
+            postpone()
         for raw in records:
             try:
                 trace = options.trace_context(headers) if (headers := raw.headers()) else None
