@@ -82,7 +82,7 @@ class _Trial:
         least = RECORD_BYTES + 1_000
         for topic, config in self._admin.configs(self._admin.describe(self._app.topics)).items():
             if (limit := int(config.get("max.message.bytes", least))) < least:
-                yield f"Topic {topic} has max.message.bytes={limit}, so larger emits fail. Raise it to {least}."
+                yield f"Topic {topic} has max.message.bytes={limit}, so big emits fail. Raise it to {least}."
 
     def rights(self) -> Iterator[str]:
         """Kafka is asked, since a trial write would leave a record in each topic."""
