@@ -100,6 +100,33 @@ groups:
           summary: The {{ $labels.kind }} into {{ $labels.table }} is behind on {{ $labels.region }}.
           description: Entities go on, and it will catch up. `streamshard status` gives the database's error.
 
+      - alert: StreamshardWatermarkIsStuck
+        expr: >-
+          streamshard_watermark_held{by!~"nothing.*|the clock|the backfill.*"}
+          unless on (job, region) changes(streamshard_watermark_seconds[10m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No window of {{ $labels.job }} closes, since {{ $labels.by }} holds time back.
+          description: The command `streamshard status APP` says why.
+
+      - alert: StreamshardWatermarkLags
+        expr: >-
+          streamshard_watermark_held{by!~"nothing.*|the backfill.*"}
+          and on (job, region) (streamshard_watermark_lag_seconds > 6 * 3600 and deriv(streamshard_watermark_lag_seconds[15m]) > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Event time in {{ $labels.job }} is over six hours behind and losing ground, held by {{ $labels.by }}.
+          description: Set the threshold well above the largest `lateness` of the app's sources.
+
+      - alert: StreamshardHasLateRecords
+        expr: sum by (job) (increase(streamshard_late_records_total[15m]) + increase(streamshard_late_messages_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records came too late for the windows of {{ $labels.job }}.
+          description: They went to the source's `late` function, or are dead letters. Raise `lateness` or `idle` if that is common.
+
       - alert: StreamshardHasNewDeadLetters
         expr: sum by (job) (increase(streamshard_dead_letters_total[15m])) > 0
         labels: {severity: warning}

@@ -1,9 +1,11 @@
 """A client that never blocks, and notes each request and answer in the history."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from simulator.bank import Account
 from simulator.history import Answer, History, Request

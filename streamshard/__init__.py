@@ -28,6 +28,8 @@ from streamshard.model.retry import Retry
 from streamshard.model.source import Record, Registered, SourceContext
 from streamshard.model.sql import Secret
 from streamshard.model.step import step
+from streamshard.model.table import Table
+from streamshard.model.windows import Hopping, Session, Tumbling, Window
 from streamshard.model.workflow_context import Context, Saga
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
     "Entity",
     "EntityStatus",
     "Event",
+    "Hopping",
     "InvalidData",
     "InvalidValue",
     "Json",
@@ -58,9 +61,13 @@ __all__ = [
     "Retry",
     "Saga",
     "Secret",
+    "Session",
     "SourceContext",
     "StreamshardError",
+    "Table",
+    "Tumbling",
     "Unavailable",
+    "Window",
     "WorkflowConflict",
     "WorkflowStatus",
     "field",

@@ -32,6 +32,8 @@ class Settings:
     """How long the store of a shard that left is kept."""
     skip_missing_input: bool = False
     """Go on when input was deleted before it was processed."""
+    close_windows: bool = False
+    """A backfill: no record is late, and once the sources have ended, every window closes."""
 
     max_format: int = field(default=2, metadata={"max": 2})
     """1 keeps an app in that stored format, so that the release before this one can still run it."""

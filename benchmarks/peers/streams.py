@@ -39,6 +39,7 @@ class Job:
     ledger: str
     commit_interval_ms: int
     program: str = "deposits"
+    lateness_minutes: int = 0
 
 
 Starter = Callable[[Lab, Job], Process]

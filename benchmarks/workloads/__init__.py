@@ -8,6 +8,7 @@ MODULES = [
     "deposits",
     "features",
     "collections",
+    "windows",
     "latency",
     "calls",
     "transfers",

@@ -11,7 +11,13 @@ from contextlib import closing, contextmanager
 import msgspec
 
 from streamshard.admin.coordinator import CoordinatorLog, LogEntry
-from streamshard.admin.overview import ClusterStatus, ShardStatus, region_statuses, shard_statuses
+from streamshard.admin.overview import (
+    ClusterStatus,
+    ShardStatus,
+    region_statuses,
+    shard_statuses,
+    watermark_status,
+)
 from streamshard.admin.positions import processed_offsets
 from streamshard.catalog.setup import open_by_name
 from streamshard.client.core import Core
@@ -101,6 +107,7 @@ class ClusterView:
         found = ClusterStatus(
             self._topics.app, self._clock.now_ms(), regions, proxies, shards, silent, state.skipped
         )
+        found.watermark = watermark_status(answers.values(), found.at_ms)
         found.format = self._catalog.format
         if found.format < formats.LATEST:
             found.format_obstacle = reports.format_obstacle(roles, members, answers)

@@ -1,12 +1,14 @@
 """The cluster's status, and how it is put together from the log and the regions' answers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
 from typing import Literal
 
 import msgspec
 
 from streamshard.coordinator.events import ProxyRegistered, Shard
 from streamshard.coordinator.state import ClusterState
+from streamshard.model.durations import to_datetime
 from streamshard.wire import formats
 from streamshard.wire.reports import RegionReport, ShardReport, ShardState
 
@@ -49,6 +51,18 @@ class ShardStatus(msgspec.Struct):
     problem: str = ""
 
 
+class WatermarkStatus(msgspec.Struct):
+    time: datetime | None
+    """None until time has started."""
+    lag_ms: int | None
+    held_by: str
+    late_records: int
+    """Since the regions that answered started."""
+    idle: list[str]
+    ahead: list[str]
+    """Partitions that wait for slower ones."""
+
+
 class ClusterStatus(msgspec.Struct):
     app: str
     at_ms: int
@@ -62,6 +76,24 @@ class ClusterStatus(msgspec.Struct):
     """The stored format."""
     format_obstacle: str = ""
     """Why that is not the latest yet."""
+    watermark: WatermarkStatus | None = None
+    """In an app that uses event time, if any region answered."""
+
+
+def watermark_status(answers: Iterable[RegionReport], now_ms: int) -> WatermarkStatus | None:
+    reports = [(each, each.watermark) for each in answers if each.watermark is not None]
+    if not reports:
+        return None
+    latest = max((watermark for _, watermark in reports), key=lambda each: each.time_ms)
+    states = {name: state for _, watermark in reports for name, state in watermark.partitions.items()}
+    return WatermarkStatus(
+        to_datetime(latest.time_ms) if latest.time_ms else None,
+        max(now_ms - latest.time_ms, 0) if latest.time_ms else None,
+        latest.held_by,
+        sum(report.counters.get("late_records", 0) for report, _ in reports),
+        sorted(name for name, state in states.items() if state == "idle"),
+        sorted(name for name, state in states.items() if state == "ahead"),
+    )
 
 
 def region_statuses(

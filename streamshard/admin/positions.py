@@ -35,16 +35,19 @@ def processed_offsets(
 
 
 def _checkpoint_offsets(kafka: Kafka, clock: Clock, partition: Partition) -> Mapping[str, int]:
-    """Every commit writes the checkpoint, so it is looked for from the end."""
+    data = last_value(kafka, clock, partition, keys.CHECKPOINT)
+    return {} if data is None else stored.CHECKPOINT.decode(data).next_offsets
+
+
+def last_value(kafka: Kafka, clock: Clock, partition: Partition, key: bytes) -> bytes | None:
+    """For a key that is never deleted. It is looked for from the end, which is quick for a busy one."""
     end, window = kafka.admin.end_offsets([partition])[partition], _FIRST_WINDOW
     first = kafka.admin.first_offsets([partition])[partition]
     while end > first:
         start, latest = max(end - window, first), None
         for fetched in scan_between(kafka, clock, {partition: start}, {partition: end}, _STALL_TIMEOUT_S):
-            latest = next(
-                (r.value() for r in reversed(fetched.records) if r.key() == keys.CHECKPOINT), latest
-            )
+            latest = next((r.value() for r in reversed(fetched.records) if r.key() == key), latest)
         if latest is not None:
-            return stored.CHECKPOINT.decode(latest).next_offsets
+            return latest
         end, window = start, window * 8
-    return {}
+    return None

@@ -36,7 +36,15 @@ def snapshot(kafka: Kafka, clock: Clock, app: App | str) -> Footprint:
         former |= {topics.inbox(name), *([topics.changelog(name)] if placement.kind == "entity" else [])}
     former -= {*app.topics, *app.sources}
     found = kafka.admin.describe(
-        sorted({topics.redriven, topics.redriven_rows, *(spec.name for spec in own_specs(app)), *former})
+        sorted(
+            {
+                topics.redriven,
+                topics.redriven_rows,
+                topics.event_time,
+                *(spec.name for spec in own_specs(app)),
+                *former,
+            }
+        )
     )
     groups = [topics.group(role) for role in sorted({*app.roles, *catalog.roles})]
     return Footprint(topics, {name: found[name].id for name in sorted(found)}, groups)

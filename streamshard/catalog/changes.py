@@ -121,7 +121,15 @@ def _state(history: History, declared: EntityType) -> Iterator[Finding]:
     for schema in history.schemas.values():
         if schema.about.get("kind") != "state" or schema.about.get("type") != where or schema == state.schema:
             continue
-        if history.order(schema) < own:
+        if (before := schema.about.get("window")) != (now := state.schema.about.get("window")):
+            yield Finding(
+                "error",
+                where,
+                f"{where} is stored with {before or 'no window'}, but the code has {now or 'no window'}. Its "
+                "state would mean something else. Declare a type of another name, and drop this one once "
+                "its windows have closed.",
+            )
+        elif history.order(schema) < own:
             for loss in (*state.losses(schema), *_reused_names(declared, schema)):
                 yield Finding("error", where, loss)
         elif losses := state.losses(schema):

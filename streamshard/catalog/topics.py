@@ -59,6 +59,7 @@ def own_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
         (topics.coordinator, 1, {**_DELETED, "retention.ms": "-1"}),
         (topics.replies, shards, {**_SHORT, **_LARGE}),
         *([(topics.redriven_rows, shards, {**_DELETED, **_LARGE})] if app.sql_tables else []),
+        *([(topics.event_time, 1, _SHORT)] if app.uses_event_time else []),
         *((topics.engine(role), shards, {**COMPACTED, **_LARGE}) for role in app.roles),
         *((topics.changelog(name), shards, COMPACTED) for name in app.entities),
     ]
@@ -107,7 +108,7 @@ def problems(admin: Admin, app: App, *, with_missing: bool = True) -> list[str]:
     """Each thing about the app's topics that would break a guarantee, with the way out."""
     own = own_specs(app)
     needed = [*(spec.name for spec in own), *app.topics]
-    found = admin.describe([*needed, *(app.sources if with_missing else ())])
+    found = admin.describe([*needed, *((*app.sources, *app.tables) if with_missing else ())])
     configs = admin.configs([spec.name for spec in own if spec.name in found])
     said = []
     if any(topic.id == NO_TOPIC_ID for topic in found.values()):
@@ -123,6 +124,7 @@ def problems(admin: Admin, app: App, *, with_missing: bool = True) -> list[str]:
             if name not in found
         ]
         said += [f"The source topic {name} does not exist." for name in app.sources if name not in found]
+        said += [f"The table's topic {name} does not exist." for name in app.tables if name not in found]
     for spec in own:
         if spec.name in found:
             said += _problems(app, spec, found[spec.name].partitions, configs[spec.name])

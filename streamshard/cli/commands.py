@@ -26,6 +26,7 @@ COMMANDS = {
         "operating.dead_letters:dead_letters",
         "List the messages that failed, or send them again.",
     ),
+    "sources": ("operating.sources:sources", "Show where sources are read, or read one again."),
     "topics": ("operating.topics:topics", "Create or check an app's topics."),
     "schemas": ("operating.schemas:schemas", "Export an app's schemas, or check a change to them."),
     "reset": ("operating.reset:reset", "Delete an app's topics, and with them its state."),

@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Self, TypeVar, overload
 
-from streamshard.client import core
+from streamshard.client import core, windows
 from streamshard.client.async_workflows import AsyncWorkflowMethods
 from streamshard.client.blocking import TIMEOUT_S, seconds
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
@@ -27,6 +27,7 @@ from streamshard.model.collections.pages import Selection
 from streamshard.model.durations import Duration
 from streamshard.model.entity import Entity
 from streamshard.model.signature import Signature
+from streamshard.model.windows import Window
 from streamshard.wire import replies
 from streamshard.wire.options import Options
 
@@ -117,6 +118,26 @@ class AsyncClient(AsyncWorkflowMethods):
         if link.core.can_decode(reply):
             return link.core.state_in(entity, reply)
         return await self._learn(link.core.state_in, entity, reply)
+
+    @overload
+    async def windows(
+        self, entity: type[E], key: str, *, timeout: Duration = ...
+    ) -> builtins.list[tuple[Window, E]]: ...
+
+    @overload
+    async def windows(
+        self, entity: str, key: str, *, timeout: Duration = ...
+    ) -> builtins.list[tuple[Window, dict[str, Any]]]: ...
+
+    async def windows(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
+        """The key's open windows with their committed states, the earliest first."""
+        link, found, after = (await self._open()).link, [], None
+        while reply := await self._ask_region(link, name_of(entity), key, windows.question(after), timeout):
+            pairs, after = await asyncio.to_thread(windows.page, link, entity, reply)
+            found += pairs
+            if after is None:
+                return found
+        return await asyncio.to_thread(windows.scan, link, entity, key)
 
     async def items(
         self,

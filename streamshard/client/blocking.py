@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
-from streamshard.client import core
+from streamshard.client import core, windows
 from streamshard.client.core import Core, EntityRef, encode, name_of, options_for
 from streamshard.client.deadlock import check_may_wait
 from streamshard.client.items import ItemReader
@@ -24,6 +24,7 @@ from streamshard.model.collections.pages import Selection
 from streamshard.model.durations import Duration, duration_ms
 from streamshard.model.entity import Entity
 from streamshard.model.signature import Signature
+from streamshard.model.windows import Window
 from streamshard.wire import replies
 from streamshard.wire.options import Options
 from streamshard.wire.records import Outgoing
@@ -103,6 +104,26 @@ class Client(WorkflowMethods):
         if (reply := self._ask_region(name_of(entity), key, core.READ, timeout)) is not None:
             return self.core.state_in(entity, reply)
         return self._link.scan_for(entity, key)
+
+    @overload
+    def windows(
+        self, entity: type[E], key: str, *, timeout: Duration = ...
+    ) -> builtins.list[tuple[Window, E]]: ...
+
+    @overload
+    def windows(
+        self, entity: str, key: str, *, timeout: Duration = ...
+    ) -> builtins.list[tuple[Window, dict[str, Any]]]: ...
+
+    def windows(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
+        """The key's open windows with their committed states, the earliest first."""
+        found, after = [], None
+        while (reply := self._ask_region(name_of(entity), key, windows.question(after), timeout)) is not None:
+            pairs, after = windows.page(self._link, entity, reply)
+            found += pairs
+            if after is None:
+                return found
+        return windows.scan(self._link, entity, key)
 
     def items(
         self,

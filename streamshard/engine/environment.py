@@ -102,6 +102,8 @@ class Environment:
     """Differs after a reset, and on new topics. Empty for an app that was created in format 1."""
     ticket: bytes = b"ticket"
     """Given with each copy of an entity, to know it again. A region's is its secret."""
+    is_backfill: bool = False
+    """No record is late, and time goes on only once the sources have ended."""
     budget: BatchBudget = field(default_factory=BatchBudget)
     counters: Counter[str] = field(default_factory=Counter)
     """Events since the region started, committed or not, for metrics."""

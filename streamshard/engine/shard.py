@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from streamshard.engine.effects import Effects
@@ -15,9 +16,13 @@ from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time import id_expiry
 from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.time.ordering import OrderedHost
+from streamshard.engine.time.shard_time import ShardTime
 from streamshard.engine.time.timers import Timers
+from streamshard.engine.time.windowing import WindowHost
 from streamshard.engine.work import Host, Receiver, TimerTarget, WorkQueue
 from streamshard.engine.workflows.host import WorkflowHost
+from streamshard.model.entity_type import EntityType
 from streamshard.wire import keys, keyspaces
 from streamshard.wire.messages import Failure
 from streamshard.wire.notes import ShardNote
@@ -50,7 +55,9 @@ class Shard:
         clock.set(wall_ms, env.active.turn)
         self.timers = timers = Timers(store)
         self.inbox = inbox = Inbox(checkpoint.next_offsets)
-        self.outbox = outbox = Outbox(env, number, store.counts)
+        self.time = time = ShardTime.of(env, number, clock, store, inbox)
+        """None in an app that uses no event time."""
+        self.outbox = outbox = Outbox(env, number, store.counts) if time is None else time.outbox
         self.queue = queue = WorkQueue()
         queue.watch = Watch.resume(
             witness, number, checkpoint.epoch + 1, checkpoint.probation, death, wall_ms, queue
@@ -67,7 +74,7 @@ class Shard:
             id_expiry.IdExpiry(env, clock, store, timers),
         )
         entities = {
-            name: EntityHost(env, each, clock, store, timers, ids, inbox, outbox, queue)
+            name: _host_class(each, time)(env, each, clock, store, timers, ids, inbox, outbox, queue)
             for name, each in env.app.entities.items()
             if each.role == role
         }
@@ -82,7 +89,7 @@ class Shard:
         self._entities = {env.topics.inbox(name): host for name, host in entities.items()}
         self._receivers: dict[str, Receiver] = {env.topics.inbox(n): h for n, h in self.hosts.items()}
         self._timer_targets: dict[str, TimerTarget] = {**self.hosts, id_expiry.NAME: ids}
-        self._sources = SourceHost(env, clock, inbox, outbox)
+        self._sources = SourceHost(env, clock, inbox, outbox, time)
         self._recovery: Iterator[bool] | None = itertools.chain(*(h.recover() for h in self.hosts.values()))
         self._recovery_ms = 0
         self._phases: list[tuple[_Phase, Callable[[], str | None]]] = [
@@ -92,6 +99,8 @@ class Shard:
             (self._run_recovery, lambda: "recovery" if self._is_recovery_due else None),
         ]
         """Each with what names its next piece of work, the same way in every process."""
+        if time is not None:
+            self._phases.append((time.release, time.next_release))
         self._was_busy = False
 
     @property
@@ -110,6 +119,7 @@ class Shard:
             self.next_due_ms,
             self._recovery_ms if self._recovery else None,
             *self.inbox.stalled.values(),
+            None if self.time is None else self.time.next_wake_ms,
         ]
         return min((time for time in times if time is not None), default=None)
 
@@ -117,11 +127,15 @@ class Shard:
     def has_work(self) -> bool:
         if self.queue.is_stopping:
             return False
+        if self.time is not None and self.time.has_work:
+            return True
         has_input = self.inbox.size > 0 and self.inbox.next() is not None
         return has_input or bool(self.queue.ready) or self._is_recovery_due or self._due_timer() is not None
 
     @property
     def is_busy(self) -> bool:
+        if self.time is not None and self.time.is_busy:
+            return True
         queue = self.queue
         has_tasks = any(task.timeout_ms is not None for task in queue.running)
         return (
@@ -233,12 +247,14 @@ class Shard:
             or self.queue.new_tasks
         ):
             return True
-        return self._was_busy and not self.is_busy
+        return (self._was_busy and not self.is_busy) or (self.time is not None and self.time.is_dirty)
 
     def take_effects(self) -> Effects:
         store, checkpoint = self.store, self.store.checkpoint
         for host in self.hosts.values():
             host.flush()
+        if self.time is not None:
+            self.time.flush()
         checkpoint.time_ms = self.clock.now_ms
         checkpoint.next_offsets = self.inbox.stored()
         checkpoint.counts = {name: count for name, count in store.counts.items() if count}
@@ -261,6 +277,8 @@ class Shard:
         """The last effects taken are committed, and in the store."""
         for table in self.store.tables:
             table.landed()
+        if self.time is not None:
+            self.time.landed()
 
     @property
     def _is_recovery_due(self) -> bool:
@@ -362,3 +380,9 @@ class Shard:
                 self._recovery_ms = self.clock.wall_ms + self._recovery_pause_ms
             done += 1
         return done
+
+
+def _host_class(entity_type: EntityType, time: ShardTime | None) -> Callable[..., EntityHost]:
+    if time is None:
+        return EntityHost
+    return partial(OrderedHost if entity_type.window is None else WindowHost, time=time)

@@ -13,7 +13,9 @@ from streamshard.files.faults import FileChanged
 from streamshard.files.journal import VERSION, Entry, Journal, read_journal
 from streamshard.files.reading import BadRow, Reading
 from streamshard.kafka.protocol import Kafka, MustAbort, TransactorLost
-from streamshard.wire.records import BY_KEY, Outgoing
+from streamshard.wire.event_time import SOURCES
+from streamshard.wire.options import HARD, Event, Options
+from streamshard.wire.records import BY_KEY, Headers, Outgoing
 from streamshard.wire.topics import Topics
 
 CHUNK_ROWS = 10_000
@@ -111,7 +113,7 @@ class Load:
             if len(chunk) >= CHUNK_ROWS or size >= CHUNK_BYTES:
                 yield chunk
                 chunk, size = [], 0
-            chunk.append((topic, value, key, BY_KEY, None))
+            chunk.append((topic, value, key, BY_KEY, self._headers(count)))
             size += len(key) + len(value)
             count += 1
             if count > self._entry.total:
@@ -123,6 +125,17 @@ class Load:
             )
         if chunk:
             yield chunk
+
+    def _headers(self, row: int) -> Headers | None:
+        """As an event, a row never moves to a later window, and what follows from it holds time back."""
+        if (time_ms := self._reading.time_ms) is None:
+            return None
+        event = (
+            Event(HARD, SOURCES, f"{self._digest[:8]} {row:012}")
+            if self._reading.target.has_event_time
+            else None
+        )
+        return Options(timestamp_ms=time_ms, event=event).headers()
 
     def _bookkeeping(self, sent: int) -> list[Outgoing]:
         entry = dataclasses.replace(self._entry, sent=sent, at_ms=self._clock.now_ms())
@@ -179,6 +192,7 @@ def _settings(reading: Reading) -> str:
     flags = {
         "key": mapping.key,
         "arg": [f"{name}={column}" for name, column in sorted(mapping.args.items()) if column is not None],
+        "time": mapping.time,
         "columns": ",".join(options.columns),
         "delimiter": options.delimiter,
         "encoding": options.encoding,

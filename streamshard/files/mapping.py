@@ -19,13 +19,14 @@ class ColumnMapping:
     args: dict[str, str | None]
     """For each argument in order, its column, or None if it takes its default."""
     ignored: list[str]
+    time: str | None = None
 
     @property
     def columns(self) -> list[str]:
-        return [self.key, *(column for column in self.args.values() if column is not None)]
+        return [self.key, *(column for column in (*self.args.values(), self.time) if column is not None)]
 
     def describe(self) -> list[str]:
-        feeds = [("(key)", shown(self.key))]
+        feeds = [("(key)", shown(self.key))] + ([] if self.time is None else [("(time)", shown(self.time))])
         feeds += [(name, "its default" if at is None else shown(at)) for name, at in self.args.items()]
         width = max(len(name) for name, _ in feeds)
         lines = [f"{name:<{width}} <- {column}" for name, column in feeds]
@@ -40,7 +41,7 @@ def wanted_names(fields: Sequence[Field], options: ReadOptions) -> list[str]:
                 f"--arg names {name!r}, which is not an argument. "
                 f"The arguments are: {', '.join(names) or 'none'}."
             )
-    return [options.key, *(options.args.get(name, name) for name in names)]
+    return [options.key, *(options.args.get(name, name) for name in names), *filter(None, [options.time])]
 
 
 def map_columns(
@@ -56,8 +57,11 @@ def map_columns(
         args[field.name] = column = _find(file, name, columns)
         if column is None and (field.required or field.name in options.args):
             raise _missing(file, name, columns, f"Say which to use with --arg {field.name}=COLUMN.")
-    used = {key, *args.values(), FAULT_COLUMN, ""}
-    return ColumnMapping(key, args, [column for column in columns if column not in used])
+    time = None if options.time is None else _find(file, options.time, columns)
+    if options.time is not None and time is None:
+        raise _missing(file, options.time, columns, "Name the column of event times with --time.")
+    used = {key, time, *args.values(), FAULT_COLUMN, ""}
+    return ColumnMapping(key, args, [column for column in columns if column not in used], time)
 
 
 def _find(file: str, name: str, columns: Sequence[str]) -> str | None:

@@ -11,6 +11,8 @@ class ReadOptions:
     """The column that holds the entity's key."""
     args: Mapping[str, str] = field(default_factory=dict)
     """Argument name to column name."""
+    time: str | None = None
+    """The column that holds each row's event time."""
     columns: tuple[str, ...] = ()
     """The names of the columns of a file that has no header."""
     delimiter: str | None = None

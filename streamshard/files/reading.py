@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from streamshard.codec import RecordCodec
+from streamshard.codec import RecordCodec, ValueCodec
 from streamshard.errors import InvalidValue
 from streamshard.files.cells import Cells, Converter
 from streamshard.files.evidence import Evidence
@@ -18,6 +19,7 @@ from streamshard.files.source import Source
 from streamshard.files.table import ABSENT
 from streamshard.wire.limits import KEY_BYTES, RECORD_BYTES
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\u200b\u2060\ufeff"
 """With those of no width, which fixed-width exports and text pasted from a web page bring."""
 
@@ -30,6 +32,7 @@ class Target:
     arguments: RecordCodec
     max_record_bytes: int = RECORD_BYTES
     """Of a key and a value together."""
+    has_event_time: bool = False
 
 
 class BadRow(NamedTuple):
@@ -61,6 +64,9 @@ class Reading:
         # Other formats delimit their text exactly, so space in it is meant.
         self._key_spaces = options.key_spaces or ("keep" if self.table.is_typed else None)
         self._steps = [self._step(name, column) for name, column in self.mapping.args.items()]
+        self._time = [] if self.mapping.time is None else [self._time_step(self.mapping.time)]
+        self.time_ms: int | None = None
+        """Of the message that was last yielded, if the rows have times."""
 
     def messages(self) -> Iterator[tuple[bytes, bytes] | BadRow]:
         """Each row's key and value, or what is wrong with it."""
@@ -72,6 +78,8 @@ class Reading:
             try:
                 key = self._key(cells[0])
                 value = encode(tuple([read(cells[index]) for index, read in steps]))
+                for index, read in self._time:
+                    self.time_ms = read(cells[index])
                 if len(key) + len(value) > limit:
                     raise Unreadable(
                         f"makes a record of {len(key) + len(value):,} bytes, and the limit is {limit:,}."
@@ -111,10 +119,25 @@ class Reading:
         cells = Cells(codec, arguments.defaults.get(name), column, self.table, self.options, self._evidence)
         return self.mapping.columns.index(column), cells.read
 
+    def _time_step(self, column: str) -> tuple[int, Converter]:
+        read = Cells(
+            ValueCodec(datetime, "The time"), None, column, self.table, self.options, self._evidence
+        ).read
+        latest = datetime.now(UTC) + timedelta(hours=1)
+
+        def time_ms(cell: Any) -> int:
+            if not _EPOCH <= (time := read(cell)) <= latest:
+                raise Unreadable(
+                    f"{time.isoformat()} is before 1970, or more than an hour ahead of the clock."
+                )
+            return int((time - _EPOCH) // timedelta(milliseconds=1))
+
+        return self.mapping.columns.index(column), time_ms
+
     def _faults(self, number: int, cells: Sequence[Any], error: Exception) -> list[Fault]:
         """Goes over a failed row again, to name every bad cell and not just the first."""
         faults = []
-        for index, read in [(0, self._key), *self._steps]:
+        for index, read in [(0, self._key), *self._steps, *self._time]:
             try:
                 read(cells[index])
             except (Unreadable, InvalidValue) as fault:

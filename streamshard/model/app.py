@@ -3,7 +3,7 @@
 import importlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
 from streamshard.errors import DeclarationError
 from streamshard.model.context import Middleware
@@ -12,8 +12,11 @@ from streamshard.model.entity import Entity
 from streamshard.model.entity_type import EntityOptions, EntityType, type_of
 from streamshard.model.names import as_names, check_name, check_topic_name
 from streamshard.model.resource import Resource
-from streamshard.model.source import Record, Source, SourceContext
+from streamshard.model.source import SourceContext
+from streamshard.model.source_type import Source, Start, Time, check_handler, start_of, timing_of
 from streamshard.model.sql import KEY, Mirror, Secret, Sink, SqlTable
+from streamshard.model.stages import in_stages
+from streamshard.model.table import Table
 from streamshard.model.user_context import Variables, current_variables
 from streamshard.model.workflow import Workflow, WorkflowOptions
 from streamshard.wire.topics import Topics
@@ -22,7 +25,7 @@ E = TypeVar("E", bound=Entity)
 P = ParamSpec("P")
 R = TypeVar("R")
 M = TypeVar("M", bound=Middleware)
-H = TypeVar("H", bound=Callable[[SourceContext, Record], None])
+H = TypeVar("H", bound=Callable[[SourceContext, Any], None])
 
 AnyType: TypeAlias = EntityType | Workflow[..., Any]
 
@@ -60,6 +63,9 @@ class App:
         self.entities: dict[str, EntityType] = {}
         self.workflows: dict[str, Workflow[..., Any]] = {}
         self.sources: dict[str, Source] = {}
+        self.tables: dict[str, Table[Any]] = {}
+        self.stages: list[str] = []
+        """Once prepared, and if it uses event time: its entity types, in the order that time reaches them."""
         self.sql_tables: list[SqlTable] = []
         self.resources: list[Resource[Any]] = []
         self.middlewares: list[Middleware] = []
@@ -84,6 +90,21 @@ class App:
     def sql_tables_of(self, role: str) -> list[SqlTable]:
         return [table for table in self.sql_tables if table.role_among(self.roles) == role]
 
+    @property
+    def uses_event_time(self) -> bool:
+        operations = (method for each in self.entities.values() for method in each.operations.values())
+        return (
+            any(source.timing for source in self.sources.values())
+            or any(each.window for each in self.entities.values())
+            or any(method.policy.ordered for method in operations)
+        )
+
+    @property
+    def event_roles(self) -> list[str]:
+        """The roles whose shards the watermark waits for."""
+        timed = (source for source in self.sources.values() if source.timing)
+        return sorted({each.role for each in self.entities.values()} | {source.role for source in timed})
+
     def prepare(self) -> None:
         """Imports the included modules, and raises `DeclarationError` for any mistake in a declaration."""
         for module in self._include:
@@ -95,6 +116,11 @@ class App:
             self.variables = current_variables()
         for declared in self.types.values():
             declared.schemas()
+        for source in self.sources.values():
+            source.check()
+        for each in self.tables.values():
+            _ = each.form
+        self.stages = in_stages(self.entities) if self.uses_event_time else []
         for table in self.sql_tables:
             table.check(self.roles)
 
@@ -138,28 +164,42 @@ class App:
         return declare if function is None else declare(function)
 
     def source(
-        self, topic: str, *, start: Literal["earliest", "latest"], role: str | None = None
+        self,
+        topic: str,
+        *,
+        start: Start,
+        role: str | None = None,
+        time: Time | None = None,
+        lateness: Duration | None = None,
+        late: Callable[[SourceContext, Any], None] | None = None,
+        idle: Duration | None = None,
     ) -> Callable[[H], H]:
-        """Routes the records of another program's topic. `start` applies the first time only."""
-        if start not in ("earliest", "latest"):
-            raise DeclarationError(
-                f"The source {topic}: start must be 'earliest' or 'latest', not {start!r}."
-            )
+        """Routes the records of another program's topic. `start` applies the first time only.
+
+        `time` is a field's name, a function of the value, or "record". A record that is more than `lateness`
+        behind the latest of its partition goes to `late`. A partition that is quiet for `idle`, a minute by
+        default, stops holding time back.
+        """
+        first, timing = start_of(topic, start), timing_of(topic, time, lateness, late, idle)
         if check_topic_name(topic).startswith(f"{self.name}.") and topic.split(".")[1] in self.types:
             raise DeclarationError(f"{topic} is one of {self.name}'s own topics, so it cannot be a source.")
 
         def declare(handler: H) -> H:
             if topic in self.sources:
                 raise DeclarationError(f"The topic {topic} has two sources. Let one function call both.")
-            kinds = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-            if any(is_kind(each) for is_kind in kinds for each in (handler, inspect.unwrap(handler))):
-                raise DeclarationError(
-                    f"The source {handler.__name__} must be a plain def. Send to an async operation for I/O."
-                )
-            self.sources[topic] = Source(topic, start, check_name(role, "The role") if role else "", handler)
+            check_handler(handler)
+            own_role = check_name(role, "The role") if role else ""
+            self.sources[topic] = Source(topic, first, own_role, handler, timing)
             return handler
 
         return declare
+
+    def table(self, topic: str, value_type: type[R], /) -> Table[R]:
+        """Declares another program's compacted topic, to look its values up by key."""
+        if check_topic_name(topic) in self.tables:
+            raise DeclarationError(f"The topic {topic} is declared as a table twice. Share the one table.")
+        table = self.tables[topic] = Table[R](topic, value_type)
+        return table
 
     def mirror(
         self, entity: type[Entity], *, to: str | Secret, table: str, schema: str | None = None

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, to_datetime
+from streamshard.model.windows import Window
 
 UserHeaders: TypeAlias = Mapping[str, str | bytes | None]
 
@@ -42,6 +43,14 @@ class EntityContext(Protocol):
     @property
     def message(self) -> Message: ...
 
+    @property
+    def watermark(self) -> datetime:
+        """No earlier event is still to come. With no timed source it follows the clock."""
+
+    @property
+    def window(self) -> Window:
+        """Only for a type that has windows."""
+
     def send(
         self,
         call: Call[Any],
@@ -51,11 +60,12 @@ class EntityContext(Protocol):
         at: datetime | None = None,
         every: Duration | None = None,
         name: str | None = None,
+        event_at: datetime | None = None,
     ) -> None:
         """Signals an entity or starts a workflow, now or later.
 
         A `name` makes a timer that replaces this entity's last of that name. One that repeats `every` so
-        often is named after its operation unless you name it.
+        often is named after its operation unless you name it. One with `event_at` goes by the watermark.
         """
 
     def cancel_timer(self, name: str) -> None: ...

@@ -15,8 +15,10 @@ from streamshard.model.collections.state import CollectionsCodec
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.entity import HOOKS, RESERVED, Entity, fields_of
 from streamshard.model.names import as_names, check_name, check_type_name
-from streamshard.model.operation import TYPE_ATTRIBUTE, Operation, Policy
-from streamshard.model.signature import Signature, is_async
+from streamshard.model.operation import TYPE_ATTRIBUTE, Operation, Policy, op
+from streamshard.model.signature import Signature, is_async, refuse_unrun
+from streamshard.model.windows import Windowing
+from streamshard.wire import windows
 
 Migration: TypeAlias = Callable[[dict[str, Any], int], dict[str, Any]]
 
@@ -32,6 +34,8 @@ class EntityOptions(TypedDict, total=False):
     """Fields, operations and their arguments (`operation.argument`) that are gone for good."""
     version: int
     migrate: Migration | None
+    window: Windowing | None
+    """The entity exists once for each key and window."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,7 +65,11 @@ class EntityType:
         if type(self.version) is not int or self.version < 1:
             raise DeclarationError(f"{where}: version must be 1 or more, not {self.version!r}.")
         self.hooks = frozenset(hook for hook in HOOKS if getattr(cls, hook) is not getattr(Entity, hook))
+        self.window = options.get("window")
+        if not isinstance(self.window, Windowing | None):
+            raise DeclarationError(f"{where}: window must be a Tumbling, a Hopping or a Session.")
         self.operations = self._find_operations()
+        self.close = None if self.window is None else self._closing()
         self.call_builders = {name: call_builder(m.signature) for name, m in self.operations.items()}
         setattr(cls, TYPE_ATTRIBUTE, self)
 
@@ -76,6 +84,7 @@ class EntityType:
             version=self.version,
             dropped=self.dropped,
             migrate=self.migrate,
+            about=None if self.window is None else {"window": repr(self.window)},
         )
         check_record_classes(codec.shape)
         return codec
@@ -101,6 +110,34 @@ class EntityType:
         for method in self.by_any_name.values():
             schemas += [method.signature.arguments.schema, method.signature.result.schema]
         return schemas
+
+    def address(self, key: bytes) -> bytes:
+        """What messages name, given the key that an entity is stored under."""
+        return key if self.window is None else key[: -windows.SUFFIX_BYTES]
+
+    def _closing(self) -> Method:
+        """The operation that the watermark sends to each window: `on_close`, and then the deletion."""
+        declared = self.operations.pop(windows.CLOSE, None)
+        hook = (
+            declared.signature.function if declared else getattr(self.cls, windows.CLOSE, lambda self: None)
+        )
+        if not inspect.isfunction(hook) or len(inspect.signature(hook).parameters) != 1:
+            raise DeclarationError(f"{self.name}.on_close must be a method that takes only self.")
+
+        def on_close(entity: Entity) -> None:
+            refuse_unrun(hook(entity), f"{self.name}.on_close")
+            entity.ctx.delete()
+
+        async def on_close_async(entity: Entity) -> None:
+            await hook(entity)
+            entity.ctx.delete()
+
+        function: Any = on_close_async if is_async(hook) else on_close
+        policy = declared.policy if declared else op(function).policy
+        method = self.operations[windows.CLOSE] = Method(
+            Signature(function, self.name, windows.CLOSE), policy
+        )
+        return method
 
     def _find_operations(self) -> dict[str, Method]:
         members: dict[str, Any] = {}

@@ -31,6 +31,7 @@ class Policy:
     timeout_ms: int
     concurrency: int | None
     readonly: bool
+    ordered: bool
     was: tuple[str, ...]
     former_arguments: FormerArguments
     is_async: bool
@@ -96,6 +97,7 @@ def op(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     concurrency: int | None = None,
+    ordered: bool = False,
     readonly: bool = False,
     was: str | Iterable[str] | None = None,
     renamed: Renamed | None = None,
@@ -110,6 +112,7 @@ def op(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     concurrency: int | None = None,
+    ordered: bool = False,
     readonly: bool = False,
     was: str | Iterable[str] | None = None,
     renamed: Renamed | None = None,
@@ -118,7 +121,8 @@ def op(
     """Makes a method an operation.
 
     A plain one with a `timeout` or a `concurrency` runs on a thread, so that it may block. `was` holds the
-    operation's former names, and `renamed` and `dropped` those of its arguments.
+    operation's former names, and `renamed` and `dropped` those of its arguments. The messages of an
+    `ordered` one wait for the watermark, and run in the order of their times.
     """
 
     def declare(function: Callable[..., Any]) -> Operation[..., Any, Any]:
@@ -136,6 +140,7 @@ def op(
             timeout_ms=DEFAULT_TIMEOUT_MS if timeout is None else declared_ms(timeout, f"{where}: timeout"),
             concurrency=concurrency or (None if is_async else THREAD_CONCURRENCY),
             readonly=readonly,
+            ordered=ordered,
             was=as_names(was),
             former_arguments=FormerArguments.declared(renamed, dropped, where),
             is_async=is_async,

@@ -1,9 +1,8 @@
 """Topics that other programs own."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Protocol, TypeVar, cast, overload
+from typing import Any, Protocol, TypeVar, cast, overload
 
 from streamshard.codec.foreign import framing, protobuf
 from streamshard.codec.foreign.json_reader import JSON_READERS
@@ -66,8 +65,12 @@ class Record:
     @property
     def timestamp(self) -> datetime:
         """Kafka's timestamp or, if the record has none, the time at which it was read."""
-        timestamp_ms = self._raw.timestamp()[1]
-        return to_datetime(timestamp_ms if timestamp_ms >= 0 else self._read_ms)
+        return to_datetime(self.timestamp_ms if self.timestamp_ms >= 0 else self._read_ms)
+
+    @property
+    def timestamp_ms(self) -> int:
+        """Kafka's timestamp, which is negative if the record has none."""
+        return self._raw.timestamp()[1]
 
     @property
     def headers(self) -> dict[str, bytes | None]:
@@ -164,6 +167,10 @@ class SourceContext(Protocol):
     @property
     def now(self) -> datetime: ...
 
+    @property
+    def record(self) -> Record:
+        """The one in hand."""
+
     def send(
         self,
         call: Call[Any],
@@ -177,11 +184,3 @@ class SourceContext(Protocol):
         self, topic: str, value: Any, *, key: str | bytes | None = None, headers: UserHeaders | None = None
     ) -> None:
         """The key defaults to the record's."""
-
-
-@dataclass(frozen=True)
-class Source:
-    topic: str
-    start: Literal["earliest", "latest"]
-    role: str
-    handler: Callable[[SourceContext, Record], None]

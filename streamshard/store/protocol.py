@@ -6,6 +6,9 @@ from typing import Protocol, TypeAlias
 Writes: TypeAlias = Iterable[tuple[bytes, Mapping[bytes, bytes | None]]]
 """Prefixes, each with the changes to keys under it. None deletes."""
 
+TABLES = -1
+"""In place of a shard's number, for the store that holds a region's tables. `shards` does not list it."""
+
 
 class Store(Protocol):
     """One shard's keys. For one thread."""

@@ -12,7 +12,7 @@ import rocksdict
 
 from streamshard.errors import StoreError
 from streamshard.store import open_files
-from streamshard.store.protocol import Writes
+from streamshard.store.protocol import TABLES, Writes
 
 _PREFIX = "shard-"
 _MOST_BUFFER_BYTES = 16 << 20
@@ -99,7 +99,7 @@ class RocksStores:
         self._options = _options(budget_bytes, open_files.tables_for_each(most_open))
 
     def path(self, shard: int) -> Path:
-        return self._directory / f"{_PREFIX}{shard}"
+        return self._directory / ("tables" if shard == TABLES else f"{_PREFIX}{shard}")
 
     def open(self, shard: int) -> RocksStore:
         return RocksStore(self.path(shard), self._options)

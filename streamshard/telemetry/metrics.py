@@ -122,6 +122,20 @@ def _timer_delay(report: RegionReport) -> Iterator[Sample]:
     yield Sample(report.counters.get("timer_delay_ms", 0) / 1000)
 
 
+def _watermark(report: RegionReport) -> Iterator[Sample]:
+    if report.watermark is not None and report.watermark.time_ms:
+        yield Sample(report.watermark.time_ms / 1000)
+
+
+def _watermark_lag(report: RegionReport) -> Iterator[Sample]:
+    return (Sample(max(report.at_ms / 1000 - sample.value, 0)) for sample in _watermark(report))
+
+
+def _held_by(report: RegionReport) -> Iterator[Sample]:
+    if report.watermark is not None:
+        yield Sample(1, {"by": report.watermark.held_by.partition(", which")[0]})
+
+
 def _left_to_restore(shard: ShardReport) -> int:
     return max(shard.to_restore - shard.restored, 0) if shard.state == "restoring" else 0
 
@@ -156,6 +170,14 @@ CATALOGUE = (
     Metric(
         f"{_PREFIX}timer_delay_seconds_total", "counter", (), "How late they fired, in all.", _timer_delay
     ),
+    Metric(f"{_PREFIX}watermark_seconds", "gauge", (), "The watermark, as a Unix time.", _watermark),
+    Metric(f"{_PREFIX}watermark_lag_seconds", "gauge", (), "How far it is behind the clock.", _watermark_lag),
+    Metric(f"{_PREFIX}watermark_held", "gauge", ("by",), "Always 1. Names what holds it back.", _held_by),
+    _stored("waiting_events", "Ordered messages, event timers and windows that wait for it.", "$events"),
+    _counter("late_records", "Source records that were late."),
+    _counter("late_messages", "Messages that came for a closed window, or too late to run in order."),
+    _counter("windows_closed", "Windows that the watermark closed."),
+    _counter("bad_table_records", "Records of a table that were skipped."),
     _counter("failures", "Operations that failed for good, refusals included."),
     _counter("retries", "Attempts that failed and will be repeated."),
     _counter("hook_failures", "Failures of on_start, on_stop and background."),

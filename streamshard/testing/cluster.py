@@ -30,6 +30,7 @@ from streamshard.testing.clock import VirtualClock
 from streamshard.testing.databases import Databases
 from streamshard.testing.driver import Driver, Process
 from streamshard.testing.kafka import MemoryCluster
+from streamshard.testing.kafka.producers import MemoryProducer
 from streamshard.testing.loop import PATIENCE_S, VirtualLoop
 from streamshard.testing.records import Emitted, Tape, as_bytes
 from streamshard.testing.store import MemoryStores
@@ -79,10 +80,10 @@ class Cluster(WatchesRuns):
         self._driver = Driver(self.clock, self.kafka)
         self._tape = Tape(self.kafka)
         self._connection = self.kafka.connect("test")
-        self._feeder = self._connection.producer()
+        self._feeder = MemoryProducer(self._connection)
         self._read_letters: set[tuple[int, int]] = set()
         self._is_shut = False
-        self._create([*as_names(topics), *app.sources, *_sunk(app)])
+        self._create([*as_names(topics), *app.sources, *app.tables, *_sunk(app)])
         super().__init__(app, config=self.settings, kafka=self._connection, clock=self.clock)
         try:
             for role in app.roles * regions:
@@ -145,12 +146,14 @@ class Cluster(WatchesRuns):
         key: str | bytes | None = None,
         headers: UserHeaders | None = None,
         partition: int = BY_KEY,
+        timestamp: datetime | None = None,
         wait: bool = True,
     ) -> None:
         """Writes as another program would: bytes as they are, None as a tombstone, the rest as JSON."""
         self._check_topic(topic)
         data = value if value is None or isinstance(value, bytes) else dump_json(value)
         encoded = [(name, as_bytes(content)) for name, content in (headers or {}).items()]
+        self._feeder.timestamp_ms = due_ms(0, None, timestamp)
         self._feeder.write((topic, data, as_bytes(key), partition, encoded or None))
         self._feeder.flush(TIMEOUT_S)
         if wait:
@@ -171,6 +174,19 @@ class Cluster(WatchesRuns):
     def advance(self, duration: Duration) -> None:
         """Lets time pass. Each timer, retry and sleep on the way ends at its own time."""
         self._driver.advance(duration_ms(duration, "The duration") / 1000)
+
+    def close_windows(self) -> None:
+        """Ends a backfill, as `run --until-idle --close-windows` does: time goes to the last window's end.
+
+        Nothing that was fed with `wait=False` since the last action is late.
+        """
+        try:
+            for region in self.regions.values():
+                region.set_backfill(True)
+            self._driver.settle()
+        finally:
+            for region in self.regions.values():
+                region.set_backfill(False)
 
     def emitted(self, topic: str) -> list[Any]:
         """Every value written to a topic so far, in order. Those that are JSON are parsed."""
@@ -212,7 +228,7 @@ class Cluster(WatchesRuns):
             self.disks.clear()
         if app is not None:
             self.app = app
-            self._create([*app.sources, *_sunk(app)])
+            self._create([*app.sources, *app.tables, *_sunk(app)])
         for role in self.app.roles if app is not None else ():
             if role not in roles.values():
                 roles[self._new_name(roles)] = role

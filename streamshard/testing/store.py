@@ -55,4 +55,4 @@ class MemoryStores:
         self.contents.pop(shard, None)
 
     def shards(self) -> list[int]:
-        return sorted(self.contents)
+        return sorted(shard for shard in self.contents if shard >= 0)

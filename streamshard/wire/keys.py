@@ -23,6 +23,9 @@ UNFINISHED = VERSION + b"u"  # owner
 ITEM = VERSION + b"v"  # owner, segment, the item's own key
 SEGMENT_COUNT = VERSION + b"k"  # owner
 GARBAGE = VERSION + b"x"  # owner, and what follows it in the first item's key
+EVENT_QUEUE = VERSION + b"q"  # type, NUL, time, origin, NUL, sequence, the entity's key
+SESSION = VERSION + b"s"  # owner, by the bare key
+EVENT_PROGRESS = VERSION + b"p"
 
 
 def owner(type_name: str, key: bytes) -> bytes:

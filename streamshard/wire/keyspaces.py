@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from streamshard.codec import Schemas, VersionedCodec
 from streamshard.errors import DataLoss
-from streamshard.wire import items, journal, keys, stored
+from streamshard.wire import event_time, items, journal, keys, stored
 
 T = TypeVar("T")
 
@@ -55,6 +55,9 @@ UNFINISHED = Keyspace(keys.UNFINISHED, journal.UNFINISHED, "key")
 ITEM = Keyspace(keys.ITEM, items.OPAQUE, "key")
 SEGMENT_COUNT = Keyspace(keys.SEGMENT_COUNT, items.SEGMENT_COUNT_CODEC, "key")
 GARBAGE = Keyspace(keys.GARBAGE, items.GARBAGE_CODEC, "key")
+EVENT_QUEUE = Keyspace(keys.EVENT_QUEUE, stored.TIMER, "value", ("envelope.partition", "envelope.offset"))
+SESSION = Keyspace(keys.SESSION, event_time.SESSION, "key")
+EVENT_PROGRESS = Keyspace(keys.EVENT_PROGRESS, event_time.PROGRESS, "shard")
 
 
 def keyspace_of(key: bytes) -> Keyspace[Any]:

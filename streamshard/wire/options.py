@@ -20,6 +20,8 @@ TIMESTAMP = "streamshard.timestamp"
 REDRIVE = "streamshard.redrive"
 SOURCE = "streamshard.source"
 DERIVED_ID = "streamshard.derived-id"
+EVENT = "streamshard.event"
+WINDOW = "streamshard.window"
 TRACEPARENT = "traceparent"
 TRACESTATE = "tracestate"
 
@@ -30,6 +32,22 @@ _THE_ID, _THE_DERIVED_ID = f"The header {ID}", f"The header {DERIVED_ID}"
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _REPLY = re.compile(rb"(\d{1,6}):([!-~]{1,%d})" % NAME_BYTES)
 _CALLER = msgspec.json.Decoder(tuple[str, str, str, int, int])
+
+
+HARD, SOFT, LATE = "e", "s", "l"
+"""Kinds of event. One that stems from a timed source holds the watermark back. So does a soft one, which
+stems from a client or the clock, but that counts as no earlier than the watermark. A late one does neither.
+"""
+
+
+class Event(msgspec.Struct, gc=False, frozen=True):
+    """What makes a message's timestamp an event's time."""
+
+    kind: str
+    stage: str
+    """The entity type whose watermark released what it stems from. Empty for a source."""
+    origin: str
+    """Orders the events of one time."""
 
 
 class Options(msgspec.Struct, gc=False):
@@ -45,6 +63,9 @@ class Options(msgspec.Struct, gc=False):
     """Valid W3C trace context, as headers."""
     derived_id: str | None = None
     """Stands for the id that the record's position would give. Since format 2."""
+    event: Event | None = None
+    window_ms: int | None = None
+    """The start of the one window that it is for."""
 
     @property
     def is_call(self) -> bool:
@@ -66,6 +87,10 @@ class Options(msgspec.Struct, gc=False):
             headers.append((REDRIVE, b"1"))
         if self.derived_id is not None:
             headers.append((DERIVED_ID, self.derived_id.encode()))
+        if (event := self.event) is not None:
+            headers.append((EVENT, f"{event.kind}{event.stage}|{event.origin}".encode()))
+        if self.window_ms is not None:
+            headers.append((WINDOW, b"%d" % self.window_ms))
         return headers or None
 
 
@@ -93,11 +118,31 @@ def parse_options(headers: Headers) -> Options:
             options.timestamp_ms = _time_ms(name, value)
         elif name == DERIVED_ID:
             options.derived_id = decode_text(value, _THE_DERIVED_ID, KEY_BYTES)
+        elif name == EVENT:
+            options.event = _event(value)
+        elif name == WINDOW:
+            options.window_ms = (
+                -_time_ms(name, value[1:]) if value and value[0] == 45 else _time_ms(name, value)
+            )
         elif name == REDRIVE:
             options.redrive = True
         else:
             raise InvalidValue(f"The header {name[:80]!r} is not an option that streamshard knows.")
+    if options.event is not None:
+        if options.timestamp_ms is None:
+            raise InvalidValue(f"The header {EVENT} needs the header {TIMESTAMP}.")
+        if options.redrive:
+            options.event = Event(LATE, options.event.stage, options.event.origin)
     return options
+
+
+def event_in(headers: Headers) -> tuple[Event | None, int]:
+    """With its time. For headers that have been checked."""
+    for name, _ in headers:
+        if name == EVENT:
+            options = parse_options(headers)
+            return options.event, options.timestamp_ms or 0
+    return None, 0
 
 
 def reply_options(headers: Headers) -> Options:
@@ -154,6 +199,13 @@ def reply_address(value: bytes | None) -> tuple[int, bytes]:
     if match is None:
         raise _malformed(REPLY, value, "a partition, a colon and a token of printable ASCII")
     return int(match[1]), match[2]
+
+
+def _event(value: bytes | None) -> Event:
+    stage, bar, origin = decode_text(value, f"The header {EVENT}", 2 * KEY_BYTES).partition("|")
+    if not bar or stage[:1] not in (HARD, SOFT, LATE) or len(stage) > NAME_BYTES:
+        raise _malformed(EVENT, value, "one that streamshard wrote")
+    return Event(stage[0], stage[1:], origin)
 
 
 def _caller(value: bytes | None) -> Caller:

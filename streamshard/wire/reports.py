@@ -53,6 +53,16 @@ class TableReport(msgspec.Struct):
     problem: str = ""
 
 
+class WatermarkReport(msgspec.Struct):
+    time_ms: int
+    """That of the last stage. Zero until time has started."""
+    held_by: str
+    """A partition, an entity or a shard, and why."""
+    partitions: dict[str, str] = {}
+    """This region's that are `idle`, or wait since they are `ahead`, by `topic:partition`."""
+    is_backfill: bool = False
+
+
 class RegionReport(msgspec.Struct):
     version: int
     region: str
@@ -76,6 +86,8 @@ class RegionReport(msgspec.Struct):
     max_format: int = 1
     """The newest stored format that it agrees to."""
     tables: list[TableReport] = []
+    watermark: WatermarkReport | None = None
+    """In an app that uses event time."""
 
 
 class _Answer(msgspec.Struct):

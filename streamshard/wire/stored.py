@@ -97,11 +97,16 @@ class NamedTimer:
     """If not zero, its `Timer` is still at this earlier time, and moves only when that comes."""
     is_anchored: bool = since(2, False)
     """Its first time was given as `at`."""
+    is_event: bool = since(2, False)
+    """It goes by the watermark."""
 
 
 @dataclass(slots=True)
 class TimerChange:
-    """Sets a named timer, or cancels it. With no name, it cancels them all."""
+    """Sets a named timer, or cancels it. With no name, it cancels them all.
+
+    An event timer that nothing can cancel has the empty name.
+    """
 
     name: str | None
     timer: NamedTimer | None = None

@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 
 RESERVED = frozenset(
-    {"engine", "shards", "coordinator", "schemas", "replies", "dead-letters", "queries", "redriven"}
+    {
+        "engine",
+        "shards",
+        "coordinator",
+        "schemas",
+        "replies",
+        "dead-letters",
+        "queries",
+        "event-time",
+        "redriven",
+    }
 )
 
 
@@ -50,6 +60,11 @@ class Topics:
     def queries(self) -> str:
         """Questions that every region answers, such as `status`."""
         return f"{self.app}.queries"
+
+    @property
+    def event_time(self) -> str:
+        """Where regions announce what holds the watermark back. Nothing in it lasts."""
+        return f"{self.app}.event-time"
 
     @property
     def redriven(self) -> str:

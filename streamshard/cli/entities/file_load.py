@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streamshard.catalog.setup import open_app
+from streamshard.catalog.upgrade import require_format
 from streamshard.cli.common.failures import DEAD_LETTERS
 from streamshard.cli.common.frame import Invocation
 from streamshard.cli.common.messages import declared_type
@@ -81,7 +82,10 @@ class FileLoad:
         # This comes before the catalog, which a killed loader's open transaction would hold up.
         load = Load(kafka, clock, Topics(self._app.name), reading, total)
         invocation.opened.callback(load.close)
-        open_app(kafka, clock, self._app, invocation.settings).publish([self._target.arguments.schema])
+        catalog = open_app(kafka, clock, self._app, invocation.settings)
+        if reading.options.time is not None and self._target.has_event_time:
+            require_format(catalog, 2, "Loading rows with event times")
+        catalog.publish([self._target.arguments.schema])
         load.find_start(self._handling.again)
         self._sent_before = load.sent
         if load.sent:
@@ -123,7 +127,8 @@ def _target(app: App, entity: str, operation: str) -> Target:
         known = declared.operations
         hint = suggestion(operation, known) or f" It has: {', '.join(known) or 'none'}."
         raise ConfigurationError(f"{entity} has no operation named {operation!r}.{hint}")
-    return Target(method.signature.where, Topics(app.name).inbox(entity), method.signature.arguments)
+    signature, topic = method.signature, Topics(app.name).inbox(entity)
+    return Target(signature.where, topic, signature.arguments, has_event_time=app.uses_event_time)
 
 
 def _check(reading: Reading, rejects: Rejects | None) -> Report:

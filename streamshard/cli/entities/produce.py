@@ -51,6 +51,7 @@ class _Time(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @click.option("--file", metavar="FILE", help="CSV, TSV, JSON, Avro or Parquet. `-` is standard input.")
 @click.option("--key", "key_column", metavar="COLUMN", help="The column that holds the entity's key.")
 @click.option("--arg", "args", metavar="NAME=COLUMN", multiple=True, help="An argument's column.")
+@click.option("--time", "time_column", metavar="COLUMN", help="The column that holds each row's event time.")
 @click.option("--dry-run", is_flag=True, help="Check the file, and send nothing.")
 @click.option("--skip-bad-rows", is_flag=True, help="Send the good rows, and save the others.")
 @click.option("--rejects", type=click.Path(dir_okay=False, path_type=Path), help="Where to save them.")
@@ -136,6 +137,7 @@ def _read_options(flags: dict[str, Any]) -> ReadOptions:
     return ReadOptions(
         key=flags["key_column"],
         args=_columns_by_argument(flags["args"]),
+        time=flags["time_column"],
         columns=tuple(name.strip() for name in flags["columns"].split(",")) if flags["columns"] else (),
         delimiter=_delimiter(flags["delimiter"]),
         encoding=flags["encoding"],

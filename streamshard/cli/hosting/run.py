@@ -6,6 +6,7 @@ from contextlib import closing
 import click
 import msgspec
 
+from streamshard.admin.cluster import ClusterView
 from streamshard.catalog import open_app
 from streamshard.cli.common.apps import load_app
 from streamshard.cli.common.failures import DEAD_LETTERS, FAILED, MISUSED
@@ -21,6 +22,7 @@ from streamshard.kafka import connect
 from streamshard.model.app import App
 from streamshard.region.process import slots
 from streamshard.region.process.supervisor import Outcome, Supervisor
+from streamshard.wire.topics import Topics
 
 _EXIT_CODES = {
     Outcome.DONE: 0,
@@ -36,6 +38,7 @@ _MOST_WORKERS = 256
         "streamshard run bank:app",
         "streamshard run bank:app --workers 4 --state-dir /var/lib/bank",
         "streamshard run bank:app --until-idle",
+        "streamshard run delays:app --until-idle --close-windows",
         "streamshard run bank:app --http 127.0.0.1:8080",
     )
 )
@@ -53,6 +56,7 @@ _MOST_WORKERS = 256
         "standby": "Also keep warm copies of the shards that other regions host.",
         "role": "Host the types of this role, in place of those that name none.",
         "min_regions": "At start-up, host nothing until this many regions of the role are up.",
+        "close_windows": "A backfill, with --until-idle: nothing is late, and at the end windows close.",
         **HTTP_FLAGS,
     }
 )
@@ -64,6 +68,8 @@ def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool)
     """
     loaded = load_app(app)
     _check_role(loaded, invocation.settings.role)
+    if invocation.settings.close_windows:
+        _check_backfill(invocation, loaded, until_idle)
     order = worker.Order(app, invocation.settings, until_idle)
     port = invocation.opened.enter_context(open_port(order.settings)) if order.settings.http else None
     if workers is None:
@@ -88,6 +94,21 @@ def _check_role(app: App, role: str) -> None:
         ways = " or ".join(f"with --role {each}" if each else "without --role" for each in app.roles)
         lacking = f"the role {role!r}" if role else "the default role"
         raise ConfigurationError(f"Nothing in {app.name} has {lacking}. Run it {ways}.")
+
+
+def _check_backfill(invocation: Invocation, app: App, until_idle: bool) -> None:
+    """A live region would call records late, and see time jump past those that are still to come."""
+    if not until_idle:
+        raise ConfigurationError("--close-windows is for an input that ends, so it needs --until-idle.")
+    if not any(invocation.kafka.admin.group_members(Topics(app.name).group(role)) for role in app.roles):
+        return
+    for region in ClusterView(invocation.kafka, invocation.clock, app.name).status().regions:
+        watermark = region.report and region.report.watermark
+        if region.state != "gone" and not (watermark and watermark.is_backfill):
+            raise ConfigurationError(
+                f"--close-windows would close windows under the live region {region.name}. Stop it first. "
+                "One that was killed counts until its session times out."
+            )
 
 
 def _claim(invocation: Invocation, app: App) -> slots.Slot:

@@ -1,13 +1,14 @@
 """`streamshard status`."""
 
 from collections import Counter
+from datetime import timedelta
 from typing import Any
 
 import click
 import msgspec
 
 from streamshard.admin.cluster import STATUS_TIMEOUT_S, ClusterView
-from streamshard.admin.overview import ClusterStatus, RegionStatus, ShardStatus
+from streamshard.admin.overview import ClusterStatus, RegionStatus, ShardStatus, WatermarkStatus
 from streamshard.cli.common.apps import app_or_name, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key
@@ -71,6 +72,8 @@ def _print_tables(found: ClusterStatus) -> None:
     for shard in found.shards:
         totals.update(shard.counts)
     click.echo(printable(_headline(found)))
+    if (watermark := found.watermark) is not None:
+        click.echo(printable(_watermark_line(watermark)))
     _print([_region_row(region) for region in found.regions])
     _print([{"proxy": p.proxy, "host": p.host, "pid": p.pid, "http": p.http} for p in found.proxies])
     _print([_shard_row(shard) for shard in found.shards])
@@ -92,6 +95,17 @@ def _headline(found: ClusterStatus) -> str:
     lags = [shard.lag for shard in found.shards if shard.lag is not None]
     lag = f"{'' if len(lags) == len(found.shards) else 'at least '}{sum(lags):,}"
     return f"{found.app}: {answering}, {running} of {counted(len(found.shards), 'shard')} running, lag {lag}"
+
+
+def _watermark_line(watermark: WatermarkStatus) -> str:
+    said = "The watermark has not started"
+    if watermark.time is not None and watermark.lag_ms is not None:
+        lag = timedelta(seconds=watermark.lag_ms // 1000)
+        said = f"The watermark is {watermark.time.isoformat()}, {lag} behind the clock"
+    counts = [(watermark.late_records, "late record"), (len(watermark.idle), "idle partition")]
+    more = "".join(f"; {counted(count, what)}" for count, what in counts if count)
+    waiting = f"; waiting for slower ones: {', '.join(watermark.ahead)}" if watermark.ahead else ""
+    return f"{said}, held back by {watermark.held_by}{more}{waiting}."
 
 
 def _region_row(region: RegionStatus) -> dict[str, Any]:
@@ -131,6 +145,7 @@ def _shard_row(shard: ShardStatus) -> dict[str, Any]:
         "entities": shard.entities,
         "active": shard.active,
         "timers": shard.counts.get("$timers") or None,
+        "waiting events": shard.counts.get("$events") or None,
         "mail": shard.counts.get("$mail") or None,
         "dead letters": shard.dead_letters or None,
         "kept runs": shard.kept_workflows or None,

@@ -10,6 +10,7 @@ from streamshard.wire.stored import Gate, Lane, Tentative
 
 class Activation:
     __slots__ = (
+        "address",
         "background",
         "entity",
         "exists",
@@ -27,7 +28,8 @@ class Activation:
     )
 
     def __init__(self, key: bytes, name: str, used: Stamp) -> None:
-        self.key = key
+        self.key = self.address = key
+        """They differ for a window, which is stored under more than the key that messages name."""
         self.name = name
         self.used = used
         self.size = 0

@@ -57,7 +57,7 @@ class Activations:
         """For a key that the open batch has not touched. Raises one of `UNFIT` if it cannot be ours."""
         activation = self.cache.touch(key, self._clock.stamp)
         if activation is None:
-            activation = Activation(key, self._intake.name_of(key), self._clock.stamp)
+            activation = self._new(key)
             store = self._store
             if store.counts.get("$gates"):
                 activation.mailbox = store.load(keyspaces.MAILBOX, self.owner(key))
@@ -149,6 +149,9 @@ class Activations:
             elif activation.entity is None and activation.task is None:
                 cache.remove(activation)
         cache.touched.clear()
+
+    def _new(self, key: bytes) -> Activation:
+        return Activation(key, self._intake.name_of(key), self._clock.stamp)
 
     def _put(self, activation: Activation, data: bytes | None) -> None:
         self.table.open[activation.key] = data

@@ -21,7 +21,7 @@ from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.timers import Timers
 from streamshard.errors import DataLoss, InvalidData, InvalidValue, StoreError, TryLater
 from streamshard.model.retry import NEVER
-from streamshard.wire import failures
+from streamshard.wire import failures, windows
 from streamshard.wire.messages import LockRequest, Release
 from streamshard.wire.stored import Envelope, Timer, TimerKind
 
@@ -108,6 +108,8 @@ class Admission:
     def _fault(self, delivery: Delivery) -> Exception | None:
         """Why a message that is no operation can never run."""
         payload = delivery.payload
+        if isinstance(payload, BuiltIn) and payload.name == windows.QUERY:
+            return InvalidValue(f"{self._activations.type.name} has no windows.")
         if isinstance(payload, Undecoded):
             return payload.error if isinstance(payload.error, InvalidValue | InvalidData) else None
         if isinstance(payload, LockRequest | Release):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.delivery import Delivery
@@ -11,14 +11,27 @@ from streamshard.engine.messaging import sending
 from streamshard.engine.state.collections import Collections, ItemRecords
 from streamshard.engine.state.write_set import Commands, WriteSet
 from streamshard.engine.time.clock import ShardClock
-from streamshard.errors import InvalidValue, StreamshardError
+from streamshard.errors import InvalidValue, StreamshardError, TryLater
 from streamshard.model.call import Call
 from streamshard.model.context import Message, UserHeaders
 from streamshard.model.durations import Duration, due_ms, duration_ms, to_datetime
+from streamshard.model.windows import Window
+from streamshard.wire import windows
 from streamshard.wire.limits import KEY_BYTES, NAME_BYTES, OPERATION_OUTPUT_BYTES, encode_text
-from streamshard.wire.options import LATEST_MS, NO_OPTIONS, Options
+from streamshard.wire.options import LATEST_MS, NO_OPTIONS, Event, Options
 from streamshard.wire.records import Headers
 from streamshard.wire.stored import NamedTimer, TimerChange
+
+
+class EventTime(Protocol):
+    """What the entities of one type know of it. For the polling thread, but for `timer_event`."""
+
+    def watermark_ms(self, delivery: Delivery | None) -> int: ...
+
+    def window(self, activation: Activation, delivery: Delivery | None) -> Window | None: ...
+
+    def timer_event(self, given: Options, time_ms: int) -> tuple[Event, int]:
+        """The event of a timer that a message with those options sets, and when it is due."""
 
 
 class Context(sending.Sender):
@@ -31,6 +44,7 @@ class Context(sending.Sender):
         "_last_timers",
         "_type_name",
         "delivery",
+        "event_time",
         "hook_id",
         "key",
         "span",
@@ -47,18 +61,24 @@ class Context(sending.Sender):
         """Stands for the message's id in a hook."""
         self.span: Headers | None = None
         """The trace context of the operation's own span, if it has one."""
+        self.event_time: EventTime | None = None
         self._clock = clock
         self._type_name = type_name
         self._collections = collections
         self._last_timers: dict[str, NamedTimer | None] = {}
 
     def enter(self, activation: Activation, delivery: Delivery | None) -> None:
-        self.key, self.key_bytes, self.delivery = activation.name, activation.key, delivery
+        self.key, self.key_bytes, self.delivery = activation.name, activation.address, delivery
         self._entered = activation
 
     def for_task(self, activation: Activation, delivery: Delivery | None) -> "TaskContext":
         context = TaskContext(self._env, self._clock, self._type_name, self._collections)
         context.enter(activation, delivery)
+        if (time := self.event_time) is not None:
+            context.event_time, context.times = (
+                time,
+                (time.watermark_ms(delivery), time.window(activation, delivery)),
+            )
         if delivery is not None and self._collections is not None:
             tentative, writes = activation.tentative, context.writes
             context.records = self._collections.records(activation.key, tentative, writes, is_task=True)
@@ -88,6 +108,16 @@ class Context(sending.Sender):
             raise StreamshardError("There is no ctx.message in a hook or a background task.")
         return self.delivery.message
 
+    @property
+    def watermark(self) -> datetime:
+        return to_datetime(self._watermark_ms())
+
+    @property
+    def window(self) -> Window:
+        if (window := self._window()) is None:
+            raise StreamshardError(f"{self._type_name} has no windows. Declare @app.entity(window=...).")
+        return window
+
     def send(
         self,
         call: Call[Any],
@@ -97,7 +127,10 @@ class Context(sending.Sender):
         at: datetime | None = None,
         every: Duration | None = None,
         name: str | None = None,
+        event_at: datetime | None = None,
     ) -> None:
+        if event_at is not None:
+            return self._send_at_event(call, id, name, event_at, (delay, at, every))
         delivery, from_ms = self.delivery, self._clock.delays_from_ms
         given = NO_OPTIONS if delivery is None else delivery.options
         trace = self.span or given.trace
@@ -113,9 +146,10 @@ class Context(sending.Sender):
                 call.discard()
             raise
         if every is None and name is None:
-            options = Options(
-                id, at_ms, None, None, given.timestamp_ms if at_ms is None else None, False, trace
-            )
+            if at_ms is None:
+                options = Options(id, None, None, None, given.timestamp_ms, False, trace, None, given.event)
+            else:
+                options = self._delayed(call, Options(id, at_ms, trace=trace))
             self._send(call, options, self.hook_id if delivery is None else delivery.id)
             return
         options = NO_OPTIONS if id is None and trace is None else Options(id=id, trace=trace)
@@ -124,6 +158,47 @@ class Context(sending.Sender):
             first_ms, every_ms, sending.send_for(self._env, call, options), 0, 0, at is not None
         )
         self._change_timer(self._default_name(call) if name is None else _checked(name), timer)
+
+    def _send_at_event(
+        self, call: Call[Any], id: str | None, name: str | None, event_at: datetime, others: tuple[Any, ...]
+    ) -> None:
+        """With no event time in the app, the watermark is the clock."""
+        if isinstance(call, Call):
+            call.discard()
+        if others != (None, None, None):
+            raise InvalidValue(
+                "A timer goes by the watermark or by the clock: event_at excludes delay, at and every."
+            )
+        delivery, time_ms, event = self.delivery, due_ms(0, None, event_at) or 0, None
+        given = NO_OPTIONS if delivery is None else delivery.options
+        if self.event_time is not None:
+            if self._env.format < 2:
+                raise TryLater("Event timers wait until every region runs this release.")
+            event, time_ms = self.event_time.timer_event(given, time_ms)
+        options = Options(id, None, None, None, time_ms, False, self.span or given.trace, None, event)
+        if event is None and name is None:
+            options.at_ms = time_ms
+            return self._send(call, options, self.hook_id if delivery is None else delivery.id)
+        timer = NamedTimer(time_ms, 0, sending.send_for(self._env, call, options), is_event=event is not None)
+        return self._change_timer("" if name is None else _checked(name), timer)
+
+    def _delayed(self, call: Call[Any], options: Options) -> Options:
+        """What a window sends itself for later is for that window."""
+        if isinstance(call, Call) and (call.type_name, call.key) == (self._type_name, self.key):
+            activation = self._entered if self.delivery is None else self.delivery.activation
+            if activation.key != activation.address:
+                options.window_ms = windows.start_ms(activation.key)
+        return options
+
+    def _watermark_ms(self) -> int:
+        return self._clock.now_ms if self.event_time is None else self.event_time.watermark_ms(self.delivery)
+
+    def _window(self) -> Window | None:
+        if self.event_time is None:
+            return None
+        return self.event_time.window(
+            self._entered if self.delivery is None else self.delivery.activation, self.delivery
+        )
 
     def cancel_timer(self, name: str) -> None:
         self._change_timer(_checked(name), None)
@@ -145,7 +220,7 @@ class Context(sending.Sender):
             writes.commands = Commands([])
         if not (changes := writes.commands.timers):
             last.clear()
-        elif timer is not None and last.get(name) not in (None, timer):
+        elif name and timer is not None and last.get(name) not in (None, timer):
             raise InvalidValue(
                 f"This operation set the timer {name!r} twice, and the second would replace the first. "
                 "Give each a name of its own, or call ctx.cancel_timer between them."
@@ -160,7 +235,7 @@ class Context(sending.Sender):
 class TaskContext(Context):
     """For code that runs beside the polling thread. It is of no use once that code has ended."""
 
-    __slots__ = ("_handed", "is_closed", "on_change", "records")
+    __slots__ = ("_handed", "is_closed", "on_change", "records", "times")
 
     def __init__(
         self, env: Environment, clock: ShardClock, type_name: str, collections: Collections | None = None
@@ -168,6 +243,8 @@ class TaskContext(Context):
         super().__init__(env, clock, type_name, collections)
         self.records: ItemRecords | None = None
         self.is_closed = False
+        self.times: tuple[int, Window | None] | None = None
+        """The watermark and the window, as they were when the task was made."""
         self.on_change: Callable[[WriteSet], None] | None = None
         """If set, it takes each request at once, as a background task needs."""
         self._handed = 0
@@ -204,6 +281,12 @@ class TaskContext(Context):
         self._check_open()
         super().passivate()
         self._changed()
+
+    def _watermark_ms(self) -> int:
+        return self._clock.now_ms if self.times is None else self.times[0]
+
+    def _window(self) -> Window | None:
+        return None if self.times is None else self.times[1]
 
     def _check_open(self) -> None:
         if self.is_closed:

@@ -4,6 +4,8 @@ Nothing else runs on a locked entity, so the copy is as good as the entity. Its 
 set that the entity would have kept. An operation that could tell the difference is left to the entity.
 """
 
+from typing import NoReturn
+
 from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.activations import has_private
 from streamshard.engine.entities.context import Context
@@ -46,11 +48,21 @@ class WorkingCopy:
         return self.work.state if self.work.changed else self.copy.state
 
 
+class _Elsewhere:
+    """Only its own shard knows an entity's event time, so an operation that asks is left to the entity."""
+
+    def watermark_ms(self, *_: object, **__: object) -> NoReturn:
+        raise TryLater
+
+    window = timer_event = watermark_ms
+
+
 class CopyRunner:
     def __init__(self, env: Environment, entity_type: EntityType, intake: Intake, invoker: Invoker) -> None:
         self._env, self._type, self._intake = env, entity_type, intake
         self._clock = ShardClock(0)
         self._context = Context(env, self._clock, entity_type.name)
+        self._context.event_time = _Elsewhere() if env.app.stages else None
         methods = entity_type.operations.values() if can_copy(entity_type) else ()
         self._plain = {
             method: invoker.compile(method, self._context)

@@ -1,25 +1,24 @@
 """Decode: turns a record, a signal from this region or a stored envelope into a `Delivery`."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 from streamshard.codec import UnknownArgument, UnknownOperation
 from streamshard.engine.entities import queries
 from streamshard.engine.entities.activation import Activation
-from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.delivery import BuiltIn, Delivery, Undecoded
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.intake import SURELY_SMALL, UNFIT, Intake
 from streamshard.engine.messaging.signals import Signal
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.entity_type import EntityType, Method
-from streamshard.wire import messages
+from streamshard.wire import messages, windows
 from streamshard.wire.options import NO_OPTIONS, parse_options
 from streamshard.wire.records import Incoming
 from streamshard.wire.stored import Envelope
 
 _LOCK_CODECS = {p: codec for codec in (messages.LOCK_REQUEST, messages.RELEASE) for p in codec.prefixes}
-_BUILT_IN = (*queries.NAMES, messages.START)
+_BUILT_IN = (*queries.NAMES, messages.START, windows.QUERY)
 _UNDECODED = (InvalidValue, InvalidData, NeedsNewerCode)
 
 
@@ -30,7 +29,12 @@ class Decoder:
     """
 
     def __init__(
-        self, env: Environment, entity_type: EntityType, intake: Intake, activations: Activations
+        self,
+        env: Environment,
+        entity_type: EntityType,
+        intake: Intake,
+        touched: Mapping[bytes, Activation],
+        find: Callable[[bytes], Activation],
     ) -> None:
         self.taken = 0
         self._type_name = entity_type.name
@@ -40,7 +44,7 @@ class Decoder:
             **self._codec.by_prefix,
         }
         self._intake = intake
-        self._activations = activations
+        self._touched, self._find = touched, find
         self._directory = env.directory
         self._budget = env.budget
 
@@ -48,7 +52,7 @@ class Decoder:
         # This runs for every message, so it makes as few calls as it can.
         intake, budget, by_prefix = self._intake, self._budget, self._by_prefix
         parse, by_struct = self._codec.parse, self._codec.by_struct
-        touched, find = self._activations.cache.touched, self._activations.find
+        touched, find = self._touched, self._find
         method: Method | None
         taken = 0
         try:
@@ -89,7 +93,7 @@ class Decoder:
     def signals(self, signals: Sequence[Signal]) -> Generator[Delivery]:
         """Their keys and options were checked as they were sent."""
         intake, budget, by_prefix = self._intake, self._budget, self._by_prefix
-        touched, find = self._activations.cache.touched, self._activations.find
+        touched, find = self._touched, self._find
         method: Method | None
         taken = 0
         try:

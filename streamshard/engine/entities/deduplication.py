@@ -112,14 +112,14 @@ class Deduplicator:
     def _keys(self, delivery: Delivery) -> list[bytes]:
         if self._env.format < 2:
             return [self._nameless_key(delivery)]
-        key, id = delivery.activation.key, (delivery.options.id or "").encode()
+        key, id = delivery.activation.address, (delivery.options.id or "").encode()
         found = delivery.id_keys = []
         for name in self._names.get(delivery.method) or _encoded((delivery.operation,)):
             found.append(b"".join((self._prefix, len(key).to_bytes(2), key, name, id)))
         return found
 
     def _nameless_key(self, delivery: Delivery) -> bytes:
-        owner = keys.owner(self._type_name, delivery.activation.key)
+        owner = keys.owner(self._type_name, delivery.activation.address)
         return keys.SEEN + owner + (delivery.options.id or "").encode()
 
 

@@ -1,10 +1,12 @@
 """All the entities of one type in one shard: joins the stages, and brings them each kind of input."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 
+from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.admission import Admission
-from streamshard.engine.entities.context import Context
+from streamshard.engine.entities.context import Context, EventTime
 from streamshard.engine.entities.copies import CopyRunner
 from streamshard.engine.entities.decoding import Decoder
 from streamshard.engine.entities.deduplication import Deduplicator
@@ -40,6 +42,16 @@ from streamshard.wire.stored import Timer, TimerKind
 _SWEEP = 5_000
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What an app with event time replaces, so that no other pays for it."""
+
+    activations: Callable[..., Activations] = Activations
+    mailboxes: Callable[..., Mailboxes] = Mailboxes
+    named_timers: Callable[..., NamedTimers] = NamedTimers
+    event_time: EventTime | None = None
+
+
 class EntityHost:
     def __init__(
         self,
@@ -52,18 +64,21 @@ class EntityHost:
         inbox: Inbox,
         outbox: Outbox,
         work: WorkQueue,
+        parts: Parts | None = None,
     ) -> None:
+        parts = parts or Parts()
         self._env, self._type, self._clock, self._store = env, entity_type, clock, store
         self._ids, self._inbox, self._work = ids, inbox, work
         name = entity_type.name
         self._intake = intake = Intake(env, clock, outbox, env.topics.inbox(name), outbox.shard)
         self._collections = collections = Collections(env, name, clock, store, timers)
         context = Context(env, clock, name, collections if entity_type.state.collections else None)
-        self._activations = activations = Activations(
+        context.event_time = parts.event_time
+        self._activations = activations = parts.activations(
             env, entity_type, clock, store, collections, intake, context, lambda each: lifecycle.release(each)
         )
-        self._mailboxes = mailboxes = Mailboxes(clock, store, timers, activations)
-        self._named_timers = named = NamedTimers(env, clock, store, timers, intake, name)
+        self._mailboxes = mailboxes = parts.mailboxes(clock, store, timers, activations)
+        self._named_timers = named = parts.named_timers(env, clock, store, timers, intake, name)
         self._expiry = expiry = Expiry(entity_type, clock, store, activations.table, named)
         if entity_type.ttl_ms is not None:
             activations.on_stored = expiry.renew
@@ -102,7 +117,7 @@ class EntityHost:
         invoker = Invoker(env, entity_type, outbox)
         self.copy_runner = CopyRunner(env, entity_type, intake, invoker)
         self._lifecycle, self._outcomes = lifecycle, outcomes
-        self._decoder = Decoder(env, entity_type, intake, activations)
+        self._decoder = Decoder(env, entity_type, intake, activations.cache.touched, activations.find)
         self._pipeline = Pipeline(env, work, context, activations, mailboxes, admission, invoker, outcomes)
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
@@ -116,7 +131,7 @@ class EntityHost:
         try:
             if (admitted := self._intake.admit(record)) is not None:
                 key, envelope, options = admitted
-                activation = self._activations.get(key)
+                activation = self._activation_for(key)
                 delivery = Delivery(
                     activation, None, None, options, envelope.value, envelope, self._intake, False, False
                 )
@@ -210,6 +225,10 @@ class EntityHost:
         self._collections.delete_all(activation.key)
         self._activations.replace(activation, state)
         self._activations.reload(activation)
+
+    def _activation_for(self, key: bytes) -> Activation:
+        """For the key that a message names."""
+        return self._activations.get(key)
 
     def _run(self, deliveries: Generator[Delivery]) -> int:
         try:

@@ -158,7 +158,7 @@ def _generate(count: int, has_middleware: bool, is_readonly: bool, state_bytes: 
     creates = "not activation.exists and has_run" if has_middleware else "not activation.exists"
     body = [
         "activation, state = delivery.activation, entity.__dict__",
-        "context.key, context.key_bytes, context.delivery = activation.name, activation.key, delivery",
+        "context.key, context.key_bytes, context.delivery = activation.name, activation.address, delivery",
         "before = state.copy()",
         *attempt(attempted, "BaseException", "reset(state, before); raise"),
         "return False" if is_readonly else f"return is_changed or {creates}",

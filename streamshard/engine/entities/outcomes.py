@@ -121,13 +121,13 @@ class Outcomes:
         if self._deduplicator.is_pending(delivery):
             self._deduplicator.record(delivery, None, failure)
         self._env.counters["failures"] += 1
-        self._outbox.fail(delivery.activation.key, delivery.envelope, delivery.options, failure)
+        self._outbox.fail(delivery.activation.address, delivery.envelope, delivery.options, failure)
         self.skip(delivery)
 
     def convict(self, delivery: Delivery, verdict: Failure) -> None:
         """Even a call leaves a dead letter."""
         if delivery.options.is_call:
-            self._outbox.dead_letter(delivery.activation.key, delivery.envelope, verdict)
+            self._outbox.dead_letter(delivery.activation.address, delivery.envelope, verdict)
         self.reject(delivery, verdict)
 
     def skip(self, delivery: Delivery) -> None:

@@ -16,6 +16,8 @@ class Inbox:
         """Topics that wait for a service, and until when."""
         self.held: Collection[str] = ()
         """Topics that the region holds back for a moment."""
+        self.ahead: set[Partition] = set()
+        """Partitions that wait for slower ones to catch up in event time."""
         self._queues: dict[Partition, deque[Sequence[Incoming]]] = {}
         self._fetched: dict[Partition, int] = {}
         for name, offset in stored.items():
@@ -41,7 +43,7 @@ class Inbox:
 
     def next(self) -> tuple[Partition, Sequence[Incoming]] | None:
         for partition, queue in self._queues.items():
-            if not self.is_blocked(partition[0]):
+            if not self.is_blocked(partition[0]) and partition not in self.ahead:
                 return partition, queue[0]
         return None
 

@@ -33,6 +33,10 @@ class Outbox:
         records, self.records = self.records, []
         return records
 
+    def take_signals(self) -> list[Signal]:
+        signals, self.signals = self.signals, []
+        return signals
+
     def publish(self, writes: WriteSet) -> None:
         """Moves what was sent and emitted out of the write set."""
         if records := writes.records:

@@ -12,14 +12,18 @@ from streamshard.engine.messaging.intake import UNREADABLE_HEADERS, Intake
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.sending import Sender
 from streamshard.engine.probation import postpone
+from streamshard.engine.sources import timing
 from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.time.shard_time import ShardTime
 from streamshard.errors import InvalidValue, TryLater
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, due_ms, to_datetime
 from streamshard.model.signature import refuse_unrun
-from streamshard.model.source import Record, RecordParts, Source
+from streamshard.model.source import Record, RecordParts
+from streamshard.model.source_type import Handler, Source
 from streamshard.model.user_context import run_isolated
 from streamshard.wire import failures, options
+from streamshard.wire.event_time import SOURCES
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import LATEST_MS, NO_OPTIONS, Options
 from streamshard.wire.records import UNREADABLE_HEADER, Incoming, headers_of
@@ -28,7 +32,9 @@ log = logging.getLogger("streamshard.engine")
 
 
 class _Context(Sender):
-    __slots__ = ("_clock", "cause", "options")
+    __slots__ = ("_clock", "cause", "options", "record")
+
+    record: Record
 
     def __init__(self, env: Environment, clock: ShardClock) -> None:
         super().__init__(env)
@@ -51,12 +57,16 @@ class _Context(Sender):
         chosen = self.options
         if not (id is None and delay is None and at is None):
             at_ms = None if delay is None and at is None else due_ms(self._clock.delays_from_ms, delay, at)
-            chosen = Options(id, at_ms, None, None, chosen.timestamp_ms, False, chosen.trace)
+            event = chosen.event if at_ms is None else None
+            chosen = Options(id, at_ms, None, None, chosen.timestamp_ms, False, chosen.trace, None, event)
         self._send(call, chosen, self.cause)
 
 
 class SourceHost:
-    def __init__(self, env: Environment, clock: ShardClock, inbox: Inbox, outbox: Outbox) -> None:
+    def __init__(
+        self, env: Environment, clock: ShardClock, inbox: Inbox, outbox: Outbox, time: ShardTime | None
+    ) -> None:
+        self._time = time
         self._env = env
         self._clock = clock
         self._inbox = inbox
@@ -70,7 +80,7 @@ class SourceHost:
         self._taken = 0
         try:
             if source is not None:
-                run_isolated(self._env.user_context, partial(self._run, source, intake, iter(records), None))
+                self._take(source, intake, records, None)
             else:
                 self._redrive(intake, records[0], None)
                 self._taken = 1
@@ -91,9 +101,30 @@ class SourceHost:
             self._redrive(intake, record, verdict)
         return True
 
+    def _take(self, source: Source, intake: Intake, records: Sequence[Incoming], cause: str | None) -> None:
+        """Only a record that was redriven has a `cause`."""
+        env, time, partition = self._env, self._time, (intake.topic, intake.partition)
+        if source.timing is None or time is None:
+            run_isolated(
+                env.user_context, partial(self._run, timing.typed(source), intake, iter(records), cause)
+            )
+            return
+        if env.format < 2:
+            raise TryLater("A timed source is read once every region runs this release.")
+        own = None if cause else time.partitions.times[partition]
+        handler = timing.timed(
+            env, self._clock, source, source.timing, partition[1], own, time.watermark_ms(SOURCES)
+        )
+        try:
+            run_isolated(env.user_context, partial(self._run, handler, intake, iter(records), cause))
+        finally:
+            self._context.options = NO_OPTIONS
+            if own is not None:
+                time.took(partition, self._taken)
+
     def _run(
         self,
-        source: Source,
+        handler: Handler,
         intake: Intake,
         records: Iterator[Incoming],
         cause: str | None,
@@ -101,12 +132,7 @@ class SourceHost:
         unchanged: object,
     ) -> bool:
         """A loop for `run_isolated`. Without a `cause`, each record's position is that of its sends."""
-        context, handler, publish, budget = (
-            self._context,
-            source.handler,
-            self._outbox.publish,
-            self._env.budget,
-        )
+        context, publish, budget = self._context, self._outbox.publish, self._env.budget
         topic, partition, prefix, registry = (
             intake.topic,
             intake.partition,
@@ -127,9 +153,8 @@ class SourceHost:
                     context.options = Options(None, None, None, None, timestamp_ms, False, trace)
                 context.key_bytes, context.cause = raw.key(), cause or f"{prefix}{raw.offset()}"
                 try:
-                    if (
-                        result := handler(context, Record(raw, topic, partition, registry, timestamp_ms))
-                    ) is not None:
+                    context.record = record = Record(raw, topic, partition, registry, timestamp_ms)
+                    if (result := handler(context, record)) is not None:
                         refuse_unrun(result, f"The source of {topic}")
                 except (*USER_ERRORS, TryLater) as error:
                     context.writes.clear()
@@ -158,7 +183,7 @@ class SourceHost:
         elif source.role == self._env.settings.role and verdict is not None:
             self._fail(intake, original, verdict)
         elif source.role == self._env.settings.role:
-            run_isolated(self._env.user_context, partial(self._run, source, intake, iter([original]), cause))
+            self._take(source, intake, [original], cause)
 
     def _fail(self, intake: Intake, record: Incoming, failure: Failure) -> None:
         self._outbox.dead_letter(record.key(), intake.envelope_of(record), failure)

@@ -28,6 +28,7 @@ from streamshard.engine.workflows.sections import Block
 from streamshard.engine.workflows.steps import NEVER, Fiber, Promise, Step
 from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.app import App
+from streamshard.model.table import IN_WORKFLOW
 from streamshard.model.workflow import Workflow
 from streamshard.wire import failures, messages
 from streamshard.wire.journal import Cause, Entry, Kind, Note, Run, Section, StepCommand, joined
@@ -62,6 +63,8 @@ class Machine:
         context: contextvars.Context,
     ) -> None:
         self.app, self.workflow, self.schemas, self.context = app, workflow, schemas, context
+        if app.tables:
+            context.run(IN_WORKFLOW.set, True)
         self.id, self.run_id, self.trace, self.version = id, run.id, run.trace, run.version
         self.recorder = Recorder(app, workflow, id, run)
         self.errors = Errors()

@@ -196,4 +196,6 @@ def _named(pair: Any) -> tuple[str, str]:
     if isinstance(entity, str):
         encode_text(entity, "The entity type's name", NAME_BYTES)
         return entity, key
+    if type_of(entity).window is not None:
+        raise InvalidValue(f"{entity.__name__} has windows, which cannot be locked.")
     return type_of(entity).name, key

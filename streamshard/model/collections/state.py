@@ -1,6 +1,6 @@
 """The codec of an entity that has collections. Other entities pay nothing for them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,8 +32,9 @@ class CollectionsCodec(StateCodec):
         version: int,
         dropped: Collection[str],
         migrate: Migration | None,
+        about: Mapping[str, str] | None = None,
     ) -> None:
-        about, dropped = {"type": name, "version": str(version)}, tuple(dropped)
+        given, about, dropped = about or {}, {"type": name, "version": str(version)}, tuple(dropped)
         self.collections = own = {
             field.name: CollectionField(field, about, dropped)
             for field in fields
@@ -42,7 +43,9 @@ class CollectionsCodec(StateCodec):
         kinds = {COLLECTIONS_KEY: " ".join(f"{name}:{each.cls.__name__}" for name, each in own.items())}
         stored = [own[field.name].stored if field.name in own else field for field in fields]
         outside = [path for path in dropped if path in own or path.partition(".")[0] not in own]
-        super().__init__(cls, name, stored, version=version, dropped=outside, migrate=migrate, about=kinds)
+        super().__init__(
+            cls, name, stored, version=version, dropped=outside, migrate=migrate, about={**given, **kinds}
+        )
         plain = [own[field.name].plain if field.name in own else field for field in self.fields]
         self._plain = RecordCodec(name, plain, self.schema.about, name)
         self._upgrades = Upgrades(self._plain, self.schema, dropped)

@@ -56,6 +56,8 @@ class Feed:
         shard = run.shard
         is_stuck = shard.inbox.size > 0 and (bool(shard.inbox.stalled or shard.inbox.held) or not is_working)
         wanted = [p for p in run.inputs if shard.inbox.waiting(p)] if is_stuck else []
+        if shard.inbox.ahead and not is_stuck:
+            wanted = [p for p in run.inputs if p in shard.inbox.ahead and shard.inbox.waiting(p)]
         if wanted != run.paused:
             self.reader.resume([p for p in run.paused if p not in wanted])
             self.reader.pause(wanted)
@@ -68,7 +70,7 @@ class Feed:
 
     def has_reached(self, run: RunningShard, ends: Mapping[Partition, int]) -> bool:
         inbox = run.shard.inbox
-        behind = [p for p in run.inputs if inbox.next_offsets[p] < ends[p]]
+        behind = [p for p in run.inputs if inbox.next_offsets[p] < ends[p] and p not in inbox.ahead]
         if not behind:
             return True
         if any(inbox.waiting(p) for p in behind):
@@ -81,6 +83,13 @@ class Feed:
         unsure = [each for each, inbox in inboxes.items() if inbox.next_offsets[each] < ends[each]]
         positions = self.reader.positions(unsure) if unsure else {}
         return {each for each in unsure if inboxes[each].reached(each, positions.get(each, 0)) < ends[each]}
+
+    def short_of(self, run: RunningShard, ends: Mapping[Partition, int]) -> set[Partition]:
+        """The same for any inputs of one shard."""
+        inbox = run.shard.inbox
+        unsure = [each for each, end in ends.items() if inbox.next_offsets[each] < end]
+        positions = self.reader.positions(unsure) if unsure else {}
+        return {each for each in unsure if inbox.reached(each, positions.get(each, 0)) < ends[each]}
 
     def advance_horizon(self, run: RunningShard) -> None:
         if run.horizon is not None and self.has_reached(run, run.horizon[1]):

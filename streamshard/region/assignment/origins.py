@@ -41,6 +41,8 @@ def resume(shard: Shard, store: Store, layout: Layout, snapshot: OffsetSnapshot)
     }
     for partition, next_offset in offsets.items():
         shard.inbox.move(partition, next_offset)
+    if shard.time is not None:
+        shard.time.open(offsets)
     ids = dict.fromkeys(layout.sources, _ABSENT) | known
     ids |= {
         t: snapshot.topics[t].id for t in (*layout.prefixes, *layout.input_topics) if t in snapshot.topics
@@ -76,7 +78,8 @@ def _next_offset(
     topic, number = partition
     first, end = snapshot.first_offsets[partition], snapshot.end_offsets[partition]
     if topic in layout.sources and not known.get(topic):
-        return end if topic not in known and layout.sources[topic].start == "latest" else first
+        is_latest = topic not in known and layout.sources[topic].start == "latest"
+        return end if is_latest else snapshot.start_offsets.get(partition, first)
     next_offset, where = shard.inbox.next_offsets.get(partition, 0), f"{topic}[{number}]"
     if known.get(topic, snapshot.topics[topic].id) != snapshot.topics[topic].id:
         said, instead = (

@@ -121,7 +121,7 @@ class LocalSignals:
 
     def through_kafka(self, outbox: Outbox) -> list[Outgoing]:
         """Takes its signals as records, for a caller that has just had `send_rest` empty the queues."""
-        signals, outbox.signals = outbox.signals, []
+        signals = outbox.take_signals()
         self._in_open_batch |= {signal.target for signal in signals if signal.target[0] in self._topics}
         return [signal.record(self._env.format) for signal in signals]
 
@@ -157,12 +157,11 @@ class LocalSignals:
             if not outbox.signals or not sender.is_open:
                 continue
             by_target: dict[Partition, list[Signal]] = {}
-            for signal in outbox.signals:
+            for signal in outbox.take_signals():
                 try:
                     by_target[signal.target].append(signal)
                 except KeyError:
                     by_target[signal.target] = [signal]
-            outbox.signals = []
             for (topic, number), signals in by_target.items():
                 target = runs.get(number) if topic in self._topics else None
                 if target is None or (target.shard.queue.is_stopping and topic not in target.signals):

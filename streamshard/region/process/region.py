@@ -35,8 +35,11 @@ from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
 from streamshard.region.retention.trimmer import Trimmer
 from streamshard.region.tasks import Tasks
+from streamshard.region.time.rounds import Rounds
+from streamshard.region.time.tables import Tables
 from streamshard.region.world import Identity, Job, World
 from streamshard.settings import Settings
+from streamshard.wire.records import Partition
 from streamshard.wire.reports import RegionReport
 
 if TYPE_CHECKING:
@@ -99,7 +102,12 @@ class Region:
             user_context=self._resources.user_context,
             new_schemas=new_schemas,
             limits=screen.limits,
+            is_backfill=settings.close_windows,
         )
+        self._tables = Tables(world, env) if app.tables else None
+        if self._tables is not None:
+            opened.callback(self._tables.close)
+            self._resources.values.update(self._tables.look_ups)
         self._committer = committer = Committer(world, catalog, screen, name, settings.transaction_timeout)
         opened.callback(committer.close)
         self._producer = kafka.producer()
@@ -125,13 +133,16 @@ class Region:
             self.sql_tables = _sql_tables_class()(world, env, catalog, hosting)
             opened.callback(self.sql_tables.close)
             self.sql_tables.start()
+        has_rounds = app.uses_event_time and settings.role in app.event_roles
+        self._rounds = Rounds(world, env, hosting, self._producer) if has_rounds else None
         self._duplicate_guard = DuplicateMemberGuard(world, coordinator_log)
         self._withdrawal = Withdrawal(world.clock, committer)
-        # A standby joins only once it has caught up, and answers questions in the meantime.
-        hosting.feed.reader = kafka.reader() if settings.standby else self._join()
+        # A standby, or a region with tables, joins once it has caught up, and answers questions meanwhile.
+        hosting.feed.reader = kafka.reader() if settings.standby or app.tables else self._join()
         opened.callback(lambda: hosting.feed.reader.close())
         self._queries = (env.topics.queries, 0)
-        self._listen()
+        self._broadcasts = [self._queries, *([self._rounds.partition] if self._rounds else [])]
+        self._listen(self._broadcasts)
 
     @property
     def shards(self) -> dict[int, Shard]:
@@ -160,7 +171,11 @@ class Region:
         clock, feed = self.world.clock, self._hosting.feed
         times_ms = [self._scheduler.next_wake_ms, self._committer.retry_ms]
         resting_s = feed.rest_until_s if self._scheduler.due and feed.future is None else None
-        for time_s in (self._hosting.next_retry_s, resting_s):
+        for time_s in (
+            self._hosting.next_retry_s,
+            resting_s,
+            self._rounds.next_wake_s if self._rounds else None,
+        ):
             if time_s is not None:
                 times_ms.append(clock.now_ms() + max(int((time_s - clock.monotonic_s()) * 1000) + 1, 0))
         return min((time_ms for time_ms in times_ms if time_ms is not None), default=None)
@@ -189,6 +204,14 @@ class Region:
         """For any thread, and for a signal handler. The next turn hands off every shard."""
         self._must_stop = True
 
+    def set_backfill(self, is_backfill: bool) -> None:
+        """As the setting `close_windows` does from the start."""
+        self.env.is_backfill = is_backfill
+        for shard in self.shards.values():
+            if shard.time is not None:
+                shard.set_time(self.world.clock.now_ms())
+                shard.time.has_news = True
+
     def report(self, keys: bool = False) -> RegionReport:
         env, hosting, batches = self.env, self._hosting, self._batches
         return RegionReport(
@@ -205,8 +228,12 @@ class Region:
             commit_total_s=batches.commit_total_s,
             tables=self.sql_tables.reports() if self.sql_tables else [],
             max_format=env.settings.max_format,
-            problem=self._withdrawal.problem or self._committer.problem or hosting.feed.problem,
+            problem=self._withdrawal.problem
+            or self._committer.problem
+            or hosting.feed.problem
+            or (self._tables.problem if self._tables else ""),
             is_refused=self._withdrawal.is_refused,
+            watermark=self._rounds.report() if self._rounds else None,
         )
 
     def close(self) -> None:
@@ -216,7 +243,8 @@ class Region:
     def _serve_shards(self, wait_s: float = 0.0) -> bool:
         """A handoff calls it too, from inside the poll."""
         self.last_turn_s = self.world.clock.monotonic_s()
-        has_happened = self._poll(self._wait(wait_s))
+        has_happened = self._tables is not None and self._tables.advance()
+        has_happened |= self._poll(0 if has_happened else self._wait(wait_s))
         has_happened |= self._tend_shards()
         if not self._format_switch.advance():
             self.world.clock.sleep(_CHORES_S)
@@ -245,12 +273,13 @@ class Region:
             return _BRIEF_S if self._batches.requests.holds or self._batches.signals.is_catching_up else 0
         if hosting.restorer.is_busy and not hosting.is_settled:
             return 0
-        if hosting.is_restoring:
+        if hosting.is_restoring or not self._has_tables:
             return _BRIEF_S
         if (
             commit is not None
             or self._tasks.count
             or scheduler.awaits_horizon
+            or (self._rounds is not None and self._rounds.is_waiting)
             or self._batches.signals.is_catching_up
         ):
             wait_s = min(wait_s, _BRIEF_S)
@@ -284,6 +313,8 @@ class Region:
         for topic, number, records in batches:
             if topic == self._queries[0]:
                 reporting.answer(records, self.report, self._producer, hosting)
+            elif self._rounds is not None and topic == self._rounds.partition[0]:
+                self._rounds.hear(records)
             elif (run := hosting.runs.get(number % hosting.layout.shards)) is not None:
                 run.shard.inbox.add((topic, number), records)
                 hosting.awake.wake(run)
@@ -304,7 +335,8 @@ class Region:
     def _tend_membership(self) -> bool:
         """Leaves the group while it cannot commit, and joins once nothing keeps it out."""
         handoff, withdrawal, guard = self._handoff, self._withdrawal, self._duplicate_guard
-        if withdrawal.must_begin(has_joined=handoff.has_joined) and self._member is not None:
+        must_leave = withdrawal.must_begin(has_joined=handoff.has_joined) or not self._has_tables
+        if must_leave and self._member is not None:
             handoff.drop(handoff.assigned_numbers)
             handoff.leave()
             self._member = None
@@ -315,10 +347,16 @@ class Region:
         may_return = withdrawal.has_ended() | guard.is_ruled_out()
         if withdrawal.obstacle is not None or guard.error is not None or not self._hosting.is_warm:
             return False
-        if not may_return:
+        if not self._has_tables:
+            return False
+        if not may_return and self.env.settings.standby:
             log.info("The standby copies have caught up, so this region joins its group.")
         self._read_with(self._join())
         return True
+
+    @property
+    def _has_tables(self) -> bool:
+        return self._tables is None or self._tables.is_loaded
 
     def _work(self) -> bool:
         scheduler, batches = self._scheduler, self._batches
@@ -328,6 +366,8 @@ class Region:
         has_happened |= self._hosting.feed.look(scheduler.due)
         self.is_working = False
         has_happened |= batches.collect(self._handoff)
+        if self._rounds is not None:
+            has_happened |= self._rounds.advance()
         has_happened |= batches.commit(self._handoff, has_backlog=has_backlog and scheduler.may_work)
         self.is_working = True
         scheduler.evict()
@@ -393,19 +433,19 @@ class Region:
     def _read_with(self, reader: Reader) -> None:
         feed = self._hosting.feed
         before, feed.reader = feed.reader, reader
-        feed.reader.assign(before.positions([self._queries]))
+        feed.reader.assign(before.positions(self._broadcasts))
         before.close()
 
-    def _listen(self) -> None:
-        self._hosting.feed.reader.assign(self.world.kafka.admin.end_offsets([self._queries]))
+    def _listen(self, partitions: list[Partition]) -> None:
+        self._hosting.feed.reader.assign(self.world.kafka.admin.end_offsets(partitions))
 
     def _out_of_range(self, error: OutOfRange) -> None:
-        if error.partition != self._queries:
+        if error.partition not in self._broadcasts:
             # As it starts again, the shard finds the gap and says how large it is.
             self._hosting.rewind([self._hosting.layout.shard_of(error.partition)])
             return
         try:
-            self._listen()
+            self._listen([error.partition])
         except Unavailable as cause:
             log.warning("This region no longer answers `status`: %s", cause)
 

@@ -27,6 +27,8 @@ class OffsetSnapshot:
     end_offsets: dict[Partition, int]
     reset_ids: frozenset[str]
     """Of the topics that `reset` has deleted."""
+    start_offsets: dict[Partition, int]
+    """For the sources that start at a time."""
 
 
 def snapshot_offsets(
@@ -52,6 +54,10 @@ def snapshot_offsets(
     yield
     # High watermarks: committed state can lie behind another transaction that is still open.
     end_offsets = admin.end_offsets(partitions)
+    start_offsets: dict[Partition, int] = {}
+    for topic, source in layout.sources.items():
+        if isinstance(source.start, int) and (own := [p for p in partitions if p[0] == topic]):
+            start_offsets |= admin.offsets_at(own, source.start)
     return OffsetSnapshot(
         at_ms=at_ms,
         cluster_id=admin.cluster_id(),
@@ -60,6 +66,7 @@ def snapshot_offsets(
         first_offsets=first_offsets,
         end_offsets=end_offsets,
         reset_ids=frozenset(reset_ids),
+        start_offsets=start_offsets,
     )
 
 

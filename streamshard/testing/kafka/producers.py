@@ -39,6 +39,8 @@ def _checked_size(record: Outgoing, limit_bytes: int) -> int:
 class MemoryProducer(Client):
     def __init__(self, process: Process) -> None:
         super().__init__(process)
+        self.timestamp_ms: int | None = None
+        """For what it writes, in place of the clock's time."""
         self._failure: StreamshardError | None = None
 
     def write(self, record: Outgoing, done: Callable[[StreamshardError | None], None] | None = None) -> None:
@@ -56,7 +58,8 @@ class MemoryProducer(Client):
                 if done is None and self._failure is None:
                     self._failure = error
             else:
-                log.append(key, value, headers, (topic.timestamp_kind, broker.clock.now_ms()))
+                timestamp_ms = broker.clock.now_ms() if self.timestamp_ms is None else self.timestamp_ms
+                log.append(key, value, headers, (topic.timestamp_kind, timestamp_ms))
                 broker.changed()
         self._step("producer.write", "after")
         if done is not None:
