@@ -9,6 +9,7 @@ from streamshard.codec.types.hints import shape_of
 from streamshard.codec.types.shapes import Shape
 from streamshard.errors import ConfigurationError, DeclarationError
 from streamshard.model.entity_type import EntityType
+from streamshard.wire.windows import bare_key
 
 KEY = "key"
 """A mirror's column for the entity's key."""
@@ -69,6 +70,10 @@ class SqlTable:
     def role_among(self, roles: list[str]) -> str:
         raise NotImplementedError
 
+    def shard_key(self, key: str) -> str:
+        """What decides the shard of a mirror's row."""
+        return key
+
     def check_beside(self, other: "SqlTable") -> None:
         """Sinks of different topics may share a table."""
         is_shared = (self.to, self.label) == (other.to, other.label)
@@ -103,6 +108,9 @@ class Mirror(SqlTable):
 
     def role_among(self, roles: list[str]) -> str:
         return self.entity.role
+
+    def shard_key(self, key: str) -> str:
+        return key if self.entity.window is None else bare_key(key.encode()).decode()
 
     def fields(self) -> list[tuple[Field, Shape]]:
         state = self.entity.state

@@ -75,7 +75,7 @@ def _prune(
     numbers, shards = {number for _, number in positions}, held[0].shards
     query = "SELECT 1 FROM latest WHERE key = ? AND value IS NOT NULL"
     while keys := writer.keys(after, BATCH_RECORDS):
-        ours = (key for key in keys if kafka.partition_for(key, shards) in numbers)
+        ours = (key for key in keys if kafka.partition_for(writer.declared.shard_key(key), shards) in numbers)
         if gone := [key for key in ours if spool.execute(query, [key.encode()]).fetchone() is None]:
             writer.write(None, held, gone)
         after = keys[-1]

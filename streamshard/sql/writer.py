@@ -35,7 +35,7 @@ class Writer:
         on_refused: Callable[[list[Refusal]], None],
     ) -> None:
         self.written = 0
-        self._declared = declared
+        self.declared = declared
         self._database = database
         self._rows = rows
         self._on_refused = on_refused
@@ -45,7 +45,7 @@ class Writer:
 
     def prepare(self) -> None:
         """Makes the table fit. Forgets the positions of one that was dropped, or of an emptied mirror."""
-        declared = self._declared
+        declared = self.declared
         with self._database.transaction() as connection:
             schema = self._database.schema_of(connection, declared)
             if not self._database.is_sqlite:
@@ -67,7 +67,7 @@ class Writer:
         with self._database.transaction() as connection:
             found = self._positions.read(connection, lock=True)
             if self._is_mirror:
-                own = next(each for each in wanted if each.topic == self._declared.topic)
+                own = next(each for each in wanted if each.topic == self.declared.topic)
                 found = self._forget_other_shardings(connection, found, own)
             claimed = {}
             for fresh in wanted:
@@ -150,7 +150,7 @@ class Writer:
         return sum(self._write(connection, Batch(half), refused) for half in halves)
 
     def _take_table(self, connection: sa.Connection, found: dict[Partition, Position]) -> None:
-        topic, is_empty = self._declared.topic, self._table.is_empty(connection)
+        topic, is_empty = self.declared.topic, self._table.is_empty(connection)
         others = sorted(
             {position.topic for position in found.values() if position.partition == _TAKEN} - {topic}
         )

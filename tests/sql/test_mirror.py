@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamshard import Client, ConfigurationError, OperationError, Secret
+from streamshard import App, Client, ConfigurationError, Entity, OperationError, Secret, Tumbling, op
 from streamshard.admin import reset
 from streamshard.kafka.scan import scan
 from streamshard.testing import Cluster
@@ -122,6 +122,30 @@ def _changelog(cluster):
     return scan(
         cluster.kafka.connect("reader"), cluster.clock, [("shop.Order.changelog", n) for n in range(3)]
     )
+
+
+def test_a_fill_of_one_shard_keeps_the_windows_of_the_others(lite):
+    app = App("bi", shards=3)
+
+    @app.entity(window=Tumbling(3600))
+    class Hourly(Entity):
+        count: int = 0
+
+        @op
+        def add(self) -> None:
+            self.count += 1
+
+    app.mirror(Hourly, to=lite.url, table="hourly")
+    with start(app) as cluster:
+        for key in KEYS:
+            cluster.send(Hourly.add(key))
+        lite("UPDATE streamshard_positions SET next_offset = NULL WHERE partition = 0 AND topic LIKE '%log'")
+        cluster.restart()
+        assert {row["key"] for row in cluster.rows("hourly")} == {
+            f"{k}@2025-01-01T00:00:00.000Z" for k in KEYS
+        }
+        cluster.advance(2 * 3600)
+        assert cluster.rows("hourly") == []
 
 
 def test_after_a_reset_the_table_holds_only_the_new_entities(db):
