@@ -19,6 +19,7 @@ from simulator import checkers
 from simulator.bank import PAYMENTS, Account
 from simulator.history import CHECKED_TOPICS, History, store_prefix
 from simulator.teller import Teller
+from simulator.ticks import TICK_PARTITIONS, TICKS
 from simulator.workload import PAYMENT_PARTITIONS, Workload
 from streamshard.catalog.setup import open_app
 from streamshard.client.core import Core
@@ -65,7 +66,7 @@ class Experiment:
         stack.enter_context(cluster)
 
         self._kafka = kafka = stack.enter_context(closing(connect(cluster.address, {})))
-        kafka.admin.create([TopicSpec(PAYMENTS, PAYMENT_PARTITIONS)])
+        kafka.admin.create([TopicSpec(PAYMENTS, PAYMENT_PARTITIONS), TopicSpec(TICKS, TICK_PARTITIONS)])
         core = Core(open_app(kafka, clock, app, Settings()), kafka.partition_for, app)
         for topic in CHECKED_TOPICS:
             if store_prefix(topic) is not None:
@@ -77,6 +78,7 @@ class Experiment:
         self._workload = Workload(Random(seed), self._teller, clock, _ACCOUNTS, weights)
         # The topics are read all along, since compaction would later hide who wrote what.
         self._partitions = [(topic, shard) for topic in CHECKED_TOPICS for shard in range(app.shards)]
+        self._partitions += [(TICKS, number) for number in range(TICK_PARTITIONS)]
         self._reader = stack.enter_context(closing(kafka.reader()))
         self._reader.assign(dict.fromkeys(self._partitions, 0))
 
@@ -99,6 +101,7 @@ class Experiment:
                 if not problems:
                     self._say(f"storm {number} of {storms}")
                     self._storm(duration_s / storms, rate)
+            self._workload.end_ticks()
             self._teller.flush(_PATIENCE_S)
             self._watch(lambda: checkers.is_at_rest(history))
             self._stop_regions()

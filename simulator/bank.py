@@ -17,7 +17,7 @@ app = App(
     shards=3,
     topics=[LEDGER],
     deduplicate_for=MEMORY,
-    include=["simulator.shelves", "simulator.workflows"],
+    include=["simulator.shelves", "simulator.ticks", "simulator.workflows"],
 )
 
 # A freeze can time out an attempt, so the policy must outlast every freeze of a run.

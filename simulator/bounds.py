@@ -25,6 +25,8 @@ _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
     ("region.commit.local_signals._MOST_HOPS",): (1, 2),
     ("region.commit.local_signals._CATCH_UP_TURNS",): (1, 5),
     ("region.assignment.awake._FEW",): (0,),
+    ("engine.time.partitions.MOST_AHEAD", "engine.time.partitions._MARKS"): (2,),
+    ("engine.time.parked_events._EXACT",): (1,),
     ("engine.time.id_expiry._PAGE",): (1, 2),
     ("model.collections.map.FEW", "model.collections.log.FEW", "engine.state.collections._CLEANED_AT_ONCE"): (
         1,

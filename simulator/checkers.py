@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from simulator.bank import Account, app, receipt
 from simulator.history import Entry, History, Request
+from simulator.tick_checkers import results_follow_from_partitions, windows_close_once
 from simulator.workflow_checkers import retries_keep_results, runs_are_counted, sagas_undo
 from streamshard.codec import NO_SCHEMAS
 from streamshard.wire import keys, stored
@@ -219,6 +220,7 @@ ALWAYS: tuple[Checker, ...] = (
     locks_exclude,
     sagas_undo,
     retries_keep_results,
+    windows_close_once,
 )
 """These hold after every commit."""
 
@@ -228,14 +230,14 @@ AT_REST: tuple[Checker, ...] = (
     items_are_cleaned_up,
     money_is_conserved,
     runs_are_counted,
+    results_follow_from_partitions,
 )
 """These hold once faults have stopped and the regions have had time."""
 
 
 def is_at_rest(history: History) -> bool:
-    return not any(
-        next(checker(history), None) for checker in (all_work_finishes, nothing_is_left, items_are_cleaned_up)
-    )
+    unfinished = all_work_finishes, nothing_is_left, items_are_cleaned_up, results_follow_from_partitions
+    return not any(next(checker(history), None) for checker in unfinished)
 
 
 def violations(history: History, checkers: tuple[Checker, ...] = ALWAYS + AT_REST) -> list[str]:

@@ -8,6 +8,7 @@ import msgspec
 
 from simulator import shelves  # noqa: F401  It adds its entity type to the app.
 from simulator.bank import LEDGER, Account, app
+from simulator.ticks import RESULTS, TICKS, Tick
 from streamshard.wire import dead_letters, keys, stored
 from streamshard.wire.messages import Caller
 from streamshard.wire.records import Incoming, Partition
@@ -20,7 +21,7 @@ CONVICTED = "ProcessKilled"
 
 _PREFIXES = {ENGINE: b"", **{TOPICS.changelog(name): keys.state_prefix(name) for name in app.entities}}
 
-CHECKED_TOPICS = (LEDGER, TOPICS.dead_letters, *_PREFIXES)
+CHECKED_TOPICS = (LEDGER, RESULTS, TOPICS.dead_letters, *_PREFIXES)
 
 
 @dataclass(slots=True)
@@ -76,6 +77,15 @@ class Entry(msgspec.Struct, gc=False):
         return f"{self.id} (entry {self.position} of {self.key})"
 
 
+class Result(msgspec.Struct):
+    """Of a window, an ordered operation or a late tick."""
+
+    kind: str
+    key: str
+    start_ms: int
+    ids: list[str]
+
+
 _ENTRY = msgspec.json.Decoder(Entry)
 
 
@@ -94,6 +104,9 @@ class History:
         """Each shard rebuilt from its changelogs, under the keys of a local store."""
         self.stores: dict[int, dict[bytes, bytes]] = {}
         """What each shard's last owner had on its disk after it stopped."""
+        self.ticks: defaultdict[int, list[Tick]] = defaultdict(list)
+        """What each partition of the timed source holds."""
+        self.results: list[Result] = []
         self._gates: dict[bytes, bytes | None] = {}
         self.lead_ms = 0
         """The most that any region's clock has been ahead of the one that stamps records."""
@@ -110,6 +123,10 @@ class History:
             self.tables[shard][prefix + key] = value
             if topic == ENGINE and key == keys.CHECKPOINT:
                 self.checkpoints[shard].append(stored.CHECKPOINT.decode(value))
+        elif topic == TICKS:
+            self.ticks[shard].append(msgspec.json.decode(value or b"", type=Tick))
+        elif topic == RESULTS:
+            self.results.append(msgspec.json.decode(value or b"", type=Result))
         elif topic == LEDGER:
             entry = _ENTRY.decode(value or b"")
             entry.key, entry.moment, entry.written_ms = key.decode(), moment, record.timestamp()[1]

@@ -21,10 +21,14 @@ from streamshard.engine.state.overlay import Table
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.time.id_expiry import IdExpiry
+from streamshard.engine.time.ordering import OrderedHost
+from streamshard.engine.time.parked_events import EventMailboxes
+from streamshard.engine.time.shard_time import EventOutbox
 from streamshard.engine.workflows.acquisition import Acquirer
 from streamshard.engine.workflows.carried import Carried
 from streamshard.engine.workflows.steps import Fiber
 from streamshard.kafka.protocol import MustAbort, TransactorLost
+from streamshard.region.assignment.feed import Feed
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.commit.committer import Committer
 from streamshard.region.commit.local_signals import LocalSignals
@@ -192,6 +196,26 @@ def message_overtakes_a_retry(admission: Any, real: Any, delivery: Any) -> Any:
     return (is_waiting and method is not None and method.signature.name == "deposit") or real(
         admission, delivery
     )
+
+
+@_bug(EventOutbox, "note_signals", "", "tick")
+def watermark_passes_a_signal_in_flight(*_: Any) -> None:
+    pass
+
+
+@_bug(Feed, "short_of", "", "tick")
+def watermark_passes_an_unread_inbox(*_: Any) -> set[Any]:
+    return set()
+
+
+@_bug(EventMailboxes, "holds", "", "tick")
+def watermark_passes_parked_mail(*_: Any) -> list[Any]:
+    return []
+
+
+@_bug(OrderedHost, "holds", "", "tick")
+def window_closes_before_those_that_feed_it(host: Any, real: Any) -> Any:
+    return host._mailboxes.holds()
 
 
 @_bug(Locks, "release", "", "transfer")

@@ -13,6 +13,7 @@ from simulator.nemesis import DAY_S, Nemesis
 from simulator.process import Machine, Process, Stage
 from simulator.scheduler import Scheduler
 from simulator.teller import Teller
+from simulator.ticks import TICK_PARTITIONS, TICKS, use_event_time
 from simulator.trace import Trace
 from simulator.traps import Traps
 from simulator.workload import PAYMENT_PARTITIONS, Workload
@@ -71,8 +72,11 @@ class _Simulation:
         self._processes: dict[Connection, Process] = {}
 
         app.shards = random.choice([2, 2, 3, 4])
+        use_event_time("tick" in self._kinds)
         self._kafka = kafka = cluster.connect("teller")
-        kafka.admin.create([TopicSpec(PAYMENTS, PAYMENT_PARTITIONS)])
+        kafka.admin.create([TopicSpec(PAYMENTS, PAYMENT_PARTITIONS), TopicSpec(TICKS, TICK_PARTITIONS)])
+        self._ticks = kafka.reader()
+        self._ticks.assign({(TICKS, number): 0 for number in range(TICK_PARTITIONS)})
         core = Core(open_app(kafka, scheduler.clock, app, settings), kafka.partition_for, app)
         self._history = History(lambda stored: core.state(Account, stored))
         self._teller = Teller(kafka, core, self._history, lambda: scheduler.steps)
@@ -135,6 +139,10 @@ class _Simulation:
             scheduler.sleep(pause_s * random.random())
             if random.random() < patience:
                 self._wait_until(self._is_hosted, 2)
+        self._workload.end_ticks()
+        for topic, number, records in self._ticks.poll(0, 10_000):
+            for record in records:
+                self._history.add((topic, number), record, 0)
         self._wait_until(lambda: checkers.is_at_rest(self._history), 3)
         self._trace.note("faults stop")
         self._traps.clear()
@@ -179,7 +187,7 @@ class _Simulation:
         self._scheduler.sleep(15)
         self._trace.note("a quiet month passes", reached="a quiet month")
         self._scheduler.advance(40 * DAY_S)
-        lasting = (keys.CHECKPOINT, keys.ORIGINS, keys.ITEM, keys.SEGMENT_COUNT, b"\xff")
+        lasting = (keys.CHECKPOINT, keys.ORIGINS, keys.EVENT_PROGRESS, keys.ITEM, keys.SEGMENT_COUNT, b"\xff")
 
         def expired() -> list[bytes]:
             return [

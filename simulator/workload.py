@@ -9,6 +9,7 @@ from simulator.bank import PAYMENTS, Account, Payment, Vault
 from simulator.history import CONVICTED, Request
 from simulator.shelves import Shelf, restock
 from simulator.teller import Teller
+from simulator.ticks import LONG_MS, TICK_PARTITIONS, TICKS, Tick
 from simulator.workflows import Paid, inspect, mend, order, retire, transfer, trip
 from streamshard.clock import Clock
 from streamshard.codec import dump_json
@@ -19,6 +20,7 @@ from streamshard.wire.options import Options
 from streamshard.wire.records import BY_KEY
 
 PAYMENT_PARTITIONS = 2
+_FIRST_TICK_MS = 1_000_000_000_000
 
 
 class Workload:
@@ -27,7 +29,7 @@ class Workload:
     KINDS = (
         *("deposit", "json", "stray", "later", "source", "pay", "close", "flaky", "broken", "settle"),
         *("arm", "vault", "read", "garbage", "transfer", "inspect", "order", "cancel", "break_lock"),
-        *("stale_release", "retire", "shelf", "restock", "trip", "mend"),
+        *("stale_release", "retire", "shelf", "restock", "trip", "mend", "tick"),
     )
 
     def __init__(
@@ -40,6 +42,7 @@ class Workload:
         self._weights = weights
         self._count = 0
         self._locker: Request | None = None
+        self._times_ms = [_FIRST_TICK_MS] * TICK_PARTITIONS
 
     def send(self, kind: str | None = None) -> Request:
         kind = kind or self._random.choices(list(self._weights), list(self._weights.values()))[0]
@@ -48,6 +51,29 @@ class Workload:
         send: Callable[[Request], None] = getattr(self, f"_{kind}")
         send(request)
         return request
+
+    def end_ticks(self) -> None:
+        """Takes every partition past the end of every window so far."""
+        if (latest_ms := max(self._times_ms)) > _FIRST_TICK_MS:
+            self._times_ms = [latest_ms + 3 * LONG_MS] * TICK_PARTITIONS
+            for partition, time_ms in enumerate(self._times_ms):
+                self._post_tick(partition, Tick("end", "", time_ms))
+
+    def _tick(self, request: Request) -> None:
+        """A few, on partitions that drift apart. Some are late, and many share a time."""
+        if self._lacks_collections(request):
+            return
+        random, times_ms = self._random, self._times_ms
+        for number in range(random.randint(1, 4)):
+            partition = random.randrange(TICK_PARTITIONS)
+            times_ms[partition] += random.choice([100, 100, 500, 1_500, 4_000])
+            at_ms = times_ms[partition] - random.choice([0, 0, 1_000, 2_000, 2_100])
+            tick = Tick(f"{request.id}.{number}", request.key, at_ms)
+            tick.hops, tick.wait_ms = random.choice([0, 1, 3]), self._delay_ms() // 8
+            self._post_tick(partition, tick)
+
+    def _post_tick(self, partition: int, tick: Tick) -> None:
+        self._teller.post(None, (TICKS, dump_json(tick), b"tick", partition, None))
 
     def _deposit(self, request: Request) -> None:
         self._deliver(request, Account.deposit(request.key, request.id, self._income(request)))
