@@ -87,7 +87,10 @@ class _Trial:
     def rights(self) -> Iterator[str]:
         """Kafka is asked, since a trial write would leave a record in each topic."""
         own = [spec.name for spec in own_specs(self._app)]
-        needs = {"Read": [*own, *self._app.sources, self._topics.resets], "Write": [*own, *self._app.topics]}
+        needs = {
+            "Read": [*own, *self._app.sources, *self._app.tables, self._topics.resets],
+            "Write": [*own, *self._app.topics],
+        }
         names = list(dict.fromkeys(name for topics in needs.values() for name in topics))
         try:
             rights = self._admin.topic_rights(names)

@@ -34,7 +34,7 @@ def snapshot(kafka: Kafka, clock: Clock, app: App | str) -> Footprint:
     former = {topics.engine(role) for role in catalog.roles}
     for name, placement in catalog.placements.items():
         former |= {topics.inbox(name), *([topics.changelog(name)] if placement.kind == "entity" else [])}
-    former -= {*app.topics, *app.sources}
+    former -= {*app.topics, *app.sources, *app.tables}
     found = kafka.admin.describe(
         sorted(
             {
