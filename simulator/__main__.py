@@ -78,4 +78,6 @@ def _run(seed: int, keep_trace: bool, plant: str | None) -> Outcome:
 
 if __name__ == "__main__":
     gc.freeze()
+    # A run's objects die with it, so collecting them more often only costs time.
+    gc.set_threshold(500_000)
     main()
