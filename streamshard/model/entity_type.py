@@ -17,7 +17,7 @@ from streamshard.model.entity import HOOKS, RESERVED, Entity, fields_of
 from streamshard.model.names import as_names, check_name, check_type_name
 from streamshard.model.operation import TYPE_ATTRIBUTE, Operation, Policy, op
 from streamshard.model.signature import Signature, is_async, refuse_unrun
-from streamshard.model.windows import Windowing
+from streamshard.model.windows import Session, Windowing
 from streamshard.wire import windows
 
 Migration: TypeAlias = Callable[[dict[str, Any], int], dict[str, Any]]
@@ -70,6 +70,8 @@ class EntityType:
             raise DeclarationError(f"{where}: window must be a Tumbling, a Hopping or a Session.")
         self.operations = self._find_operations()
         self.close = None if self.window is None else self._closing()
+        is_ordered = any(method.policy.ordered for method in self.operations.values())
+        self.orders_events = is_ordered or isinstance(self.window, Session)
         self.call_builders = {name: call_builder(m.signature) for name, m in self.operations.items()}
         setattr(cls, TYPE_ATTRIBUTE, self)
 

@@ -118,7 +118,6 @@ class SourceHost:
         try:
             run_isolated(env.user_context, partial(self._run, handler, intake, iter(records), cause))
         finally:
-            self._context.options = NO_OPTIONS
             if own is not None:
                 time.took(partition, self._taken)
 
@@ -141,15 +140,15 @@ class SourceHost:
         )
         if self._env.is_postponing:
             postpone()
+        last_stamp, timestamp_ms = None, 0
         for raw in records:
             try:
                 trace = options.trace_context(headers) if (headers := raw.headers()) else None
             except UNREADABLE_HEADER:
                 self._fail(intake, raw, UNREADABLE_HEADERS)
             else:
-                timestamp_ms = raw.timestamp()[1]
-                if timestamp_ms != context.options.timestamp_ms or trace is not context.options.trace:
-                    timestamp_ms = min(intake.time_of(raw), LATEST_MS)
+                if (stamp := raw.timestamp()[1]) != last_stamp or trace is not context.options.trace:
+                    last_stamp, timestamp_ms = stamp, min(intake.time_of(raw), LATEST_MS)
                     context.options = Options(None, None, None, None, timestamp_ms, False, trace)
                 context.key_bytes, context.cause = raw.key(), cause or f"{prefix}{raw.offset()}"
                 try:

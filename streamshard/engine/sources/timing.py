@@ -49,6 +49,9 @@ def timed(
         env.is_backfill,
     )
     lateness_ms = timing.lateness_ms
+    # Only what runs in order needs to know each event's place.
+    is_ordered = any(each.orders_events for each in env.app.entities.values())
+    shared = None if is_ordered else Event(HARD, SOURCES, origin)
 
     def run(context: Any, record: Record) -> Any:
         value = parse(record)
@@ -84,7 +87,7 @@ def timed(
                     timing.late,
                     value if source.parse_late is parse else source.parse_late(record),
                 )
-        event = Event(kind, SOURCES, f"{origin}{record.offset:019}")
+        event = shared if shared and kind is HARD else Event(kind, SOURCES, f"{origin}{record.offset:019}")
         context.options = Options(None, None, None, None, time_ms, False, context.options.trace, None, event)
         return function(context, value)
 
