@@ -82,33 +82,38 @@ class WindowHost(OrderedHost):
     def _route(self, deliveries: Generator[Delivery]) -> Generator[Delivery]:
         # This runs for every message. Most have the window and the stage of the one before.
         touched, nobody, window = self._activations.cache.touched, self._nobody, self._window
-        watermark_ms, not_earlier = self._watermark_ms, self._not_earlier
         plain = set(self._type.operations.values()) - self._ordered - {self._close}
-        start_ms = end_ms = 0
-        suffix = b""
+        start_ms, end_ms, suffix = 0, 0, b""
+        usual: object = self
         with closing(deliveries):
             for delivery in deliveries:
                 options: Any = delivery.options
                 origin: Any = delivery.origin
                 address = origin.key if delivery.activation is nobody else delivery.activation.address
-                if (
-                    (event := options.event) is not None
-                    and event.kind == HARD
-                    and delivery.method in plain
-                    and delivery.is_routine
-                    and event.stage not in not_earlier
-                    and type(window) is Tumbling
-                ):
-                    if not start_ms <= (time_ms := options.timestamp_ms) < end_ms and is_fit(time_ms):
-                        start_ms, end_ms = window.span(time_ms)
+                if options.event is not usual and type(window) is Tumbling and self._is_usual(options):
+                    usual = options.event
+                if options.event is usual and delivery.is_routine and delivery.method in plain:
+                    if not start_ms <= options.timestamp_ms < end_ms:
+                        start_ms, end_ms = self._open_span(options.timestamp_ms)
                         suffix = windows.suffix(start_ms)
-                    if watermark_ms < end_ms and start_ms <= time_ms < end_ms:
+                    if end_ms:
                         key = address + suffix
-                        delivery.activation = touched.get(key) or self._open(key, end_ms, event)
+                        delivery.activation = touched.get(key) or self._open(key, end_ms, options.event)
                         yield delivery
                         continue
                 delivery.activation = self._activation_for(address)
                 yield from self._place(delivery)
+
+    def _is_usual(self, options: Options) -> bool:
+        event = options.event
+        return event is not None and event.kind == HARD and event.stage not in self._not_earlier
+
+    def _open_span(self, time_ms: int) -> Span:
+        """That of the one tumbling window for this time, or zeros if it has closed."""
+        span = (
+            self._window.span(time_ms) if isinstance(self._window, Tumbling) and is_fit(time_ms) else (0, 0)
+        )
+        return span if span[1] > self._watermark_ms else (0, 0)
 
     def _is_unplaced(self, delivery: Delivery) -> bool:
         return delivery.activation.key.endswith(NO_WINDOW)
