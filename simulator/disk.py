@@ -107,6 +107,9 @@ class MountedStore:
         self._store.flush()
         self._mount.disk.unflushed.pop(self._shard, None)
 
+    def purge(self, age_s: float) -> None:
+        self.flush()
+
     def close(self) -> None:
         if not self._is_closed:
             self._mount.point("closing a store")

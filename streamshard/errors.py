@@ -88,6 +88,14 @@ class CannotRetry(OperationError):
     """A failed run was left as it was, since going on could repeat or skip an effect."""
 
 
+class RepairConflict(OperationError):
+    """A repair expected other values than the entity has, and changed nothing."""
+
+
+class Erased(OperationError):
+    """The entity was erased, and with it this message, or the result that was kept for its id."""
+
+
 class TryLater(BaseException):
     """A service that streamshard needs is away, so the message waits and is not at fault.
 

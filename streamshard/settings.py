@@ -26,6 +26,8 @@ class Settings:
     """For the topics that we create. None takes three, or as many as the cluster has brokers for."""
     keep_input: float = field(default=7 * 86_400, metadata={"min": 0})
     """How old a processed message, or a dead letter that was dealt with, must be for regions to delete it."""
+    erase_within: float = field(default=30 * 86_400, metadata={"min": 1})
+    """How long the old bytes of an erased entity may stay in the app's topics and the local stores."""
 
     state_dir: str = ".streamshard"
     keep_files: float = field(default=3_600, metadata={"min": 0})

@@ -108,7 +108,7 @@ class ClusterView:
             self._topics.app, self._clock.now_ms(), regions, proxies, shards, silent, state.skipped
         )
         found.watermark = watermark_status(answers.values(), found.at_ms)
-        found.format = self._catalog.format
+        found.format, found.paused = self._catalog.format, list(self._catalog.pauses.holds)
         if found.format < formats.LATEST:
             found.format_obstacle = reports.format_obstacle(roles, members, answers)
         return found

@@ -1,28 +1,26 @@
-"""Reading an app's dead letters, and sending them again exactly once.
+"""Reading an app's dead letters, and sending them again exactly once, or giving them up.
 
 A letter is sent in one transaction with a marker, on its own partition, that says so. Every redrive takes
 the same transactional id before it reads the markers, which fences any other that is still running.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
-import msgspec
-
+from streamshard.admin.letter_markers import Fate, Fates
 from streamshard.catalog import Catalog
 from streamshard.clock import Clock
-from streamshard.errors import InvalidValue, NeedsNewerCode, StreamshardError
+from streamshard.errors import InvalidData, InvalidValue, StreamshardError
 from streamshard.kafka import Kafka, MustAbort, Transactor, TransactorLost
 from streamshard.kafka.scan import scan_between
 from streamshard.wire import dead_letters, options
 from streamshard.wire.dead_letters import DeadLetter
 from streamshard.wire.limits import RESENT_BYTES, decode_key, record_size
-from streamshard.wire.records import Headers, Incoming, Outgoing, headers_of
+from streamshard.wire.records import Headers, Outgoing
 
-MARKER = "streamshard.redriven"
 SOURCE = "streamshard.source"
-VERSION = 1
 
 _NOT_SENT_AGAIN = {options.REPLY, options.CALLER, options.AT, options.REDRIVE}
 _BATCH_LETTERS = 1_000
@@ -35,7 +33,7 @@ class Letter:
     dead: DeadLetter
     type_name: str | None
     """The entity type or workflow that it was sent to. None for a source's record."""
-    is_redriven: bool
+    fate: Fate
 
 
 @dataclass(frozen=True)
@@ -68,10 +66,10 @@ class Outcome:
     """Why it cannot be sent. None if it was, or in a dry run, would be."""
 
 
-class _Marker(msgspec.Struct):
-    version: int
-    offset: int = -1
-
+Mend: TypeAlias = Callable[[Letter], bytes]
+"""Gives the value to send in place of a letter's own, or raises `InvalidValue`."""
+Settled: TypeAlias = tuple[list[Outgoing], str | None]
+"""The records that settle a letter, or the obstacle."""
 
 EVERYTHING = Filter()
 
@@ -82,46 +80,97 @@ class DeadLetters:
         self._clock = clock
         self._catalog = catalog
         self._topics = catalog.topics
-        self._shards = catalog.manifest.shards if catalog.manifest else 0
 
-    def list(self, only: Filter = EVERYTHING, *, with_redriven: bool = False) -> Iterator[Letter]:
-        """Those that had failed when the listing began: by shard, and the oldest of each shard first."""
+    @property
+    def _shards(self) -> int:
+        return self._catalog.manifest.shards if self._catalog.manifest else 0
+
+    def list(self, only: Filter = EVERYTHING, *, with_closed: bool = False) -> Iterator[Letter]:
+        """Those that had failed when the listing began: by shard, and the oldest of each shard first.
+
+        `with_closed` adds those that were sent again or discarded.
+        """
+        shown = ("open", "redriven", "discarded") if with_closed else ("open",)
+        return (letter for letter in self._all() if letter.fate in shown and only.matches(letter))
+
+    def redrive(
+        self, only: Filter = EVERYTHING, *, dry_run: bool = False, mend: Mend | None = None
+    ) -> Iterator[Outcome]:
+        """Works as it is iterated. A letter's outcome comes after its transaction has committed."""
+
+        def settle(letter: Letter) -> Settled:
+            try:
+                dead = letter.dead if mend is None else replace(letter.dead, value=mend(letter))
+            except (InvalidValue, InvalidData) as error:
+                return [], str(error)
+            record, obstacle = self._resend(replace(letter, dead=dead))
+            return [] if record is None else [record, self._marker(dead, "redriven")], obstacle
+
+        return self._settle(lambda: self.list(only), settle, dry_run)
+
+    def discard(self, only: Filter = EVERYTHING, *, dry_run: bool = False) -> Iterator[Outcome]:
+        """Works as it is iterated. Regions delete the letters once they are older than `keep_input`."""
+        return self._settle(
+            lambda: self.list(only), lambda letter: ([self._marker(letter.dead, "discarded")], None), dry_run
+        )
+
+    def purge(self) -> Generator[None]:
+        """Deletes the erased letters. Only a log's start can go, so open ones there are copied first."""
+        ends: dict[int, int] = {}
+        has_open, must_copy = set[int](), False
+        for count, letter in enumerate(self._all(only_if_erased=True)):
+            partition, offset = letter.dead.position
+            if letter.fate == "open":
+                has_open.add(partition)
+            elif letter.fate == "erased":
+                ends[partition], must_copy = offset + 1, must_copy or partition in has_open
+            if not count % _BATCH_LETTERS:
+                yield
+
+        def survivors() -> Iterator[Letter]:
+            return (
+                each for each in self.list() if each.dead.position[1] < ends.get(each.dead.position[0], 0)
+            )
+
+        def copy(letter: Letter) -> Settled:
+            copied = dead_letters.copy(self._topics.dead_letters, letter.dead)
+            return [copied, self._marker(letter.dead, "copied")], None
+
+        for _ in self._settle(survivors, copy, False) if must_copy else ():
+            yield
+        if ends:
+            self._kafka.admin.delete_before({(self._topics.dead_letters, n): end for n, end in ends.items()})
+
+    def _all(self, *, only_if_erased: bool = False) -> Iterator[Letter]:
+        self._catalog.refresh()
         partitions = [(self._topics.dead_letters, shard) for shard in range(self._shards)]
         first_offsets = self._kafka.admin.first_offsets(partitions)
         end_offsets = self._kafka.admin.end_offsets(partitions)
-        self._catalog.refresh()
         types = {self._topics.inbox(name): name for name in self._catalog.placements}
-        redriven = {
-            (fetched.partition, offset)
-            for fetched in scan_between(self._kafka, self._clock, first_offsets, end_offsets)
-            for offset in map(marked_offset, fetched.records)
-            if offset is not None
-        }
-        for partition in partitions:
+        fates = Fates(self._catalog, scan_between(self._kafka, self._clock, first_offsets, end_offsets))
+        for partition in partitions if fates.has_erasures or not only_if_erased else ():
             start = {partition: first_offsets[partition]}
             for fetched in scan_between(self._kafka, self._clock, start, end_offsets):
                 for record in fetched.records:
                     dead = dead_letters.decode(fetched.partition, record)
-                    if dead is None or record.offset() >= end_offsets[partition]:
-                        continue
-                    letter = Letter(dead, types.get(dead.topic), dead.position in redriven)
-                    if (with_redriven or not letter.is_redriven) and only.matches(letter):
-                        yield letter
+                    if dead is not None and record.offset() < end_offsets[partition]:
+                        yield Letter(dead, types.get(dead.topic), fates.of(dead))
 
-    def redrive(self, only: Filter = EVERYTHING, *, dry_run: bool = False) -> Iterator[Outcome]:
-        """Works as it is iterated. A letter's outcome comes after its transaction has committed."""
+    def _settle(
+        self, letters: Callable[[], Iterator[Letter]], settle: Callable[[Letter], Settled], dry_run: bool
+    ) -> Iterator[Outcome]:
+        """The letters are read only once any other such run is fenced."""
         if dry_run:
-            yield from (Outcome(letter, self._resend(letter)[1]) for letter in self.list(only))
+            yield from (Outcome(letter, settle(letter)[1]) for letter in letters())
             return
         transactional_id = f"{self._topics.app}.redrive"
         with closing(self._kafka.transactor(transactional_id, _TRANSACTION_TIMEOUT_S)) as transactor:
             outcomes, records, size = [], [], 0
-            for letter in self.list(only):
-                record, obstacle = self._resend(letter)
+            for letter in letters():
+                written, obstacle = settle(letter)
                 outcomes.append(Outcome(letter, obstacle))
-                size += len(letter.dead.value or b"") + len(letter.dead.traceback)
-                if record is not None:
-                    records += [record, self._marker(letter.dead)]
+                records += written
+                size += len(letter.dead.traceback) + sum(len(record[1] or b"") for record in written)
                 if len(outcomes) >= _BATCH_LETTERS or size >= _BATCH_BYTES:
                     _commit(transactor, records)
                     yield from outcomes
@@ -153,10 +202,8 @@ class DeadLetters:
             return None, f"It is {size:,} bytes, and the limit is {RESENT_BYTES:,}."
         return (topic, dead.value, dead.key, partition, headers), None
 
-    def _marker(self, dead: DeadLetter) -> Outgoing:
-        partition, offset = dead.position
-        value = msgspec.json.encode(_Marker(VERSION, offset))
-        return self._topics.dead_letters, value, b"%d:%d" % dead.position, partition, [(MARKER, b"1")]
+    def _marker(self, dead: DeadLetter, action: Literal["redriven", "discarded", "copied"]) -> Outgoing:
+        return dead_letters.marker(self._topics.dead_letters, dead, action)
 
 
 def source_of(dead: DeadLetter) -> str:
@@ -170,19 +217,6 @@ def _headers(dead: DeadLetter) -> Headers:
     return [*headers, (options.REDRIVE, b"1")]
 
 
-def marked_offset(record: Incoming) -> int | None:
-    # A letter keeps its sender's headers, whatever they are, but always has more of ours.
-    if [name for name, _ in headers_of(record) or ()] != [MARKER]:
-        return None
-    try:
-        marker = msgspec.json.decode(record.value() or b"", type=_Marker)
-    except msgspec.DecodeError:
-        return None
-    if marker.version > VERSION:
-        raise NeedsNewerCode("A later release of streamshard has redriven these dead letters. Upgrade it.")
-    return marker.offset
-
-
 def _commit(transactor: Transactor, records: list[Outgoing]) -> None:
     if not records:
         return
@@ -194,6 +228,6 @@ def _commit(transactor: Transactor, records: list[Outgoing]) -> None:
         if isinstance(error, MustAbort):
             transactor.abort()
         raise StreamshardError(
-            f"The redrive stopped: another one took over, or Kafka failed. {error} "
+            f"The redrive stopped: another run on the dead letters took over, or Kafka failed. {error} "
             "Run it again: no letter is sent twice."
         ) from None

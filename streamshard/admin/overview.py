@@ -10,6 +10,7 @@ from streamshard.coordinator.events import ProxyRegistered, Shard
 from streamshard.coordinator.state import ClusterState
 from streamshard.model.durations import to_datetime
 from streamshard.wire import formats
+from streamshard.wire.pauses import Hold
 from streamshard.wire.reports import RegionReport, ShardReport, ShardState
 
 RegionState = Literal["ready", "starting", "silent", "gone"]
@@ -72,6 +73,7 @@ class ClusterStatus(msgspec.Struct):
     silent: list[str]
     """The regions that did not answer. If there is any, the rest is a partial answer."""
     skipped_events: int
+    paused: list[Hold] = []
     format: int = formats.LATEST
     """The stored format."""
     format_obstacle: str = ""

@@ -15,6 +15,7 @@ from streamshard.errors import StreamshardError
 from streamshard.kafka.protocol import Kafka
 from streamshard.kafka.scan import scan_between
 from streamshard.wire import formats
+from streamshard.wire.pauses import Pause, Pauses
 from streamshard.wire.topics import Topics
 
 log = logging.getLogger("streamshard.catalog")
@@ -38,6 +39,7 @@ class Catalog:
         self.releases: list[Release] = []
         self.lineups: list[Lineup] = []
         self.upgrades: list[Upgrade] = []
+        self.pauses = Pauses()
         self._kafka = kafka
         self._clock = clock
         self._lock = threading.RLock()
@@ -122,6 +124,8 @@ class Catalog:
             self.upgrades = [*self.upgrades, entry]
         elif isinstance(entry, Manifest):
             self.manifest = self.manifest or entry
+        elif isinstance(entry, Pause):
+            self.pauses = self.pauses.after(entry)
         elif isinstance(entry, Mark):
             pass  # Its offset is all that there is to it.
         elif entry.kind == "source":

@@ -11,6 +11,7 @@ import msgspec
 
 from streamshard.codec import Schema
 from streamshard.model.app import AnyType, App
+from streamshard.wire.pauses import Pause
 
 FORMAT = 1
 """Of the entries other than the manifest, whose format is that of the whole app."""
@@ -78,15 +79,16 @@ class Upgrade(msgspec.Struct, frozen=True, omit_defaults=True):
     shards: tuple[int, ...] = ()
 
 
-Entry: TypeAlias = Manifest | Mark | Upgrade | Placement | Release | Lineup | Schema
+Entry: TypeAlias = Manifest | Mark | Upgrade | Placement | Release | Lineup | Pause | Schema
 
-_KINDS: dict[bytes, type[Manifest | Mark | Upgrade | Placement | Release | Lineup]] = {
+_KINDS: dict[bytes, type[Manifest | Mark | Upgrade | Placement | Release | Lineup | Pause]] = {
     b"manifest": Manifest,
     b"upgrade": Upgrade,
     b"mark": Mark,
     b"placement": Placement,
     b"release": Release,
     b"lineup": Lineup,
+    b"pause": Pause,
 }
 
 

@@ -9,7 +9,7 @@ from streamshard.codec import Schema
 from streamshard.coordinator import encoding
 from streamshard.errors import ConfigurationError
 from streamshard.model.app import App
-from streamshard.wire import event_time, items, journal, messages, stored
+from streamshard.wire import event_time, items, journal, messages, repairs, stored
 
 log = logging.getLogger("streamshard.catalog")
 
@@ -42,7 +42,14 @@ def entries_of(app: App, role: str) -> list[Entry]:
 
 def engine_schemas() -> list[Schema]:
     """A later release reads today's records by these, once it has changed their form."""
-    codecs = (*stored.CODECS, *journal.CODECS, *messages.CODECS, *items.CODECS, *event_time.CODECS)
+    codecs = (
+        *stored.CODECS,
+        *journal.CODECS,
+        *messages.CODECS,
+        *items.CODECS,
+        *repairs.CODECS,
+        *event_time.CODECS,
+    )
     events = [codec.schema for codec in encoding.CODECS.values()]
     return [schema for codec in codecs for schema in codec.schemas.values()] + events
 

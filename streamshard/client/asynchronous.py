@@ -17,6 +17,7 @@ from streamshard.client.dispatcher import AsyncRequest, Dispatcher
 from streamshard.client.items import ItemReader
 from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
+from streamshard.client.operator_methods import AsyncOperatorMethods
 from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, closed
 from streamshard.clock import Clock
 from streamshard.errors import StreamshardError, Unavailable
@@ -35,7 +36,7 @@ E = TypeVar("E", bound=Entity)
 R = TypeVar("R")
 
 
-class AsyncClient(AsyncWorkflowMethods):
+class AsyncClient(AsyncWorkflowMethods, AsyncOperatorMethods):
     """`Client`, with every method awaited. It connects on `async with` or on first use.
 
     It belongs to the event loop on which it connects. Messages leave in the order that they were awaited.

@@ -13,6 +13,7 @@ from streamshard.client.deadlock import check_may_wait
 from streamshard.client.items import ItemReader
 from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
+from streamshard.client.operator_methods import OperatorMethods
 from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, Tracker, closed
 from streamshard.client.workflow_requests import TIMEOUT_S as TIMEOUT_S
 from streamshard.client.workflows import WorkflowMethods
@@ -34,7 +35,7 @@ R = TypeVar("R")
 OnRead: TypeAlias = Callable[[int], None] | None
 
 
-class Client(WorkflowMethods):
+class Client(WorkflowMethods, OperatorMethods):
     """Reaches an app, given the `App` or only its name. Safe across threads, and it reconnects after a fork.
 
     `config` is a TOML file's path, a mapping of settings or a `Settings`. `kafka` is a connection to use

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, TypeVar, overload
 
-from streamshard.client import runs
+from streamshard.client import operating, runs
 from streamshard.client import workflow_requests as requests
 from streamshard.client.core import STATUS, EntityRef, name_of
 from streamshard.client.link import Link
@@ -102,9 +102,12 @@ class WorkflowMethods(ABC):
         """Has a failed run go on. False if it has not failed. Raises `CannotRetry` if that is not safe."""
         return bool(self._ask(workflow, id, requests.retry(from_step), timeout))
 
-    def delete(self, workflow: WorkflowRef, id: str, *, timeout: Duration = TIMEOUT_S) -> bool:
-        """Removes an ended run, and frees its id. False if there is none."""
-        return bool(self._ask(workflow, id, requests.DELETE, timeout))
+    def delete(
+        self, of: EntityRef | WorkflowRef, key: str, *, by: str | None = None, timeout: Duration = TIMEOUT_S
+    ) -> bool:
+        """Deletes an entity, or removes an ended run and frees its id. False if there is none."""
+        name, value = operating.deletion(self._link.core, of, by)
+        return bool(replies.parse(self.request(name, key, value, None, timeout)))
 
     def accept(self, workflow: WorkflowRef, id: str, *, timeout: Duration = TIMEOUT_S) -> bool:
         """Lets a run go on whose replay gives its steps other arguments. False if it is not suspended."""

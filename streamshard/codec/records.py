@@ -103,9 +103,9 @@ class ValueCodec:
         except Fault as fault:
             raise fault.invalid(self.where) from None
 
-    def from_json(self, builtins: Any) -> Any:
+    def from_json(self, builtins: Any, *, is_stored: bool = False) -> Any:
         try:
-            return self.checked(FromJson().convert(self.shape, builtins))
+            return self.checked(FromJson(is_stored=is_stored).convert(self.shape, builtins))
         except Fault as fault:
             raise fault.invalid(self.where) from None
 

@@ -15,6 +15,7 @@ from streamshard.model.source import Registry
 from streamshard.settings import Settings
 from streamshard.wire import formats
 from streamshard.wire.messages import Failure
+from streamshard.wire.pauses import Pauses
 from streamshard.wire.records import Headers, Outgoing
 from streamshard.wire.topics import Topics
 
@@ -104,6 +105,8 @@ class Environment:
     """Given with each copy of an entity, to know it again. A region's is its secret."""
     is_backfill: bool = False
     """No record is late, and time goes on only once the sources have ended."""
+    pauses: Pauses = field(default_factory=Pauses)
+    """What they cover of a shard stays the same while it runs."""
     budget: BatchBudget = field(default_factory=BatchBudget)
     counters: Counter[str] = field(default_factory=Counter)
     """Events since the region started, committed or not, for metrics."""

@@ -10,7 +10,9 @@ from streamshard.engine.entities.host import EntityHost
 from streamshard.engine.environment import Environment, StoreView
 from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.messaging.paused import paused_topics
 from streamshard.engine.messaging.signals import Signal
+from streamshard.engine.meter import Meter, MeteredReceiver
 from streamshard.engine.probation import VERDICT, Note, Watch, Witness
 from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.state.system_store import SystemStore
@@ -23,7 +25,7 @@ from streamshard.engine.time.windowing import WindowHost
 from streamshard.engine.work import Host, Receiver, TimerTarget, WorkQueue
 from streamshard.engine.workflows.host import WorkflowHost
 from streamshard.model.entity_type import EntityType
-from streamshard.wire import keys, keyspaces
+from streamshard.wire import keys, keyspaces, repairs
 from streamshard.wire.messages import Failure
 from streamshard.wire.notes import ShardNote
 from streamshard.wire.records import Incoming, Partition
@@ -55,6 +57,7 @@ class Shard:
         clock.set(wall_ms, env.active.turn)
         self.timers = timers = Timers(store)
         self.inbox = inbox = Inbox(checkpoint.next_offsets)
+        inbox.paused = paused_topics(env)
         self.time = time = ShardTime.of(env, number, clock, store, inbox)
         """None in an app that uses no event time."""
         self.outbox = outbox = Outbox(env, number, store.counts) if time is None else time.outbox
@@ -78,7 +81,11 @@ class Shard:
             for name, each in env.app.entities.items()
             if each.role == role
         }
-        copy_runners = {env.topics.inbox(name): host.copy_runner for name, host in entities.items()}
+        copy_runners = {
+            env.topics.inbox(name): host.copy_runner
+            for name, host in entities.items()
+            if not env.pauses.covers(name)
+        }
         workflows = {
             name: WorkflowHost(env, each, clock, store, timers, inbox, outbox, queue, copy_runners)
             for name, each in env.app.workflows.items()
@@ -88,9 +95,13 @@ class Shard:
         self.residents = env.active.members[others:]
         self._entities = {env.topics.inbox(name): host for name, host in entities.items()}
         self._receivers: dict[str, Receiver] = {env.topics.inbox(n): h for n, h in self.hosts.items()}
-        self._timer_targets: dict[str, TimerTarget] = {**self.hosts, id_expiry.NAME: ids}
+        running = {name: host for name, host in self.hosts.items() if not env.pauses.covers(name)}
+        self._timer_targets: dict[str, TimerTarget] = (
+            {} if env.pauses.is_whole else {**running, id_expiry.NAME: ids}
+        )
+        self._meter: Meter | None = None
         self._sources = SourceHost(env, clock, inbox, outbox, time)
-        self._recovery: Iterator[bool] | None = itertools.chain(*(h.recover() for h in self.hosts.values()))
+        self._recovery: Iterator[bool] | None = itertools.chain(*(h.recover() for h in running.values()))
         self._recovery_ms = 0
         self._phases: list[tuple[_Phase, Callable[[], str | None]]] = [
             (self._run_ready, self._next_ready),
@@ -183,7 +194,11 @@ class Shard:
 
     def take_directly(self, topic: str, record: Incoming) -> bool:
         """Takes a record from the same batch, and does the work that it frees. False if it cannot."""
-        if self.inbox.stalled or not self._receivers[topic].receive(topic, self.number, (record,)):
+        if (
+            topic in self.inbox.paused
+            or self.inbox.stalled
+            or not self._receivers[topic].receive(topic, self.number, (record,))
+        ):
             return False
         self.env.counters["messages"] += 1
         self.is_dirty = True
@@ -203,6 +218,27 @@ class Shard:
         """Replaces an entity's state."""
         self.set_time(wall_ms)
         self.hosts[type_name].put(key, state)
+        self.is_dirty = True
+
+    def measure(self, meter: Meter | None) -> None:
+        if meter is self._meter:
+            return
+        self._meter, topics = meter, self.env.topics
+        self._receivers = {topics.inbox(name): host for name, host in self.hosts.items()}
+        for host in self._entities.values():
+            host.measure(meter)
+        if meter is not None:
+            for name in self.hosts.keys() & self.env.app.workflows.keys():
+                self._receivers[topics.inbox(name)] = MeteredReceiver(meter, self.hosts[name], name)
+            self._receivers |= dict.fromkeys(
+                self.env.app.sources, MeteredReceiver(meter, self._sources, None)
+            )
+
+    def touch_changelogs(self, wall_ms: int) -> None:
+        """Kafka rolls a segment, and so can compact it, only when a record comes. This changes no state."""
+        self.set_time(wall_ms)
+        for table in self.store.tables[1:]:
+            table.open[repairs.TOUCH_KEY] = table.get(repairs.TOUCH_KEY)
         self.is_dirty = True
 
     def sweep(self) -> None:
@@ -267,6 +303,7 @@ class Shard:
             dead_letters=store.counts["$dead_letters"],
             kept_workflows=store.counts["$kept"],
             suspended_workflows=store.counts["$suspended"],
+            pauses=self.env.pauses.count,
         )
         changes = {table.topic: table.take() for table in store.tables if table.open}
         moved, self.inbox.moved = self.inbox.moved, {}

@@ -31,6 +31,7 @@ class Delimited:
         self._keeps_totals = options.keep_totals
         self._header = header = find_header(text, options, wanted)
         self.columns: Sequence[str] = header.names
+        self._is_guarded = options.is_guarded
         self._is_rejects = FAULT_COLUMN in header.names
         self.implies_decimal_point = header.delimiter == ","
         self.rejects_suffix = ".tsv" if header.delimiter == "\t" else ".csv"
@@ -82,7 +83,7 @@ class Delimited:
     def _reader(self, lines: Iterable[str]) -> Iterator[list[str]]:
         header = self._header
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True)
-        return map(_unguarded, reader) if self._is_rejects else reader
+        return map(_unguarded, reader) if self._is_rejects or self._is_guarded else reader
 
     def _split(self) -> Iterator[tuple[int, list[str] | Unreadable, str]]:
         """The rows below the header that are not blank, each with its first line's number and its text."""

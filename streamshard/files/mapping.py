@@ -20,6 +20,7 @@ class ColumnMapping:
     """For each argument in order, its column, or None if it takes its default."""
     ignored: list[str]
     time: str | None = None
+    unmapped: str = "its default"
 
     @property
     def columns(self) -> list[str]:
@@ -27,7 +28,7 @@ class ColumnMapping:
 
     def describe(self) -> list[str]:
         feeds = [("(key)", shown(self.key))] + ([] if self.time is None else [("(time)", shown(self.time))])
-        feeds += [(name, "its default" if at is None else shown(at)) for name, at in self.args.items()]
+        feeds += [(name, self.unmapped if at is None else shown(at)) for name, at in self.args.items()]
         width = max(len(name) for name, _ in feeds)
         lines = [f"{name:<{width}} <- {column}" for name, column in feeds]
         return lines + [f"ignored: {_listed(self.ignored)}"] * bool(self.ignored)

@@ -28,3 +28,5 @@ class ReadOptions:
     keep_totals: bool = False
     key_spaces: str | None = None
     """What to do with space around a key: trim or keep."""
+    is_guarded: bool = False
+    """Text that looks like a formula has an apostrophe before it, as in our own CSV."""

@@ -16,7 +16,7 @@ from streamshard.files.limits import MAX_LISTED_FAULTS
 from streamshard.files.mapping import map_columns, wanted_names
 from streamshard.files.options import ReadOptions
 from streamshard.files.source import Source
-from streamshard.files.table import ABSENT
+from streamshard.files.table import ABSENT, Table
 from streamshard.wire.limits import KEY_BYTES, RECORD_BYTES
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -33,6 +33,8 @@ class Target:
     max_record_bytes: int = RECORD_BYTES
     """Of a key and a value together."""
     has_event_time: bool = False
+    is_state: bool = False
+    """Its rows set fields, and call no operation."""
 
 
 class BadRow(NamedTuple):
@@ -58,7 +60,7 @@ class Reading:
         self.source = source
         self.target = target
         self.options = options
-        self.table = open_table(source, options, wanted_names(target.arguments.fields, options))
+        self.table = self._open_table()
         self.mapping = map_columns(source.name, self.table.columns, target.arguments.fields, options)
         self._evidence = Evidence(self.table, self.mapping.key)
         # Other formats delimit their text exactly, so space in it is meant.
@@ -70,7 +72,7 @@ class Reading:
 
     def messages(self) -> Iterator[tuple[bytes, bytes] | BadRow]:
         """Each row's key and value, or what is wrong with it."""
-        steps, encode, limit = self._steps, self.target.arguments.encode, self.target.max_record_bytes
+        steps, encode, limit = self._steps, self._encode, self.target.max_record_bytes
         for number, cells, original in self.table.rows(self.mapping.columns):
             if isinstance(cells, Unreadable):
                 yield BadRow([Fault(self._place(number), None, str(cells))], original)
@@ -108,6 +110,12 @@ class Reading:
         report.notes = [*self._evidence.describe(), *self.table.warnings]
         report.settled_flags = self._evidence.flags()
         return report
+
+    def _open_table(self) -> Table:
+        return open_table(self.source, self.options, wanted_names(self.target.arguments.fields, self.options))
+
+    def _encode(self, values: tuple[Any, ...]) -> bytes:
+        return self.target.arguments.encode(values)
 
     def _step(self, name: str, column: str | None) -> tuple[int, Converter]:
         """Where an argument's cell is in a row, and what reads it. A default ignores its cell."""

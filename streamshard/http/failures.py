@@ -24,6 +24,7 @@ _ENGINE_STATUSES = {
     "streamshard.errors:NoSuchWorkflow": 404,
     "streamshard.errors:WorkflowConflict": 409,
     "streamshard.errors:CannotRetry": 409,
+    "streamshard.errors:Erased": 409,
     "Cancelled": 409,
     "TooManyCalls": 504,
 }

@@ -9,7 +9,7 @@ import msgspec
 
 from streamshard.client.runs import STATES
 from streamshard.client.status import EntityStatus
-from streamshard.http import items
+from streamshard.http import items, operating
 from streamshard.http.application import Route
 from streamshard.http.exchange import Request, Response
 from streamshard.model.app import App
@@ -25,7 +25,7 @@ _ERRORS = {
     "401": "The bearer token is missing or wrong.",
     "403": "The request came from another site's page, or names another host.",
     "404": "There is no such entity or workflow.",
-    "409": "The workflow was cancelled, or the state of its run does not allow this.",
+    "409": "The workflow was cancelled, the entity was erased, or the state of either does not allow this.",
     "413": "The body is too large.",
     "415": "The content type is not application/json.",
     "422": "The app refused, with one of its subclasses of OperationError. Nothing changed.",
@@ -37,6 +37,9 @@ _READING = ("400", "401", "403", "404", "500", "503", "504")
 _SENDING = ("400", "401", "403", "413", "415", "503", "504")
 _PARAMETERS = {
     "key": ("path", "The entity's key. Write / as %2F."),
+    "type": ("path", "The entity's type."),
+    "seconds": ("query", "How long to measure, up to 60. The default is 2."),
+    "top.limit": ("query", "Rows in each list, up to 200. The default is 20."),
     "id": ("path", "The workflow's id. Write / as %2F."),
     "event": ("path", "The event's name."),
     "start": ("query", "The first key, or a log's first number. Write a tuple as a JSON array."),
@@ -68,10 +71,12 @@ def route(app: App, *, needs_token: bool) -> Route:
 
 
 def document(app: App, *, needs_token: bool) -> Node:
-    (entity_status,), schemas = msgspec.json.schema_components(
-        [EntityStatus], ref_template="#/components/schemas/{name}"
-    )
-    paths: Node = {}
+    classes = [
+        EntityStatus,
+        *(cls for *_, body, answer in operating.DESCRIBED for cls in (body, answer) if cls),
+    ]
+    nodes, schemas = msgspec.json.schema_components(classes, ref_template="#/components/schemas/{name}")
+    entity_status, paths = nodes[0], _operating_paths(dict(zip(classes, nodes, strict=True)))
     for entity_type in app.entities.values():
         paths |= _entity_paths(entity_type, entity_status)
     for workflow in app.workflows.values():
@@ -99,6 +104,24 @@ def document(app: App, *, needs_token: bool) -> Node:
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _operating_paths(schemas: dict[Any, Node]) -> Node:
+    paths = {}
+    for name, path, summary, body, answer in operating.DESCRIBED:
+        operation = _operation("streamshard", name, summary, ["type", "key"] * ("{key}" in path))
+        if body is None or "dead-letters" in path:
+            operation["parameters"].pop()  # It takes no timeout.
+        if name == "top":
+            operation["parameters"] += [_ref("parameters", each) for each in ("seconds", "top.limit")]
+        codes = _READING if body is None else (*_SENDING, "404", "409")
+        operation["responses"] = {"200": _response("OK.", schemas[answer]), **_errors(codes)}
+        paths[path] = (
+            {"get": operation}
+            if body is None
+            else {"post": operation | {"requestBody": _body(schemas[body])}}
+        )
+    return paths
 
 
 def _entity_paths(declared: EntityType, status: Node) -> Node:

@@ -22,6 +22,7 @@ from streamshard.http.guards import Guards
 from streamshard.http.health import Health, Notices
 from streamshard.http.inspection import Inspection
 from streamshard.http.letters import Letters
+from streamshard.http.operating import Operating
 from streamshard.http.pages import page_routes
 from streamshard.http.port import BACKLOG, Port
 from streamshard.http.workflows import Workflows
@@ -99,7 +100,8 @@ class _Server:
             items.route(self._app, client),
             *Workflows(self._app, client, clock).routes(),
             *inspection.routes(),
-            *Letters(client, kafka, clock).routes(),
+            *Letters(self._app, client, kafka, clock).routes(),
+            *Operating(self._app, client).routes(),
         ]
         return [
             *map(guard, needing_kafka),

@@ -78,6 +78,9 @@ class EntityContext(Protocol):
     def delete(self) -> None:
         """Deletes this entity and its named timers when the operation ends."""
 
+    def erase(self) -> None:
+        """As `delete`, and then erases its mail, timers, results and dead letters, as `Client.erase` does."""
+
     def passivate(self) -> None:
         """Stops this entity and frees its memory when the operation ends. Its state stays."""
 

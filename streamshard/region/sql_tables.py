@@ -139,6 +139,8 @@ class SqlTables:
         """A shard's epoch counts once it has committed."""
         layout = self._hosting.layout
         runs = {number: run for number, run in self._hosting.runs.items() if run.is_announced}
+        if self._env.pauses.is_whole:
+            runs = {}
         engine = layout.topics.engine(layout.role)
         topic_id = next((run.snapshot.topics[engine].id for run in runs.values()), "")
         era = f"{topic_id}/{self._incarnation}/{layout.shards}"

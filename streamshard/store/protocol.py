@@ -24,6 +24,9 @@ class Store(Protocol):
     def flush(self) -> None:
         """Has what was written so far outlast a crash, soon."""
 
+    def purge(self, age_s: float) -> None:
+        """From now on, in the background, rewrites each file of that age without what was overwritten."""
+
     def close(self) -> None:
         """Flushes if it can, and never raises."""
 

@@ -85,6 +85,14 @@ class RocksStore:
         except Exception as error:
             raise self._failure("written", error) from None
 
+    def purge(self, age_s: float) -> None:
+        seconds = str(max(int(age_s), 1))
+        try:
+            self._db.set_options({"ttl": seconds, "periodic_compaction_seconds": seconds})
+        except Exception as error:
+            raise self._failure("written", error) from None
+        self.flush()
+
     def close(self) -> None:
         with contextlib.suppress(Exception):
             self._db.close()
@@ -138,6 +146,8 @@ def _options(budget_bytes: int, tables: int) -> rocksdict.Options:
     # RocksDB takes ten off for its other files, and rounds the rest up for each part of its cache.
     options.set_max_open_files(tables + 10)
     options.set_table_cache_num_shard_bits(0)
+    # A manifest names the first and the last key of every file that it has known, so none is added to.
+    options.set_max_manifest_file_size(1)
     options.set_keep_log_file_num(2)
     options.set_stats_dump_period_sec(0)
     return options

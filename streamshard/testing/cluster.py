@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from streamshard.admin.dead_letters import DeadLetters, Filter
+from streamshard.admin.letter_rows import mending
 from streamshard.client.blocking import TIMEOUT_S
 from streamshard.codec import dump_json, parse_json
 from streamshard.config import load_settings
@@ -209,13 +210,22 @@ class Cluster(WatchesRuns):
         self._read_letters.update(letter.position for letter in letters)
         return letters
 
-    def redrive(self, *, key: str | None = None, cause: str | None = None) -> int:
+    def redrive(
+        self, *, key: str | None = None, cause: str | None = None, args: Mapping[str, Any] | None = None
+    ) -> int:
         """Sends dead letters again, as `streamshard dead-letters redrive` does. Returns how many."""
         self._driver.settle()
         with self._driver.inside():
-            outcomes = list(self._dead_letters.redrive(Filter(key=key, cause=cause)))
+            mend = None if args is None else mending(dict(args), self.core.catalog, self.app)
+            outcomes = list(self._dead_letters.redrive(Filter(key=key, cause=cause), mend=mend))
         self._driver.settle()
         return sum(outcome.obstacle is None for outcome in outcomes)
+
+    def discard(self, *, key: str | None = None, cause: str | None = None) -> int:
+        """Gives dead letters up, as `streamshard dead-letters discard` does. Returns how many."""
+        self._driver.settle()
+        with self._driver.inside():
+            return len(list(self._dead_letters.discard(Filter(key=key, cause=cause))))
 
     def restart(
         self, *, crash: bool = False, lose_disks: bool = False, downtime: Duration = 0, app: App | None = None

@@ -36,6 +36,9 @@ class MemoryStore:
     def flush(self) -> None:
         self._check_open()
 
+    def purge(self, age_s: float) -> None:
+        self._check_open()
+
     def close(self) -> None:
         self._is_closed = True
 

@@ -1,6 +1,9 @@
 """A dead letter is the original key, value and headers, with its cause and source in further headers."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
 
 from streamshard.wire.limits import ENGINE_RECORD_BYTES, KEY_BYTES, record_size
 from streamshard.wire.messages import Failure
@@ -11,7 +14,19 @@ PREFIX = "streamshard.dead."
 TABLE = "streamshard.table"
 """Among the original headers of a row that was refused: the table of its mirror or sink."""
 VERSION = 1
+MARKER = "streamshard.redriven"
+"""The only header of a record that is no letter, and says what became of earlier ones."""
+MARKER_VERSION = 1
 _KEPT_BYTES = 500_000
+
+
+class Marker(msgspec.Struct, omit_defaults=True):
+    version: int
+    offset: int = -1
+    """Of the letter, on the same partition."""
+    action: Literal["redriven", "discarded", "copied"] = "redriven"
+    erased: str = ""
+    """In place of an offset, the digest of an entity whose letters so far are all erased."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,8 @@ class DeadLetter:
     traceback: str
     truncated: bool
     """The record was too large to keep whole. The original is at its source position."""
+    is_copy: bool = False
+    """It was written again, so that an erased letter behind it could be deleted."""
 
 
 def encode(topic: str, shard: int, key: bytes | None, envelope: Envelope, failure: Failure) -> Outgoing:
@@ -52,6 +69,29 @@ def encode(topic: str, shard: int, key: bytes | None, envelope: Envelope, failur
     return topic, value, key, shard, headers
 
 
+def copy(topic: str, dead: DeadLetter) -> Outgoing:
+    envelope = Envelope(
+        "", dead.topic, dead.partition, dead.offset, dead.timestamp_ms, dead.value, dead.headers
+    )
+    failure = Failure(dead.type_name, dead.cause, dead.traceback)
+    _, value, key, partition, headers = encode(topic, dead.position[0], dead.key, envelope, failure)
+    more: Headers = [
+        (PREFIX + "failed", b"%d" % dead.failed_ms),
+        *[(PREFIX + "truncated", b"1")] * dead.truncated,
+    ]
+    return topic, value, key, partition, [*(headers or ()), *more]
+
+
+def marker(topic: str, dead: DeadLetter, action: Literal["redriven", "discarded", "copied"]) -> Outgoing:
+    value = msgspec.json.encode(Marker(MARKER_VERSION, dead.position[1], action))
+    return topic, value, b"%d:%d" % dead.position, dead.position[0], [(MARKER, b"1")]
+
+
+def erasure(topic: str, shard: int, digest: bytes) -> Outgoing:
+    value = msgspec.json.encode(Marker(MARKER_VERSION, erased=digest.hex()))
+    return topic, value, digest.hex().encode(), shard, [(MARKER, b"1")]
+
+
 def decode(partition: int, record: Incoming) -> DeadLetter | None:
     """None for a record that is not a dead letter."""
     headers = headers_of(record) or []
@@ -65,7 +105,7 @@ def decode(partition: int, record: Incoming) -> DeadLetter | None:
     try:
         return DeadLetter(
             position=(partition, record.offset()),
-            failed_ms=record.timestamp()[1],
+            failed_ms=int(facts.get("failed", record.timestamp()[1])),
             topic=facts["topic"],
             partition=int(facts["partition"]),
             offset=int(facts["offset"]),
@@ -77,6 +117,7 @@ def decode(partition: int, record: Incoming) -> DeadLetter | None:
             cause=facts["cause"],
             traceback=facts["traceback"],
             truncated="truncated" in facts,
+            is_copy="failed" in facts,
         )
     except (KeyError, ValueError):
         return None

@@ -26,6 +26,9 @@ GARBAGE = VERSION + b"x"  # owner, and what follows it in the first item's key
 EVENT_QUEUE = VERSION + b"q"  # type, NUL, time, origin, NUL, sequence, the entity's key
 SESSION = VERSION + b"s"  # owner, by the bare key
 EVENT_PROGRESS = VERSION + b"p"
+REPAIR = VERSION + b"a"  # owner, time, sequence
+ERASED_ID = VERSION + b"y"  # type, NUL, the digest of the id's former key
+ERASURE = VERSION + b"z"  # type, NUL, the entity's digest, time
 
 
 def owner(type_name: str, key: bytes) -> bytes:

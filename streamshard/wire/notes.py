@@ -15,6 +15,8 @@ class ShardNote(msgspec.Struct, omit_defaults=True):
     """Since the app was created."""
     kept_workflows: int = 0
     suspended_workflows: int = 0
+    pauses: int = 0
+    """How many of the catalog's pause entries it runs under."""
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -152,6 +152,8 @@ class Gate:
     """Why the head does not run, for people to read."""
     ticket: bytes = since(2, b"")
     """Set while the holder has a copy."""
+    erasures: int = since(2, 0)
+    """How many wait in `mail`. What is before one is dropped."""
 
 
 @dataclass(slots=True)

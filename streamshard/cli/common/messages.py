@@ -1,5 +1,7 @@
 """A message from a command's arguments, checked before anything connects."""
 
+from typing import Any
+
 from streamshard.client import UnknownType
 from streamshard.codec import NO_SCHEMAS, dump_json, parse_json
 from streamshard.config.fields import suggestion
@@ -40,3 +42,15 @@ def json_message(app: App | str, type_name: str, operation: str, arguments: str)
     except (InvalidData, InvalidValue) as error:
         raise ConfigurationError(str(error)) from None
     return value
+
+
+def json_object(what: str, text: str) -> dict[str, Any]:
+    try:
+        if isinstance(value := parse_json(text.encode(errors="surrogateescape")), dict) and value:
+            return value
+        cause = ""
+    except InvalidData as error:
+        cause = f" {error}"
+    raise ConfigurationError(
+        f"""{what} must be a JSON object with at least one name, such as '{{"balance": 5}}'.{cause}"""
+    )

@@ -1,6 +1,7 @@
 """`produce --file`: checks a file, says what it found, and sends it."""
 
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,20 +34,23 @@ class Handling:
 
 
 class FileLoad:
-    def __init__(
-        self, invocation: Invocation, app: App, entity: str, operation: str, handling: Handling
-    ) -> None:
+    def __init__(self, invocation: Invocation, app: App, target: Target, handling: Handling) -> None:
         self._invocation = invocation
         self._app = app
         self._handling = handling
-        self._target = _target(app, entity, operation)
+        self._target = target
         self._sent = 0
         self._sent_before = 0
         self._saved_at: Path | None = None
 
-    def run(self, path: str, options: ReadOptions) -> None:
+    def run(
+        self,
+        path: str,
+        options: ReadOptions,
+        read: Callable[[Source, Target, ReadOptions], Reading] = Reading,
+    ) -> None:
         handling, opened = self._handling, self._invocation.opened
-        reading = Reading(self._open(path), self._target, options)
+        reading = read(self._open(path), self._target, options)
         note(f"{reading.source.name}: {reading.table.description}")
         for line in reading.mapping.describe():
             note(f"  {line}")
@@ -85,7 +89,10 @@ class FileLoad:
         catalog = open_app(kafka, clock, self._app, invocation.settings)
         if reading.options.time is not None and self._target.has_event_time:
             require_format(catalog, 2, "Loading rows with event times")
-        catalog.publish([self._target.arguments.schema])
+        if self._target.is_state:
+            require_format(catalog, 2, "Loading state")
+        else:
+            catalog.publish([self._target.arguments.schema])
         load.find_start(self._handling.again)
         self._sent_before = load.sent
         if load.sent:
@@ -119,7 +126,7 @@ class FileLoad:
             )
 
 
-def _target(app: App, entity: str, operation: str) -> Target:
+def operation_target(app: App, entity: str, operation: str) -> Target:
     declared = declared_type(app, entity)
     if not isinstance(declared, EntityType):
         raise ConfigurationError(f"{entity} is a workflow. A file's rows go to an operation of an entity.")

@@ -1,5 +1,6 @@
 """`streamshard produce`."""
 
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from streamshard.cli.common.apps import app_or_name, load_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key, json_message
 from streamshard.cli.common.output import note, print_json
-from streamshard.cli.entities.file_load import FileLoad, Handling
+from streamshard.cli.entities.file_load import FileLoad, Handling, operation_target
 from streamshard.client.core import options_for
 from streamshard.errors import InvalidValue
 from streamshard.files.options import ReadOptions
@@ -30,6 +31,30 @@ class _Time(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         except ValueError:
             pass
         self.fail("it must be a time with its zone, such as 2025-03-14T15:30:00Z.", param, ctx)
+
+
+_FILE_OPTIONS = [
+    click.option("--dry-run", is_flag=True, help="Check the file, and send nothing."),
+    click.option("--skip-bad-rows", is_flag=True, help="Send the good rows, and save the others."),
+    click.option("--rejects", type=click.Path(dir_okay=False, path_type=Path), help="Where to save them."),
+    click.option("--again", is_flag=True, help="Send rows that were loaded before."),
+    click.option("--columns", metavar="A,B,...", help="The column names of a file with no header."),
+    click.option("--delimiter", metavar="CHARACTER", help="What is between cells, such as ';' or tab."),
+    click.option("--encoding", metavar="NAME", help="For text that is not UTF-8, such as cp1252."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/25."),
+    click.option("--timezone", metavar="ZONE", help="The zone of times that have none."),
+    click.option("--epoch", type=click.Choice(["s", "ms", "us", "excel"]), help="The unit of numeric times."),
+    click.option("--null", "nulls", metavar="TEXT", multiple=True, help="A cell that means no value."),
+    click.option("--key-spaces", type=click.Choice(["trim", "keep"]), help="For space around a key."),
+    click.option("--keep-totals", is_flag=True, help="Send a last row that is labelled Total."),
+]
+
+
+def file_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_FILE_OPTIONS):
+        command = option(command)
+    return command
 
 
 @click.command(
@@ -52,20 +77,7 @@ class _Time(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @click.option("--key", "key_column", metavar="COLUMN", help="The column that holds the entity's key.")
 @click.option("--arg", "args", metavar="NAME=COLUMN", multiple=True, help="An argument's column.")
 @click.option("--time", "time_column", metavar="COLUMN", help="The column that holds each row's event time.")
-@click.option("--dry-run", is_flag=True, help="Check the file, and send nothing.")
-@click.option("--skip-bad-rows", is_flag=True, help="Send the good rows, and save the others.")
-@click.option("--rejects", type=click.Path(dir_okay=False, path_type=Path), help="Where to save them.")
-@click.option("--again", is_flag=True, help="Send rows that were loaded before.")
-@click.option("--columns", metavar="A,B,...", help="The column names of a file with no header.")
-@click.option("--delimiter", metavar="CHARACTER", help="What is between cells, such as ';' or tab.")
-@click.option("--encoding", metavar="NAME", help="For text that is not UTF-8, such as cp1252.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
-@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/25.")
-@click.option("--timezone", metavar="ZONE", help="The zone of times that have none.")
-@click.option("--epoch", type=click.Choice(["s", "ms", "us", "excel"]), help="The unit of numeric times.")
-@click.option("--null", "nulls", metavar="TEXT", multiple=True, help="A cell that means no value.")
-@click.option("--key-spaces", type=click.Choice(["trim", "keep"]), help="For space around a key.")
-@click.option("--keep-totals", is_flag=True, help="Send a last row that is labelled Total.")
+@file_options
 @common(prints=True)
 def produce(
     invocation: Invocation,
@@ -97,7 +109,10 @@ def produce(
     if not flags["skip_bad_rows"]:
         _refuse(["rejects"], "needs --skip-bad-rows")
     handling = Handling(flags["dry_run"], flags["skip_bad_rows"], flags["rejects"], flags["again"])
-    FileLoad(invocation, load_app(app), entity, operation, handling).run(flags["file"], _read_options(flags))
+    loaded = load_app(app)
+    FileLoad(invocation, loaded, operation_target(loaded, entity, operation), handling).run(
+        flags["file"], read_options(flags)
+    )
 
 
 def _send_one(
@@ -133,11 +148,11 @@ def _refuse(names: list[str], reason: str) -> None:
             raise click.UsageError(f"{option.opts[0]} {reason}.")
 
 
-def _read_options(flags: dict[str, Any]) -> ReadOptions:
+def read_options(flags: dict[str, Any]) -> ReadOptions:
     return ReadOptions(
         key=flags["key_column"],
         args=_columns_by_argument(flags["args"]),
-        time=flags["time_column"],
+        time=flags.get("time_column"),
         columns=tuple(name.strip() for name in flags["columns"].split(",")) if flags["columns"] else (),
         delimiter=_delimiter(flags["delimiter"]),
         encoding=flags["encoding"],

@@ -12,7 +12,9 @@ from streamshard.cli.common.messages import check_key, declared_type
 from streamshard.cli.common.output import note, print_json, print_table
 from streamshard.cli.common.progress import Progress
 from streamshard.cli.common.spreadsheet import print_csv
+from streamshard.cli.entities import repair
 from streamshard.cli.entities.items import items
+from streamshard.cli.entities.state_load import load
 from streamshard.client import UnknownType
 from streamshard.client.core import EntityRef
 from streamshard.errors import StreamshardError
@@ -22,7 +24,7 @@ from streamshard.model.entity_type import EntityType
 
 @click.group()
 def state() -> None:
-    """Print committed state, with or without a running region.
+    """Print committed state, with or without a running region. Repair, load or erase it.
 
     With module:attribute, state appears as that code reads it. With the app's bare name, as it is stored.
     """
@@ -75,7 +77,8 @@ def list_(invocation: Invocation, app: str, entity: str, as_csv: bool) -> None:
         note(f"There is no {entity} yet.")
 
 
-state.add_command(items)
+for _command in (items, repair.set_, repair.delete, repair.erase, repair.repairs_, load):
+    state.add_command(_command)
 
 
 class _View:

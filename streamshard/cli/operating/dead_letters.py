@@ -1,4 +1,4 @@
-"""`streamshard dead-letters list` and `redrive`."""
+"""`streamshard dead-letters list`, `redrive` and `discard`."""
 
 import re
 from collections import Counter
@@ -9,14 +9,17 @@ from typing import Any
 import click
 
 from streamshard.admin.dead_letters import DeadLetters, Filter, Outcome
-from streamshard.admin.letter_rows import identity, row
+from streamshard.admin.letter_rows import identity, mending, row
 from streamshard.catalog import Catalog
 from streamshard.cli.common.apps import app_or_name
+from streamshard.cli.common.confirming import confirm, yes_option
 from streamshard.cli.common.failures import DEAD_LETTERS
 from streamshard.cli.common.frame import Invocation, common, examples
+from streamshard.cli.common.messages import json_object
 from streamshard.cli.common.output import counted, note
 from streamshard.client import UnknownType
 from streamshard.config.fields import parse_duration, suggestion
+from streamshard.model.app import App
 
 _FILTERS = [
     click.option(
@@ -37,7 +40,7 @@ def _filtered(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @click.group("dead-letters")
 def dead_letters() -> None:
-    """List the messages that failed, or send them again. APP may be the app's bare name."""
+    """List the messages that failed, send them again, or discard them. APP may be the app's bare name."""
 
 
 @dead_letters.command(
@@ -49,19 +52,19 @@ def dead_letters() -> None:
 )
 @click.argument("app")
 @_filtered
-@click.option("--all", "with_redriven", is_flag=True, help="Also those that were sent again.")
+@click.option("--all", "with_closed", is_flag=True, help="Also those that were sent again or discarded.")
 @common(prints=True)
-def list_(invocation: Invocation, app: str, with_redriven: bool, **filters: Any) -> None:
+def list_(invocation: Invocation, app: str, with_closed: bool, **filters: Any) -> None:
     """Print dead letters, by shard and then by age. --json adds each one's message and traceback."""
     catalog, only = _select(invocation, app, filters)
-    letters = DeadLetters(invocation.kafka, invocation.clock, catalog).list(only, with_redriven=with_redriven)
+    letters = DeadLetters(invocation.kafka, invocation.clock, catalog).list(only, with_closed=with_closed)
     columns = [
         "position",
         "failed_at",
         "type",
         "key",
         "operation",
-        *["redriven"] * with_redriven,
+        *["redriven", "discarded"] * with_closed,
         "error",
         "cause",
     ]
@@ -75,25 +78,60 @@ def list_(invocation: Invocation, app: str, with_redriven: bool, **filters: Any)
         "streamshard dead-letters redrive bank:app --dry-run",
         "streamshard dead-letters redrive bank --cause 'connection refused'",
         "streamshard dead-letters redrive bank --position 3:17",
+        """streamshard dead-letters redrive bank:app --position 3:17 --args '{"amount": 5}'""",
     )
 )
 @click.argument("app")
 @_filtered
+@click.option("--args", "arguments", metavar="JSON", help="Arguments that replace the letter's own.")
 @click.option("--dry-run", is_flag=True, help="Only print what would be sent.")
 @common(prints=True)
-def redrive(invocation: Invocation, app: str, dry_run: bool, **filters: Any) -> None:
+def redrive(invocation: Invocation, app: str, arguments: str | None, dry_run: bool, **filters: Any) -> None:
     """Send dead letters again, as signals. No letter is sent twice, however often this runs.
 
     One that fails again becomes a new letter. It exits with 3 if a letter cannot be sent.
     """
+    if arguments is not None and not any(filters.values()):
+        raise click.UsageError("With --args, choose the letters to mend, as with --position 3:17.")
+    given, target = None if arguments is None else json_object("--args", arguments), app_or_name(app)
     catalog, only = _select(invocation, app, filters)
-    outcomes = DeadLetters(invocation.kafka, invocation.clock, catalog).redrive(only, dry_run=dry_run)
+    mend = None if given is None else mending(given, catalog, target if isinstance(target, App) else None)
+    outcomes = DeadLetters(invocation.kafka, invocation.clock, catalog).redrive(
+        only, dry_run=dry_run, mend=mend
+    )
     done, counts = "would send" if dry_run else "sent", Counter[str]()
     invocation.print_rows(_outcome_rows(outcomes, done, counts))
     skipped = f" {counts['skipped']:,} cannot be sent." if counts["skipped"] else ""
     note(f"{done.capitalize()} {counted(counts[done], 'dead letter')}.{skipped}")
     if skipped:
         raise click.exceptions.Exit(DEAD_LETTERS)
+
+
+@dead_letters.command(
+    epilog=examples(
+        "streamshard dead-letters discard bank --position 3:17",
+        "streamshard dead-letters discard bank --cause Overdrawn --yes",
+    )
+)
+@click.argument("app")
+@_filtered
+@click.option("--dry-run", is_flag=True, help="Only print what would be discarded.")
+@yes_option
+@common(prints=True)
+def discard(invocation: Invocation, app: str, dry_run: bool, yes: bool, **filters: Any) -> None:
+    """Give dead letters up. They cannot be sent again, and regions delete them after keep_input."""
+    catalog, only = _select(invocation, app, filters)
+    letters = DeadLetters(invocation.kafka, invocation.clock, catalog)
+    if not yes and not dry_run:
+        # Only those that were counted, and none that fails while the question waits.
+        if not (positions := {letter.dead.position for letter in letters.list(only)}):
+            return note("No dead letter matches.")
+        confirm(f"discard {counted(len(positions), 'dead letter')} for good", yes)
+        only = Filter(positions=positions)
+    done, counts = "would discard" if dry_run else "discarded", Counter[str]()
+    rows = _outcome_rows(letters.discard(only, dry_run=dry_run), done, counts)
+    invocation.print_rows(rows, ["position", "type", "key", "outcome"])
+    return note(f"{done.capitalize()} {counted(counts[done], 'dead letter')}.")
 
 
 def _select(invocation: Invocation, app: str, filters: dict[str, Any]) -> tuple[Catalog, Filter]:

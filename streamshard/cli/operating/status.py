@@ -13,6 +13,7 @@ from streamshard.cli.common.apps import app_or_name, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key
 from streamshard.cli.common.output import counted, note, print_json, print_table, printable
+from streamshard.cli.operating.pause import note_holds
 from streamshard.wire import formats
 
 
@@ -50,6 +51,7 @@ def status(
         print_json(found)
     else:
         _print_tables(found)
+    note_holds(name, found.paused)
     if kept := sum(shard.kept_workflows or 0 for shard in found.shards):
         note(f"{counted(kept, 'failed workflow')} kept: `streamshard workflow list {app} --state kept`")
     if stuck := sum(shard.suspended_workflows or 0 for shard in found.shards):
@@ -94,7 +96,10 @@ def _headline(found: ClusterStatus) -> str:
     running = sum(shard.state == "running" for shard in found.shards)
     lags = [shard.lag for shard in found.shards if shard.lag is not None]
     lag = f"{'' if len(lags) == len(found.shards) else 'at least '}{sum(lags):,}"
-    return f"{found.app}: {answering}, {running} of {counted(len(found.shards), 'shard')} running, lag {lag}"
+    names = sorted({hold.name for hold in found.paused})
+    paused = "" if not names else ", paused" if "" in names else f", paused: {', '.join(names)}"
+    shards = counted(len(found.shards), "shard")
+    return f"{found.app}: {answering}, {running} of {shards} running, lag {lag}{paused}"
 
 
 def _watermark_line(watermark: WatermarkStatus) -> str:

@@ -59,6 +59,8 @@ class StateCodec:
         self._check_declaration()
         about = {"type": name, "kind": "state", "version": str(version), **(about or {})}
         self._record = record = RecordCodec(name, self.fields, about, name)
+        self.plain = record
+        """The fields as users give them: a collection is a list or a dict here."""
         self.schema, self.shape = record.schema, record.shape
         self._check_factories()
         self._upgrades = Upgrades(record, record.schema, self._dropped)

@@ -1,17 +1,19 @@
 """Admit: decides whether a message runs now, waits for its time or in the mailbox, or is a repeat.
 
-It also deals with the messages that are no operation: locks, built-in questions, and timers with no call.
+It also deals with what is no operation: locks, built-in questions, repairs, and timers with no call.
 """
 
 from streamshard.engine.entities import locks, queries
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.deduplication import Deduplicator
 from streamshard.engine.entities.delivery import BuiltIn, Delivery, Undecoded
+from streamshard.engine.entities.erasure import Eraser, is_erasure
 from streamshard.engine.entities.expiry import TTL, Expiry
 from streamshard.engine.entities.lifecycle import Lifecycle
 from streamshard.engine.entities.mailbox import Mailboxes
 from streamshard.engine.entities.named_timers import NamedTimers
 from streamshard.engine.entities.outcomes import Outcomes
+from streamshard.engine.entities.repairs import Repairs
 from streamshard.engine.entities.states import ACTIVE, PASSIVATING
 from streamshard.engine.environment import USER_ERRORS
 from streamshard.engine.messaging import sending
@@ -21,7 +23,7 @@ from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.timers import Timers
 from streamshard.errors import DataLoss, InvalidData, InvalidValue, StoreError, TryLater
 from streamshard.model.retry import NEVER
-from streamshard.wire import failures, windows
+from streamshard.wire import failures, repairs, windows
 from streamshard.wire.messages import LockRequest, Release
 from streamshard.wire.stored import Envelope, Timer, TimerKind
 
@@ -41,6 +43,8 @@ class Admission:
         outcomes: Outcomes,
         entity_locks: locks.Locks,
         entity_queries: queries.Queries,
+        entity_repairs: Repairs,
+        eraser: Eraser,
     ) -> None:
         self._clock = clock
         self._timers = timers
@@ -54,6 +58,8 @@ class Admission:
         self._outcomes = outcomes
         self._locks = entity_locks
         self._queries = entity_queries
+        self._repairs = entity_repairs
+        self._eraser = eraser
 
     def admit(self, delivery: Delivery) -> bool:
         """True if its operation is to run now, on an entity that has started. Otherwise it is dealt with."""
@@ -102,6 +108,8 @@ class Admission:
             self._locks.refuse(payload)
             return False
         self._mailboxes.park(activation, delivery.envelope, from_holder=from_holder)
+        if delivery.method is None and is_erasure(payload):
+            self._eraser.expect(activation)
         self._outcomes.move_on(activation)
         return False
 
@@ -112,11 +120,13 @@ class Admission:
             return InvalidValue(f"{self._activations.type.name} has no windows.")
         if isinstance(payload, Undecoded):
             return payload.error if isinstance(payload.error, InvalidValue | InvalidData) else None
-        if isinstance(payload, LockRequest | Release):
-            try:
+        try:
+            if isinstance(payload, LockRequest | Release):
                 self._locks.check(delivery, payload)
-            except InvalidValue as error:
-                return error
+            elif isinstance(payload, BuiltIn) and payload.name in repairs.NAMES:
+                self._repairs.check(delivery, payload)
+        except InvalidValue as error:
+            return error
         return None
 
     def _schedule(self, delivery: Delivery, at_ms: int) -> None:
@@ -148,6 +158,8 @@ class Admission:
                 outcomes.fail(delivery, payload.error, NEVER, is_ours=True)
             else:
                 outcomes.reject(delivery, failures.capture(error, with_traceback=False))
+        elif isinstance(payload, BuiltIn) and payload.name in repairs.NAMES:
+            (self._eraser if is_erasure(payload) else self._repairs).run(delivery, payload)
         elif self._start(delivery):
             self._lifecycle.remember(delivery.activation)
             self._deduplicator.record(delivery, None, None)

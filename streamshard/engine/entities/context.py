@@ -20,6 +20,7 @@ from streamshard.wire import windows
 from streamshard.wire.limits import KEY_BYTES, NAME_BYTES, OPERATION_OUTPUT_BYTES, encode_text
 from streamshard.wire.options import LATEST_MS, NO_OPTIONS, Event, Options
 from streamshard.wire.records import Headers
+from streamshard.wire.repairs import ERASE
 from streamshard.wire.stored import NamedTimer, TimerChange
 
 
@@ -205,6 +206,13 @@ class Context(sending.Sender):
 
     def delete(self) -> None:
         self.writes.command().delete = True
+
+    def erase(self) -> None:
+        self.delete()
+        if self._env.format < 2:
+            raise TryLater("Erasing waits until every region runs this release.")
+        by = f"{self._type_name}.{self.delivery.operation if self.delivery else ''}"
+        self.send(Call.named(self._type_name, ERASE, self.key, {"by": by}))
 
     def passivate(self) -> None:
         self.writes.command().passivate = True

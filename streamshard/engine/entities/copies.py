@@ -14,6 +14,7 @@ from streamshard.engine.entities.invocation import Invoker
 from streamshard.engine.entities.outcomes import failure_of, keep
 from streamshard.engine.environment import USER_ERRORS, Environment
 from streamshard.engine.messaging.intake import Intake
+from streamshard.engine.meter import Invokers
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.entity_type import EntityType
@@ -64,11 +65,12 @@ class CopyRunner:
         self._context = Context(env, self._clock, entity_type.name)
         self._context.event_time = _Elsewhere() if env.app.stages else None
         methods = entity_type.operations.values() if can_copy(entity_type) else ()
-        self._plain = {
+        plain = {
             method: invoker.compile(method, self._context)
             for method in methods
             if not method.policy.is_task and method.policy.retry == NEVER
         }
+        self.invokers = Invokers(plain)
 
     def run(self, working: WorkingCopy, call: Outgoing, options: Options, caller: Caller) -> Reply | None:
         """None leaves the call to the entity, and the copy as it was."""
@@ -80,7 +82,7 @@ class CopyRunner:
             return None  # Converting it may run a `default_factory`, whose value only the entity can keep.
         try:
             method, arguments = self._type.decoder.decode(value or b"", env.directory)
-            if (invoke := self._plain.get(method)) is None:
+            if (invoke := self.invokers.by_method.get(method)) is None:
                 return None
             entity = codec.new(context) if state is None else codec.load(state, context, env.directory)
         except (InvalidValue, InvalidData, NeedsNewerCode, TryLater):

@@ -12,13 +12,13 @@ from streamshard.engine.messaging.intake import SURELY_SMALL, UNFIT, Intake
 from streamshard.engine.messaging.signals import Signal
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.model.entity_type import EntityType, Method
-from streamshard.wire import messages, windows
+from streamshard.wire import messages, repairs, windows
 from streamshard.wire.options import NO_OPTIONS, parse_options
 from streamshard.wire.records import Incoming
 from streamshard.wire.stored import Envelope
 
 _LOCK_CODECS = {p: codec for codec in (messages.LOCK_REQUEST, messages.RELEASE) for p in codec.prefixes}
-_BUILT_IN = (*queries.NAMES, messages.START, windows.QUERY)
+_BUILT_IN = (*queries.NAMES, *repairs.NAMES, messages.START, windows.QUERY)
 _UNDECODED = (InvalidValue, InvalidData, NeedsNewerCode)
 
 

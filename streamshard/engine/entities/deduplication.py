@@ -9,8 +9,9 @@ from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.id_expiry import IdExpiry
+from streamshard.errors import Erased
 from streamshard.model.entity_type import EntityType, Method
-from streamshard.wire import keys, stored
+from streamshard.wire import keys, repairs, stored
 from streamshard.wire.messages import AVRO, Failure
 from streamshard.wire.options import CALLER, LATEST_MS, REPLY, parse_options
 from streamshard.wire.stored import Envelope, Seen
@@ -18,6 +19,11 @@ from streamshard.wire.stored import Envelope, Seen
 _MAX_JOINED = 64
 _TOO_MANY = Failure(
     "TooManyCalls", f"{_MAX_JOINED} calls already wait for the scheduled message with this id."
+)
+ERASED = Failure(
+    "Erased",
+    "The entity was erased, with its mail and the results of its ids. This message was not applied now.",
+    refusal=f"{Erased.__module__}:Erased",
 )
 
 
@@ -43,6 +49,7 @@ class Deduplicator:
         }
         prefix = keys.SEEN + type_name.encode() + b"\0"
         self._has_nameless = env.format < 2 or bool(store.scan(prefix, limit=1))
+        self._has_erased = bool(store.scan(keys.ERASED_ID + type_name.encode() + b"\0", limit=1))
         self._last: tuple[int, bytes | None, bytes] = (0, None, b"")
         """The expiry, the result and the record of the last success, which the next one often shares."""
 
@@ -51,7 +58,8 @@ class Deduplicator:
         if (found := self._find(delivery)) is None or found[1].first == delivery.id:
             return False
         (key, seen), options, outbox = found, delivery.options, self._outbox
-        if seen.done and (seen.expires_ms <= self._clock.wall_ms or (options.redrive and seen.failure)):
+        is_retried = options.redrive and seen.failure is not None and seen.failure != ERASED
+        if seen.done and (seen.expires_ms <= self._clock.wall_ms or is_retried):
             return False
         self._env.counters["duplicates"] += 1
         if seen.failure is not None:
@@ -93,12 +101,32 @@ class Deduplicator:
             self._expiry.expect(expires_ms)
         self._put(delivery, data)
 
+    def erase(self, address: bytes) -> None:
+        """Keeps only a hash of each id, until it would have expired. Calls that wait for one are refused."""
+        store, owner = self._store, keys.owner(self._type_name, address)
+        for space in (keys.SEEN, keys.SEEN_BY_OPERATION):
+            for key, data in store.each(space + owner):
+                seen = store.decode(key, data, stored.SEEN)
+                store.delete(key)
+                for envelope in seen.joined:
+                    self._outbox.refuse(parse_options(envelope.headers), ERASED)
+                expires_ms = (
+                    seen.expires_ms if seen.done else self._clock.now_ms + self._env.app.deduplicate_ms
+                )
+                hidden = stored.SEEN.encode(Seen("", expires_ms, True, None, ERASED), self._env.format)
+                store.put(repairs.erased_id(self._type_name, key), hidden)
+                self._expiry.expect(expires_ms)
+                self._has_erased = True
+
     def _find(self, delivery: Delivery) -> tuple[bytes, Seen] | None:
         if delivery.options.id is None:
             return None
         store, candidates = self._store, delivery.id_keys or self._keys(delivery)
         if self._has_nameless and self._env.format >= 2:
             candidates = [*candidates, self._nameless_key(delivery)]
+        if self._has_erased:
+            former = [*candidates, self._nameless_key(delivery)]
+            candidates = [*candidates, *(repairs.erased_id(self._type_name, key) for key in former)]
         for key in candidates:
             if (data := store.get(key)) is not None:
                 return key, store.decode(key, data, stored.SEEN)

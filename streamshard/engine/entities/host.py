@@ -11,6 +11,7 @@ from streamshard.engine.entities.copies import CopyRunner
 from streamshard.engine.entities.decoding import Decoder
 from streamshard.engine.entities.deduplication import Deduplicator
 from streamshard.engine.entities.delivery import Delivery
+from streamshard.engine.entities.erasure import Eraser, is_erasure
 from streamshard.engine.entities.expiry import Expiry
 from streamshard.engine.entities.invocation import Invoker
 from streamshard.engine.entities.lifecycle import RESTART, Lifecycle
@@ -20,12 +21,14 @@ from streamshard.engine.entities.named_timers import NamedTimers
 from streamshard.engine.entities.outcomes import Outcomes
 from streamshard.engine.entities.pipeline import Pipeline
 from streamshard.engine.entities.queries import Queries
+from streamshard.engine.entities.repairs import Repairs
 from streamshard.engine.entities.states import ACTIVE, PASSIVATING
 from streamshard.engine.environment import TRY_LATER_MS, Environment
 from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.signals import Signal
+from streamshard.engine.meter import Meter
 from streamshard.engine.state.collections import CLEAN_UP, Collections
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
@@ -98,6 +101,12 @@ class EntityHost:
         outcomes: Outcomes = Outcomes(
             env, outbox, activations, mailboxes, named, deduplicator, lifecycle, self._make_ready
         )
+        shared = activations, mailboxes, deduplicator
+        self._eraser = Eraser(
+            *(env, clock, store, timers, outbox, *shared, outcomes),
+            lambda activation, envelope: self._decoder.stored(activation, envelope),
+            self._erase_events,
+        )
         admission = Admission(
             *(
                 clock,
@@ -113,6 +122,8 @@ class EntityHost:
             ),
             Locks(env, clock, outbox, activations, mailboxes, lifecycle, outcomes),
             Queries(env.directory, outbox, activations, mailboxes, named),
+            Repairs(env, clock, store, outbox, context, *shared, lifecycle, outcomes),
+            self._eraser,
         )
         invoker = Invoker(env, entity_type, outbox)
         self.copy_runner = CopyRunner(env, entity_type, intake, invoker)
@@ -178,6 +189,11 @@ class EntityHost:
             return
         delivery = self._decoder.stored(activation, self._mailboxes.read(activation, lane))
         delivery.is_parked, delivery.failures = True, mailbox.failures
+        if mailbox.erasures and mailbox.holder is None:
+            if not is_erasure(delivery.payload):
+                self._eraser.drop(delivery)
+                return
+            self._mailboxes.open(activation).erasures -= 1
         self._run_stored(delivery, verdict)
 
     def next_id(self, key: bytes) -> str:
@@ -225,6 +241,13 @@ class EntityHost:
         self._collections.delete_all(activation.key)
         self._activations.replace(activation, state)
         self._activations.reload(activation)
+
+    def measure(self, meter: Meter | None) -> None:
+        self._pipeline.invokers.measure(meter)
+        self.copy_runner.invokers.measure(meter)
+
+    def _erase_events(self, address: bytes) -> bool:
+        return False
 
     def _activation_for(self, key: bytes) -> Activation:
         """For the key that a message names."""

@@ -108,8 +108,10 @@ class Outcomes:
             delivery.failures += 1
             wait_ms = retry.wait_ms(error, delivery.failures)
             should_wait = wait_ms is not None
-        # Only a release can be behind a lock holder's call, and then no one wants that call any more.
         mailbox = delivery.activation.mailbox
+        if mailbox is not None and mailbox.erasures and mailbox.holder is None:
+            should_wait = False
+        # Only a release can be behind a lock holder's call, and then no one wants that call any more.
         if should_wait and not (mailbox is not None and len(mailbox.holder_mail) > 1):
             self._wait(delivery, error, wait_ms)
             return

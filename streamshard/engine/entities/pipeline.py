@@ -20,6 +20,7 @@ from streamshard.engine.entities.mailbox import Mailboxes
 from streamshard.engine.entities.outcomes import Outcomes
 from streamshard.engine.entities.read_only import seal
 from streamshard.engine.environment import USER_ERRORS, Environment
+from streamshard.engine.meter import Invokers
 from streamshard.engine.probation import postpone
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.work import WorkQueue
@@ -50,18 +51,19 @@ class Pipeline:
         self._invoker = invoker
         self._outcomes = outcomes
         methods = activations.type.operations.values()
-        self._invokers: dict[Any, Callable[[Delivery, Any], bool | None]] = {
+        plain: dict[Any, Callable[[Delivery, Any], bool | None]] = {
             method: partial(self._start_task, method)
             if method.policy.is_task
             else invoker.compile(method, context)
             for method in methods
         }
+        self.invokers = Invokers(plain)
 
     def run(self, deliveries: Iterable[Delivery]) -> None:
         run_isolated(self._env.user_context, partial(self._run, iter(deliveries)))
 
     def _run(self, deliveries: Iterator[Delivery], variables: object, unchanged: object) -> bool:
-        invokers, writes = self._invokers, self._context.writes
+        invokers, writes = self.invokers.by_method, self._context.writes
         if self._env.is_postponing:
             invokers = dict.fromkeys(invokers, postpone)
         admit, apply = self._admission.admit, self._outcomes.apply

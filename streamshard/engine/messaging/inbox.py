@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 
+from streamshard.engine.messaging.paused import questions_in
 from streamshard.wire.records import Incoming, Partition
 
 
@@ -18,6 +19,8 @@ class Inbox:
         """Topics that the region holds back for a moment."""
         self.ahead: set[Partition] = set()
         """Partitions that wait for slower ones to catch up in event time."""
+        self.paused: Mapping[str, bool] = {}
+        """Topics whose offsets stay where they are, each with whether its questions are answered."""
         self._queues: dict[Partition, deque[Sequence[Incoming]]] = {}
         self._fetched: dict[Partition, int] = {}
         for name, offset in stored.items():
@@ -35,6 +38,9 @@ class Inbox:
             records = [record for record in records if record.offset() >= fetched]
         if records:
             self._fetched[partition] = records[-1].offset() + 1
+        if self.paused and partition[0] in self.paused:
+            records = questions_in(records) if self.paused[partition[0]] else ()
+        if records:
             self._queues.setdefault(partition, deque()).append(records)
             self.size += len(records)
 
@@ -52,7 +58,8 @@ class Inbox:
         queue = self._queues.pop(partition)
         if count:
             records = queue.popleft()
-            self.move(partition, records[count - 1].offset() + 1)
+            if partition[0] not in self.paused:
+                self.move(partition, records[count - 1].offset() + 1)
             self.size -= count
             if count < len(records):
                 queue.appendleft(records[count:])
@@ -65,7 +72,8 @@ class Inbox:
     def reached(self, partition: Partition, position: int) -> int:
         """How far the partition has taken effect, given the consumer's position, which passes markers."""
         next_offset = self.next_offsets.get(partition, 0)
-        return next_offset if partition in self._queues else max(position, next_offset)
+        is_held = partition in self._queues or partition[0] in self.paused
+        return next_offset if is_held else max(position, next_offset)
 
     def move(self, partition: Partition, next_offset: int) -> None:
         self.next_offsets[partition] = self.moved[partition] = next_offset

@@ -107,7 +107,7 @@ class Outbox:
         """A result as a client's reply, in the form of its request. `codec` is a hint that saves time."""
         if result is None:
             return replies.result(None)
-        if request and request.startswith(AVRO):
+        if not result.startswith(AVRO) or (request and request.startswith(AVRO)):
             return result
         directory = self._env.directory
         if codec is not None and result.startswith(codec.schema.prefix):

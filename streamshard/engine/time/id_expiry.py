@@ -17,7 +17,7 @@ NAME = "$ids"
 """Stands for a type's name in the sweep's timer, whose key says where the sweep goes on."""
 
 _SWEEPS = "$id_sweeps"
-_SPACES = sorted([keys.SEEN, keys.SEEN_BY_OPERATION])
+_SPACES = sorted([keys.SEEN, keys.SEEN_BY_OPERATION, keys.ERASED_ID])
 _PAGE = 5_000
 
 

@@ -22,6 +22,7 @@ from streamshard.errors import TryLater
 from streamshard.model.durations import to_datetime
 from streamshard.model.entity_type import EntityType
 from streamshard.model.windows import Window
+from streamshard.wire import keys
 from streamshard.wire.event_time import SOURCES, Hold
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import LATE, PREFIX, SOFT, Event, Options, event_in
@@ -49,6 +50,7 @@ class OrderedHost(EntityHost):
         parts: Parts | None = None,
     ) -> None:
         self._time, self._stage = time, entity_type.name
+        self._is_paused = env.pauses.covers(entity_type.name)
         self._queue = EventQueue(store, entity_type.name)
         self._ordered = {method for method in entity_type.operations.values() if method.policy.ordered}
         stages = env.app.stages
@@ -94,7 +96,7 @@ class OrderedHost(EntityHost):
 
     @property
     def has_work(self) -> bool:
-        return self._queue.due(self._watermark_ms) is not None
+        return not self._is_paused and self._queue.due(self._watermark_ms) is not None
 
     def holds(self) -> Iterator[tuple[str, Hold]]:
         yield from self._mailboxes.holds()
@@ -102,11 +104,12 @@ class OrderedHost(EntityHost):
             yield self._stage, Hold(earliest_ms, f"work of {self._stage} that is due")
 
     def next_release(self) -> str | None:
-        key = self._queue.due(self._watermark_ms)
+        key = None if self._is_paused else self._queue.due(self._watermark_ms)
         return None if key is None else self._env.message_id(f"{self._intake.partition}:{key[-200:].hex()}")
 
     def release(self, limit: int, verdict: Failure | None) -> int:
         queue, busy, budget, done = self._queue, self._mailboxes.busy, self._env.budget, 0
+        limit = 0 if self._is_paused else limit
         while done < limit and not budget.halt and (key := queue.due(self._watermark_ms)) is not None:
             entry = queue.read(key)
             if (address := self._type.address(entry.key)) in busy:
@@ -122,6 +125,18 @@ class OrderedHost(EntityHost):
     @property
     def _watermark_ms(self) -> int:
         return self._time.progress.watermarks_ms.get(self._stage, 0)
+
+    def _erase_events(self, address: bytes) -> bool:
+        for key, entry in self._eraser.timers_of(keys.EVENT_QUEUE + self._stage.encode() + b"\0", address):
+            # A window that is still busy keeps its closing, for what comes after the erasure.
+            if entry.kind is not TimerKind.WAKE or self._activations.get(entry.key).mailbox is None:
+                self._queue.cancel(key, address)
+                if entry.envelope is not None and not entry.name:
+                    self._eraser.refuse(
+                        self._decoder.stored(self._activations.get(entry.key), entry.envelope)
+                    )
+        self._time.has_news = True
+        return False
 
     def _event_left(self, address: bytes) -> None:
         self._time.has_news = True

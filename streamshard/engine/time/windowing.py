@@ -12,6 +12,7 @@ from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.decoding import Decoder
 from streamshard.engine.entities.delivery import BuiltIn, Delivery, Undecoded
+from streamshard.engine.entities.erasure import is_erasure
 from streamshard.engine.entities.host import Parts
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.signals import Signal
@@ -22,14 +23,16 @@ from streamshard.engine.time.ordering import AFTER_TIMERS, OrderedHost, is_fit, 
 from streamshard.errors import InvalidData, InvalidValue
 from streamshard.model.entity_type import EntityType
 from streamshard.model.windows import Hopping, Session, Span, Tumbling, Window, window_of
-from streamshard.wire import keyspaces, windows
+from streamshard.wire import keys, keyspaces, messages, windows
 from streamshard.wire.event_time import OpenSession
 from streamshard.wire.limits import NAME_BYTES
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import HARD, SOFT, Event, Options
+from streamshard.wire.repairs import ERASE
 from streamshard.wire.stored import Envelope, Timer, TimerKind
 from streamshard.wire.windows import NO_WINDOW, SUFFIX_BYTES
 
+_ALL = 1 << 30
 _PAGE = 200
 _PAGE_BYTES = 200_000
 
@@ -73,6 +76,33 @@ class WindowHost(OrderedHost):
 
     def put(self, key: str, state: bytes) -> None:
         raise InvalidValue(f"{self._stage} has windows, whose state only their messages can set.")
+
+    def _erase_events(self, address: bytes) -> bool:
+        activations, store, prefix = self._activations, self._store, address + b"@"
+        for activation in activations.cache.touched.values():
+            if activation.address == address:
+                activations.write(activation)
+        found = [key for key, _ in activations.table.range(prefix, end_of(prefix), _ALL)]
+        owner = activations.owner(address + NO_WINDOW)[: 1 - SUFFIX_BYTES]
+        for space in (keys.GATE, keys.NAMED_TIMER):
+            found += [keys.split_owner(key)[1] for key, _ in store.each(space + owner)]
+        existed, is_busy = False, False
+        for key in dict.fromkeys(found):
+            if len(key) != len(address) + SUFFIX_BYTES or key.endswith(NO_WINDOW):
+                continue
+            if (activation := activations.get(key)).mailbox is None:
+                existed |= self._eraser.wipe(activation)
+                continue
+            existed = is_busy = True
+            place = self._intake.topic, self._intake.partition, -1, self._clock.wall_ms
+            message_id = self._env.message_id(f"{store.topic}:{place[1]}:erase:{store.next_sequence()}")
+            envelope = Envelope(message_id, *place, messages.named(ERASE, {"window": True}), [])
+            self._mailboxes.park(activation, envelope, from_holder=False)
+            self._eraser.expect(activation)
+            self._outcomes.move_on(activation)
+        if not is_busy and store.get(keys.SESSION + activations.owner(address)) is not None:
+            store.discard(keyspaces.SESSION, activations.owner(address))
+        return super()._erase_events(address) or existed
 
     def _activation_for(self, key: bytes) -> Activation:
         if not key:
@@ -125,6 +155,8 @@ class WindowHost(OrderedHost):
         if delivery.method is None and isinstance(payload, BuiltIn) and payload.name == windows.QUERY:
             self._answer(delivery, payload.arguments.get("after"))
             return []
+        if is_erasure(payload):
+            return [delivery]
         if delivery.method is None and not isinstance(payload, Undecoded):
             why = "has a state for each key and window. Read them with client.windows"
             return self._refuse(delivery, "InvalidValue", f"{self._stage} {why}.")

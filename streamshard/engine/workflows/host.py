@@ -185,7 +185,8 @@ class WorkflowHost:
         if verdict is not None and instance.run.state is _RUNNING:
             self._endings.fail(instance, verdict)
         self._accept(instance, envelope, options, is_due=False)
-        self._backlog.proceed(instance)
+        if self._intake.topic not in self._inbox.paused:  # Otherwise it was a question, which starts nothing.
+            self._backlog.proceed(instance)
 
     def _deliver_scheduled(
         self, instance: WorkflowInstance, timer: Timer, envelope: Envelope, verdict: Failure | None

@@ -47,8 +47,8 @@ class CollectionsCodec(StateCodec):
             cls, name, stored, version=version, dropped=outside, migrate=migrate, about={**given, **kinds}
         )
         plain = [own[field.name].plain if field.name in own else field for field in self.fields]
-        self._plain = RecordCodec(name, plain, self.schema.about, name)
-        self._upgrades = Upgrades(self._plain, self.schema, dropped)
+        self.plain = RecordCodec(name, plain, self.schema.about, name)
+        self._upgrades = Upgrades(self.plain, self.schema, dropped)
         for each in own.values():
             each.attach(self._compound[each.name], self._record.codecs[each.name])
             setattr(cls, each.name, each)
@@ -96,7 +96,7 @@ class CollectionsCodec(StateCodec):
 
         shape, indexes = _without(writer.shape, aside)
         converted = self._upgrades.convert(writer, shape, [tree[at] for at in indexes], migrate, schemas)
-        values = dict(zip(self._plain.codecs, self._plain.decode_own(converted), strict=True))
+        values = dict(zip(self.plain.codecs, self.plain.decode_own(converted), strict=True))
         for name, field in self.collections.items():
             if name not in kept:
                 values[name] = field.header_of(values[name])

@@ -46,6 +46,8 @@ class Feed:
 
     def attach(self, run: RunningShard, next_offsets: Mapping[Partition, int]) -> None:
         self.reader.assign(next_offsets)
+        if unread := [p for p in next_offsets if run.shard.inbox.paused.get(p[0]) is False]:
+            self.reader.pause(unread)
         run.horizon = run.snapshot.at_ms, dict(run.ends)
 
     def detach(self, run: RunningShard) -> None:
@@ -71,6 +73,8 @@ class Feed:
     def has_reached(self, run: RunningShard, ends: Mapping[Partition, int]) -> bool:
         inbox = run.shard.inbox
         behind = [p for p in run.inputs if inbox.next_offsets[p] < ends[p] and p not in inbox.ahead]
+        if inbox.paused:
+            behind = [p for p in behind if p[0] not in inbox.paused]
         if not behind:
             return True
         if any(inbox.waiting(p) for p in behind):
@@ -80,7 +84,9 @@ class Feed:
     def behind(self, ends: Mapping[Partition, int]) -> set[Partition]:
         """Those inputs of running entities and workflows that have not taken effect up to these offsets."""
         inboxes = {each: self._runs[each[1]].shard.inbox for each in ends if each[1] in self._runs}
-        unsure = [each for each, inbox in inboxes.items() if inbox.next_offsets[each] < ends[each]]
+        unsure = [
+            p for p, inbox in inboxes.items() if inbox.next_offsets[p] < ends[p] and p[0] not in inbox.paused
+        ]
         positions = self.reader.positions(unsure) if unsure else {}
         return {each for each in unsure if inboxes[each].reached(each, positions.get(each, 0)) < ends[each]}
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 
+from streamshard.catalog import Catalog
 from streamshard.engine.environment import Environment
 from streamshard.engine.probation import Note, Witness
 from streamshard.engine.shard import Shard
@@ -36,6 +37,7 @@ class Hosting:
         self,
         world: World,
         env: Environment,
+        catalog: Catalog,
         region: str,
         committer: Committer,
         coordinator_log: CoordinatorLog,
@@ -53,6 +55,7 @@ class Hosting:
         self.restorer = Restorer(world.kafka, world.clock, world.stores, layout, self.fail)
         self._world = world
         self._env = env
+        self._catalog = catalog
         self._settings = env.settings
         self._region = region
         self._committer = committer
@@ -232,6 +235,8 @@ class Hosting:
         partitions = [(self.layout.topics.shards, number) for number in numbers]
         self._world.kafka.admin.group_offsets(self.layout.group, partitions, _STABLE_WAIT_S)
         yield
+        # A pause that found no member in the group has not waited for this region.
+        self._catalog.refresh()
         return (yield from self._snapshot(numbers))
 
     def _snapshot(self, numbers: Collection[int]) -> Job[OffsetSnapshot]:

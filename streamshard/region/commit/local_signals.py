@@ -164,7 +164,11 @@ class LocalSignals:
                     by_target[signal.target] = [signal]
             for (topic, number), signals in by_target.items():
                 target = runs.get(number) if topic in self._topics else None
-                if target is None or (target.shard.queue.is_stopping and topic not in target.signals):
+                if (
+                    target is None
+                    or topic in target.shard.inbox.paused
+                    or (target.shard.queue.is_stopping and topic not in target.signals)
+                ):
                     outbox.records += [signal.record(format) for signal in signals]
                 else:
                     target.signals.setdefault(topic, []).extend(signals)

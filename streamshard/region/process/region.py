@@ -30,13 +30,16 @@ from streamshard.region.deaths.witness import Witness
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.format_switch import FormatSwitch
 from streamshard.region.layout import Layout
+from streamshard.region.pausing import Pausing
 from streamshard.region.process import reporting
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
+from streamshard.region.retention.purger import Purger
 from streamshard.region.retention.trimmer import Trimmer
 from streamshard.region.tasks import Tasks
 from streamshard.region.time.rounds import Rounds
 from streamshard.region.time.tables import Tables
+from streamshard.region.top import TopWatchers
 from streamshard.region.world import Identity, Job, World
 from streamshard.settings import Settings
 from streamshard.wire.records import Partition
@@ -97,6 +100,7 @@ class Region:
         self.env = env = Environment(
             *(app, settings, directory, registry, kafka.partition_for, world.tracer, world.replay_always),
             format=catalog.format,
+            pauses=catalog.pauses,
             incarnation=catalog.incarnation,
             ticket=world.ticket,
             user_context=self._resources.user_context,
@@ -117,7 +121,9 @@ class Region:
         )
         notes = Notes(world, Layout(app, settings.role), self._producer)
         self.witness = Witness(world.clock, notes)
-        self._hosting = hosting = Hosting(world, env, name, committer, coordinator_log, notes, self.witness)
+        self._hosting = hosting = Hosting(
+            world, env, catalog, name, committer, coordinator_log, notes, self.witness
+        )
         opened.callback(hosting.close)
         self._tasks: Tasks[RunningShard] = Tasks(world.loop, env.user_context, settings)
         self._batches = batches = Batches(
@@ -127,6 +133,9 @@ class Region:
         self._handoff = Handoff(world, env, hosting, batches, self._scheduler, coordinator_log)
         self._format_switch = FormatSwitch(world, env, catalog, hosting, self._producer, name)
         self._trimmer = Trimmer(world, catalog, hosting.layout, settings.keep_input)
+        self._purger = Purger(world, env, catalog, hosting, self._trimmer)
+        self._pausing = Pausing(world.clock, env, catalog, hosting, self._handoff)
+        self._top = TopWatchers(world.clock, hosting, self._producer, name)
         self._handoff.keep_working = self._serve_shards
         self.sql_tables: SqlTables | None = None
         if app.sql_tables_of(settings.role):
@@ -141,7 +150,11 @@ class Region:
         hosting.feed.reader = kafka.reader() if settings.standby or app.tables else self._join()
         opened.callback(lambda: hosting.feed.reader.close())
         self._queries = (env.topics.queries, 0)
-        self._broadcasts = [self._queries, *([self._rounds.partition] if self._rounds else [])]
+        self._broadcasts = [
+            self._queries,
+            self._pausing.partition,
+            *([self._rounds.partition] if self._rounds else []),
+        ]
         self._listen(self._broadcasts)
 
     @property
@@ -162,7 +175,7 @@ class Region:
         """Nothing is ready, running or uncommitted here."""
         is_clear = self._committer.is_idle and not self._scheduler.has_work and not self._batches.has_effects
         is_clear = is_clear and not self._format_switch.is_under_way
-        is_clear = is_clear and not self._trimmer.is_busy
+        is_clear = is_clear and not self._trimmer.is_busy and not self._purger.is_busy
         return is_clear and self.is_ready and not any(shard.is_busy for shard in self.shards.values())
 
     @property
@@ -174,6 +187,7 @@ class Region:
         for time_s in (
             self._hosting.next_retry_s,
             resting_s,
+            self._top.next_wake_s,
             self._rounds.next_wake_s if self._rounds else None,
         ):
             if time_s is not None:
@@ -192,6 +206,7 @@ class Region:
                 self._stop()
                 return True
             has_happened = self._serve_shards(wait_s)
+            has_happened |= self._pausing.advance()
             has_happened |= self._tend_membership()
             if self.sql_tables is not None:
                 has_happened |= self.sql_tables.turn()
@@ -231,6 +246,7 @@ class Region:
             problem=self._withdrawal.problem
             or self._committer.problem
             or hosting.feed.problem
+            or self._purger.problem
             or (self._tables.problem if self._tables else ""),
             is_refused=self._withdrawal.is_refused,
             watermark=self._rounds.report() if self._rounds else None,
@@ -249,6 +265,10 @@ class Region:
         if not self._format_switch.advance():
             self.world.clock.sleep(_CHORES_S)
             return has_happened
+        if self._pausing.is_behind:
+            return has_happened
+        if self._top.watchers:
+            has_happened |= self._top.advance()
         has_happened |= self._work()
         self.is_working = False
         return has_happened
@@ -313,6 +333,9 @@ class Region:
         for topic, number, records in batches:
             if topic == self._queries[0]:
                 reporting.answer(records, self.report, self._producer, hosting)
+                self._top.hear(records)
+            elif topic == self._pausing.partition[0]:
+                self._pausing.hear(records)
             elif self._rounds is not None and topic == self._rounds.partition[0]:
                 self._rounds.hear(records)
             elif (run := hosting.runs.get(number % hosting.layout.shards)) is not None:
@@ -390,6 +413,7 @@ class Region:
             self._batches.abandon()
         hosting.tend_stores(self.is_ready)
         self._trimmer.tend(hosting.runs, is_ready=self.is_ready)
+        self._purger.tend(is_ready=self.is_ready)
         if self._member is not None and (orphans := self._orphans.find(self._handoff.changes)):
             log.warning("No region was given the shards %s, so this one joins its group again.", orphans)
             self._handoff.leave()

@@ -1,6 +1,6 @@
 """How far one partition of the dead letters has been dealt with."""
 
-from streamshard.admin.dead_letters import marked_offset
+from streamshard.admin.letter_markers import marker_in
 from streamshard.clock import Clock
 from streamshard.kafka.protocol import Kafka
 from streamshard.kafka.scan import scan_between
@@ -37,8 +37,8 @@ class OpenLetters:
     def _learn(self, record: Incoming) -> None:
         offset = record.offset()
         self._pad_to(offset + 1)
-        if (marked := marked_offset(record)) is not None:
-            if self.done_before <= marked < offset:
+        if (marker := marker_in(record)) is not None:
+            if self.done_before <= (marked := marker.offset) < offset:
                 self._is_open[marked - self.done_before] = 0
                 self.originals.pop(marked, None)
         elif (letter := dead_letters.decode(self.partition[1], record)) is not None:

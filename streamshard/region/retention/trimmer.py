@@ -39,6 +39,8 @@ class Trimmer:
         self._world = world
         self._catalog = catalog
         self._layout = layout
+        self.obstacles: list[str] = []
+        """What kept old input at the last pass, though it is done with."""
         self._keep_ms = round(keep_s * 1000)
         self._interval_s = min(max(keep_s / 4, _LEAST_INTERVAL_S), _MOST_INTERVAL_S)
         self._due_s = world.clock.monotonic_s() + self._interval_s
@@ -50,6 +52,11 @@ class Trimmer:
     @property
     def is_busy(self) -> bool:
         return self._future is not None and not self._future.done()
+
+    def keep_at_most(self, keep_s: float) -> None:
+        self._keep_ms = min(self._keep_ms, round(keep_s * 1000))
+        self._interval_s = min(self._interval_s, max(keep_s / 4, _LEAST_INTERVAL_S))
+        self._due_s = min(self._due_s, self._world.clock.monotonic_s() + self._interval_s)
 
     def tend(self, runs: Mapping[int, RunningShard], *, is_ready: bool) -> None:
         """Starts a pass if one is due. The first does not wait, since a batch job may not live long."""
@@ -116,12 +123,19 @@ class Trimmer:
         kafka, topic = self._world.kafka, self._layout.topics.dead_letters
         partitions = sorted({(topic, shard) for _, shard in bounds})
         firsts, ends = kafka.admin.first_offsets(partitions), kafka.admin.end_offsets(partitions)
+        obstacles = []
         for partition in partitions:
             letters = self._letters.setdefault((letters_id, partition[1]), OpenLetters(partition))
             yield from letters.catch_up(kafka, self._world.clock, firsts[partition], ends[partition])
+            obstacles += [
+                f"The truncated dead letter {partition[1]}:{at} keeps old input in {needed[0]}. Discard it."
+                for at, (needed, offset) in letters.originals.items()
+                if offset < bounds.get(needed, 0)
+            ]
             for needed, offset in ((partition, letters.done_before), *letters.originals.values()):
                 if needed in bounds:
                     bounds[needed] = min(bounds[needed], offset)
+        self.obstacles = obstacles
 
     def _delete(self, offsets: Mapping[Partition, int]) -> None:
         try:

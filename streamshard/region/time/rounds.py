@@ -69,7 +69,7 @@ class Rounds:
     @property
     def is_waiting(self) -> bool:
         """For something that no poll would return: a look, or the markers behind an inbox's last record."""
-        return bool(self._unreported)
+        return bool(self._unreported) and not self._env.pauses.holds
 
     @property
     def next_wake_s(self) -> float | None:

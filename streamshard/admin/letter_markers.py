@@ -1,0 +1,72 @@
+"""The records among the dead letters that say what became of earlier ones."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from streamshard.catalog import Catalog
+from streamshard.errors import NeedsNewerCode
+from streamshard.wire import repairs, windows
+from streamshard.wire.dead_letters import MARKER, MARKER_VERSION, DeadLetter, Marker
+from streamshard.wire.records import Fetched, Incoming, headers_of
+
+Fate: TypeAlias = Literal["open", "redriven", "discarded", "copied", "erased"]
+
+
+def marker_in(record: Incoming) -> Marker | None:
+    # A letter keeps its sender's headers, whatever they are, but always has more of ours.
+    if [name for name, _ in headers_of(record) or ()] != [MARKER]:
+        return None
+    try:
+        marker = msgspec.json.decode(record.value() or b"", type=Marker)
+    except msgspec.DecodeError:
+        return None
+    if marker.version > MARKER_VERSION:
+        raise NeedsNewerCode("A later release of streamshard has redriven these dead letters. Upgrade it.")
+    return marker
+
+
+class Fates:
+    def __init__(self, catalog: Catalog, batches: Iterable[Fetched]) -> None:
+        self._closed: dict[tuple[int, int], Fate] = {}
+        self._erasures: dict[str, list[tuple[int, int, int]]] = {}
+        """By an entity's digest, each marker's partition, offset and time."""
+        topics, entities = catalog.topics, [n for n, p in catalog.placements.items() if p.kind == "entity"]
+        self._inboxes = {topics.inbox(name): name for name in entities}
+        self._changelogs = {topics.changelog(name): name for name in entities}
+        states = [schema.about for schema in catalog.schemas.values() if schema.about.get("kind") == "state"]
+        self._windowed = {about.get("type") for about in states if about.get("window")}
+        for _, partition, records in batches:
+            for record in records:
+                if (marker := marker_in(record)) is not None and marker.erased:
+                    place = partition, record.offset(), record.timestamp()[1]
+                    self._erasures.setdefault(marker.erased, []).append(place)
+                elif marker is not None:
+                    self._closed[partition, marker.offset] = marker.action
+
+    @property
+    def has_erasures(self) -> bool:
+        return bool(self._erasures)
+
+    def of(self, dead: DeadLetter) -> Fate:
+        return (
+            "erased" if self._erasures and self._is_erased(dead) else self._closed.get(dead.position, "open")
+        )
+
+    def _is_erased(self, dead: DeadLetter) -> bool:
+        """A row that a mirror refused holds the entity's state, and so is erased with it."""
+        key, (own_partition, own_offset) = dead.key or b"", dead.position
+        if (name := self._inboxes.get(dead.topic)) is None:
+            if (name := self._changelogs.get(dead.topic)) is None:
+                return False
+            key = windows.bare_key(key) if name in self._windowed else key
+        for partition, offset, at_ms in self._erasures.get(repairs.entity_digest(name, key).hex(), ()):
+            # A copy has lost its place in the order, and after a reshard a letter may be elsewhere.
+            if (
+                own_offset < offset
+                if partition == own_partition and not dead.is_copy
+                else dead.failed_ms <= at_ms
+            ):
+                return True
+        return False

@@ -1,0 +1,88 @@
+"""Removes the old bytes of erased entities in time. It does nothing until the app has erased one.
+
+From then on it goes by age alone, in every shard: after a reshard, an entity's past lies in several.
+
+- Compacted topics and the stores drop what was overwritten. Both need a write now and then to look again.
+- `Trimmer` deletes processed input early enough.
+- One region, that of the first shard, deletes the erased dead letters.
+"""
+
+import logging
+from concurrent.futures import Future
+
+from streamshard.admin.dead_letters import DeadLetters
+from streamshard.catalog import Catalog, erasing
+from streamshard.engine.environment import Environment
+from streamshard.errors import StoreError, StreamshardError
+from streamshard.region.assignment.hosting import Hosting
+from streamshard.region.retention.trimmer import Trimmer
+from streamshard.region.world import Job, World
+
+log = logging.getLogger("streamshard.region")
+
+_MOST_INTERVAL_S = 3_600.0
+_LEAST_INTERVAL_S = 0.25
+
+
+class Purger:
+    def __init__(
+        self, world: World, env: Environment, catalog: Catalog, hosting: Hosting, trimmer: Trimmer
+    ) -> None:
+        self._world, self._env, self._catalog = world, env, catalog
+        self._hosting, self._trimmer = hosting, trimmer
+        self._within_ms = round(env.settings.erase_within * 1000)
+        self._step_s = erasing.step_ms(self._within_ms) / 1000
+        self._due_s = 0.0
+        self._future: Future[list[str]] | None = None
+        self._obstacles: list[str] = []
+
+    @property
+    def is_busy(self) -> bool:
+        return self._future is not None and not self._future.done()
+
+    @property
+    def problem(self) -> str:
+        obstacles = [*self._obstacles, *self._trimmer.obstacles] if self._due_s else []
+        return f"Erased data may stay past its deadline. {' '.join(obstacles[:3])}" if obstacles else ""
+
+    def tend(self, *, is_ready: bool) -> None:
+        hosting, now_s = self._hosting, self._world.clock.monotonic_s()
+        if self._future is not None and self._future.done():
+            self._collect(self._future)
+        if self._future is not None or now_s < self._due_s or not is_ready or self._env.format < 2:
+            return
+        has_erased = any(run.shard.store.counts["$erased"] for run in hosting.runs.values())
+        if not has_erased and not self._catalog.has(erasing.HAS_ERASED):
+            return
+        self._due_s = now_s + min(max(self._step_s / 2, _LEAST_INTERVAL_S), _MOST_INTERVAL_S)
+        self._trimmer.keep_at_most(2 * self._step_s)
+        for number, replica in list(hosting.restorer.replicas.items()):
+            try:
+                replica.store.purge(self._step_s)
+                if (run := hosting.runs.get(number)) is not None:
+                    run.shard.touch_changelogs(self._world.clock.now_ms())
+            except StoreError as error:
+                hosting.fail(number, error)
+        is_first = 0 in hosting.runs and self._env.settings.role == self._env.app.roles[0]
+        self._future = self._world.runner.submit("trim", self._purge(is_first))
+
+    def _purge(self, is_first: bool) -> Job[list[str]]:
+        kafka, catalog = self._world.kafka, self._catalog
+        catalog.publish([erasing.HAS_ERASED])
+        if not is_first:
+            return []
+        yield
+        catalog.refresh()
+        obstacles = erasing.meet_deadline(kafka.admin, catalog, self._within_ms)
+        yield
+        yield from DeadLetters(kafka, self._world.clock, catalog).purge()
+        return obstacles
+
+    def _collect(self, future: Future[list[str]]) -> None:
+        self._future, before = None, self._obstacles
+        try:
+            self._obstacles = future.result()
+        except StreamshardError as error:
+            self._obstacles = [str(error)]
+        if self._obstacles and self._obstacles != before:
+            log.warning("%s", self.problem)
