@@ -1,63 +1,95 @@
-"""Joins each order to its first payment within 15 minutes, and reports what finds no partner.
+"""Orders behind a FastAPI front, which changes them through entities and searches them through a mirror.
 
-The topics `placed-orders` and `order-payments` hold JSON with an `order` and an `at`.
+pip install 'streamshard[sql]' fastapi uvicorn
+export DATABASE_URL=sqlite:///orders.db        # or postgresql://...
+streamshard run streamshard.examples.orders:app
+uvicorn streamshard.examples.orders:api
+curl localhost:8000/orders/o-1/lines --json '{"product": "tea", "price": "120.50"}'
+curl 'localhost:8000/orders?over=100'
 """
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Annotated, Any
 
-from streamshard import App, Entity, SourceContext, op
+import sqlalchemy as sa
+from fastapi import FastAPI, Header, HTTPException, Request
 
-app = App("orders", topics=["paid-orders", "unpaid-orders", "stray-payments"])
+from streamshard import App, AsyncClient, Entity, OperationError, Secret, op
 
-PATIENCE = timedelta(minutes=15)
-LATENESS = timedelta(minutes=5)
+DATABASE = Secret("DATABASE_URL")
+
+app = App("orders")
+
+
+class Closed(OperationError):
+    pass
 
 
 @dataclass
-class Placed:
-    order: str
-    at: datetime
-
-
-@dataclass
-class Payment:
-    id: str
-    order: str
-    at: datetime
-
-
-# At equal times, `order-payments` sorts before `placed-orders`, so a payment must be later than its order.
-@app.source("placed-orders", start="earliest", time="at", lateness=LATENESS)
-def route_order(ctx: SourceContext, placed: Placed) -> None:
-    ctx.send(Order.placed(placed.order))
-
-
-@app.source("order-payments", start="earliest", time="at", lateness=LATENESS)
-def route_payment(ctx: SourceContext, payment: Payment) -> None:
-    ctx.send(Order.paid(payment.order, payment.id))
+class Line:
+    product: str
+    price: Decimal
 
 
 @app.entity
 class Order(Entity):
-    """It exists only while it waits for its payment."""
-
-    is_waiting: bool = False
-
-    @op(ordered=True)
-    def placed(self) -> None:
-        self.is_waiting = True
-        self.ctx.send(
-            Order.expire(self.ctx.key), event_at=self.ctx.message.timestamp + PATIENCE, name="expiry"
-        )
-
-    @op(ordered=True)
-    def paid(self, payment: str) -> None:
-        topic = "paid-orders" if self.is_waiting else "stray-payments"
-        self.ctx.emit(topic, {"order": self.ctx.key, "payment": payment})
-        self.ctx.delete()
+    lines: list[Line] = []
+    total: Decimal = Decimal(0)
+    is_open: bool = True
 
     @op
-    def expire(self) -> None:
-        self.ctx.emit("unpaid-orders", {"order": self.ctx.key})
-        self.ctx.delete()
+    def add(self, line: Line) -> Decimal:
+        if not self.is_open:
+            raise Closed(f"The order {self.ctx.key} is closed.")
+        self.lines.append(line)
+        self.total += line.price
+        return self.total
+
+    @op
+    def close(self) -> None:
+        self.is_open = False
+
+
+app.mirror(Order, to=DATABASE, table="orders")
+
+
+@asynccontextmanager
+async def connections(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+    database = sa.create_engine(DATABASE.read())
+    async with AsyncClient(app) as client:
+        yield {"client": client, "database": database}
+    database.dispose()
+
+
+api = FastAPI(lifespan=connections)
+
+
+@api.post("/orders/{order}/lines")
+async def add_line(
+    request: Request, order: str, line: Line, idempotency_key: Annotated[str | None, Header()] = None
+) -> Decimal:
+    """A request that is repeated with the same Idempotency-Key adds its line once."""
+    client: AsyncClient = request.state.client
+    try:
+        return await client.call(Order.add(order, line), id=idempotency_key)
+    except Closed as error:
+        raise HTTPException(409, str(error)) from None
+
+
+@api.post("/orders/{order}/close", status_code=202)
+async def close(request: Request, order: str) -> None:
+    await request.state.client.send(Order.close(order))
+
+
+@api.get("/orders")
+def open_orders(request: Request, over: float = 0) -> dict[str, str]:
+    """The totals of the largest open orders, a moment behind the entities."""
+    query = sa.text(
+        'SELECT "key", total FROM orders WHERE is_open AND CAST(total AS NUMERIC) > :over '
+        "ORDER BY CAST(total AS NUMERIC) DESC LIMIT 100"
+    )
+    with request.state.database.connect() as connection:
+        return {key: str(total) for key, total in connection.execute(query, {"over": over})}

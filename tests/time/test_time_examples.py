@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from streamshard.examples import delays, orders, visits
+from streamshard.examples import delays, join, visits
 from streamshard.testing import Cluster
 from tests.support.events import MINUTE, at, feed_unevenly, query, seconds
 
@@ -124,7 +124,7 @@ def test_orders_joined_to_payments_match_sql():
         if chance.random() < 0.8
     ]
     payments.sort(key=lambda row: row["at"])
-    with Cluster(orders.app, regions=2) as cluster:
+    with Cluster(join.app, regions=2) as cluster:
         feed_unevenly(
             cluster,
             chance,
@@ -135,11 +135,13 @@ def test_orders_joined_to_payments_match_sql():
             sorted(tuple(row.values()) for row in cluster.emitted(topic))
             for topic in ("paid-orders", "unpaid-orders", "stray-payments")
         )
-        assert list(cluster.list(orders.Order)) == []
+        assert list(cluster.list(join.Order)) == []
 
     def sql(select):
-        join = "SELECT o.[order], p.id FROM o JOIN p USING ([order]) WHERE p.at > o.at AND p.at <= o.at + 900"
-        return query(f"WITH paid AS ({join}) {select}", o=placed, p=payments)
+        pairs = (
+            "SELECT o.[order], p.id FROM o JOIN p USING ([order]) WHERE p.at > o.at AND p.at <= o.at + 900"
+        )
+        return query(f"WITH paid AS ({pairs}) {select}", o=placed, p=payments)
 
     assert paid == sql("SELECT * FROM paid")
     assert unpaid == sql("SELECT [order] FROM o EXCEPT SELECT [order] FROM paid")
