@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ from tests.support.serving import ANY_PORT
 from tests.support.waiting import wait_for
 
 HTTP, KAFKA = "127.0.0.1:8080", "127.0.0.1:9092"
+READS = ("streamshard state ", "python richest.py")
+"""What these print follows a moment after its cause."""
 STEP = re.compile(r"^```(\w+)\n(.*?)^```$|^Open <(http://.*?)>", re.MULTILINE | re.DOTALL)
 
 
@@ -49,7 +52,7 @@ class Reader:
     def save(self, name, text, *, until="Reloaded."):
         seen = len(self.dev.log) if self.dev else 0
         draft = self.regions.directory / "draft"
-        draft.write_text(text)
+        draft.write_text(self.localised(text))
         draft.replace(self.regions.directory / name)
         if self.dev and not name.startswith("test_"):
             wait_for(lambda: until in self.dev.log[seen:], PATIENCE_S, repr(until))
@@ -64,14 +67,19 @@ class Reader:
             shown = re.sub(r"(?m)^\d{4}-.*\n", "", self.dev.log)
             assert shown.strip() == self.localised(expected).strip()
             return
-        env = {**self.regions.env, "STREAMSHARD_BROKERS": self.addresses[KAFKA]}
-        words = shlex.split(self.localised(command))
-        ended = subprocess.run(
-            words, cwd=self.regions.directory, env=env, capture_output=True, text=True, timeout=PATIENCE_S
-        )
+        ended, deadline = self.run(command), time.monotonic() + PATIENCE_S
+        while command.startswith(READS) and ended.stdout != expected and time.monotonic() < deadline:
+            ended = self.run(command)
         assert ended.returncode == 0, ended.stdout + ended.stderr
         if expected:
             assert ended.stdout.strip() == expected.strip(), command
+
+    def run(self, command):
+        env = {**self.regions.env, "STREAMSHARD_BROKERS": self.addresses[KAFKA]}
+        words = shlex.split(self.localised(command))
+        return subprocess.run(
+            words, cwd=self.regions.directory, env=env, capture_output=True, text=True, timeout=PATIENCE_S
+        )
 
 
 def see_the_waiting_transfer(reader, url):
@@ -117,7 +125,8 @@ def test_tutorial_does_what_it_says_and_dev_waits_out_a_syntax_error(tmp_path):
         assert reader.commands == text.count("\n$ ")
         assert len(reader.regions.processes) == 2
         break_the_code_and_mend_it(reader)
-        assert re.findall(r"(\S+) changed", reader.dev.log) == ["pay.py", "bank.py", "bank.py"]
+        saved = ["pay.py", "bank.py", "cards.py", "bank.py", "richest.py", "bank.py", "bank.py"]
+        assert re.findall(r"(\S+) changed", reader.dev.log) == saved
         children = reader.dev.workers()
         assert reader.dev.stop() == 0
         assert len(children) >= 2
