@@ -25,6 +25,8 @@ _ANSWERS = messages.REPLY.prefixes + messages.LOCK_GRANTED.prefixes
 _LOOK_TIMEOUT_S = 0.5
 """Long, since a broker that is slow to answer is slower still at the commits that this saves."""
 _MOST_HOLDS = 10
+_SKIPS = 50
+"""Commits without a look at the ends, once other regions have been seen to keep this one behind."""
 _HOPS_EACH = 100
 """For each request that sets them off, so that a workflow's long loop delays no commit."""
 _MOST_HOPS = 30_000
@@ -69,6 +71,7 @@ class LocalRequests:
         self._look: Future[dict[Partition, int]] | None = None
         self._awaited: dict[Partition, int] = {}
         self._has_left_requests = False
+        self._skips = 0
         self._was_on_probation = False
 
     def take(self, room: int, *, may_hold: bool) -> Literal["none", "taken", "hold"]:
@@ -86,6 +89,9 @@ class LocalRequests:
         requests = [r for records in outboxes for r in records if r[0] in entities and self._is_request(r)]
         may_hold &= self._has_left_requests and not self.holds
         self.holds, self._has_left_requests = 0, bool(requests)
+        if self._skips:
+            self._skips -= 1
+            return "none"
         if (
             not requests
             or was_on_probation
@@ -94,7 +100,9 @@ class LocalRequests:
         ):
             return "none"
         behind = self._hosting.feed.behind(ends)
-        if may_hold and behind:
+        if behind and len(self._hosting.runs) < self._env.app.shards:
+            self._skips = _SKIPS
+        elif may_hold and behind:
             # Otherwise each batch's requests would send the next one's through Kafka too.
             self.holds, self._awaited = 1, {partition: ends[partition] for partition in behind}
             return "hold"
