@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 
 from streamshard.catalog import Catalog, safety
+from streamshard.catalog.fitting import fitted
 from streamshard.catalog.setup import disagreements
 from streamshard.catalog.topics import REPLICAS, delete_refusal, own_specs, problems
 from streamshard.clock import Clock
@@ -66,7 +67,7 @@ class _Trial:
         if self._admin.describe([self._topics.schemas]):
             self._catalog.refresh()
         said = disagreements(self._catalog, self._app)
-        self._is_other_code = bool(said)
+        self._is_other_code, self._app = bool(said), fitted(self._app, self._catalog)
         return said
 
     def topics(self) -> list[str]:

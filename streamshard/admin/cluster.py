@@ -77,6 +77,7 @@ class ClusterView:
 
     def locate(self, type_name: str, key: str) -> Home:
         """For an entity type and a key, or a workflow and an id."""
+        self._catalog.refresh()
         self._core.make_ready(type_name)
         home = Home(key, self._catalog.placements[type_name].role, self._core.shard_of(key))
         state = self.state()

@@ -4,7 +4,7 @@ A letter is sent in one transaction with a marker, on its own partition, that sa
 the same transactional id before it reads the markers, which fences any other that is still running.
 """
 
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
@@ -18,7 +18,7 @@ from streamshard.kafka.scan import scan_between
 from streamshard.wire import dead_letters, options
 from streamshard.wire.dead_letters import DeadLetter
 from streamshard.wire.limits import RESENT_BYTES, decode_key, record_size
-from streamshard.wire.records import Headers, Outgoing
+from streamshard.wire.records import Fetched, Headers, Outgoing, Partition
 
 SOURCE = "streamshard.source"
 
@@ -83,7 +83,11 @@ class DeadLetters:
 
     @property
     def _shards(self) -> int:
-        return self._catalog.manifest.shards if self._catalog.manifest else 0
+        return self._catalog.shards
+
+    def open_at(self, end_offsets: Mapping[Partition, int]) -> Iterator[Letter]:
+        """Those that were open when their partitions ended there."""
+        return (letter for letter in self._all(end_offsets) if letter.fate == "open")
 
     def list(self, only: Filter = EVERYTHING, *, with_closed: bool = False) -> Iterator[Letter]:
         """Those that had failed when the listing began: by shard, and the oldest of each shard first.
@@ -141,13 +145,21 @@ class DeadLetters:
         if ends:
             self._kafka.admin.delete_before({(self._topics.dead_letters, n): end for n, end in ends.items()})
 
-    def _all(self, *, only_if_erased: bool = False) -> Iterator[Letter]:
+    def _all(
+        self, ends: Mapping[Partition, int] | None = None, *, only_if_erased: bool = False
+    ) -> Iterator[Letter]:
         self._catalog.refresh()
         partitions = [(self._topics.dead_letters, shard) for shard in range(self._shards)]
         first_offsets = self._kafka.admin.first_offsets(partitions)
-        end_offsets = self._kafka.admin.end_offsets(partitions)
+        end_offsets = ends or self._kafka.admin.end_offsets(partitions)
         types = {self._topics.inbox(name): name for name in self._catalog.placements}
-        fates = Fates(self._catalog, scan_between(self._kafka, self._clock, first_offsets, end_offsets))
+        batches = (
+            Fetched(
+                topic, number, [record for record in records if record.offset() < end_offsets[topic, number]]
+            )
+            for topic, number, records in scan_between(self._kafka, self._clock, first_offsets, end_offsets)
+        )
+        fates = Fates(self._catalog, batches)
         for partition in partitions if fates.has_erasures or not only_if_erased else ():
             start = {partition: first_offsets[partition]}
             for fetched in scan_between(self._kafka, self._clock, start, end_offsets):

@@ -139,6 +139,11 @@ class Sources:
         return None if data is None else event_time.PROGRESS.decode(data)
 
     def _refuse_if_running(self, topic: str) -> None:
+        self._catalog.refresh()
+        if not self._catalog.is_settled_at(self._shards):
+            raise StreamshardError(
+                f"{self._topics.app} is being resharded. Run this again once that is done."
+            )
         group = self._topics.group(self._catalog.source_placements[topic].role)
         if self._kafka.admin.group_members(group):
             raise StreamshardError(

@@ -8,7 +8,19 @@ from contextlib import closing
 import msgspec
 
 from streamshard.catalog import entries
-from streamshard.catalog.entries import BARRIER, Entry, Lineup, Manifest, Mark, Placement, Release, Upgrade
+from streamshard.catalog.entries import (
+    BARRIER,
+    Entry,
+    Lineup,
+    Manifest,
+    Mark,
+    Outputs,
+    Placement,
+    Release,
+    Reshard,
+    Restore,
+    Upgrade,
+)
 from streamshard.clock import Clock
 from streamshard.codec import Schema
 from streamshard.errors import StreamshardError
@@ -40,6 +52,10 @@ class Catalog:
         self.lineups: list[Lineup] = []
         self.upgrades: list[Upgrade] = []
         self.pauses = Pauses()
+        self.outputs: list[Outputs] = []
+        self.reshard: Reshard | None = None
+        """The latest step that counts."""
+        self._restores: list[Restore] = []
         self._kafka = kafka
         self._clock = clock
         self._lock = threading.RLock()
@@ -59,6 +75,35 @@ class Catalog:
     @property
     def incarnation(self) -> str:
         return self.manifest.incarnation if self.manifest else ""
+
+    @property
+    def shards(self) -> int:
+        """During a reshard, the count from before it. Zero until there is a manifest."""
+        if (step := self.reshard) is not None:
+            return step.after if step.step == "done" else step.before
+        return self.manifest.shards if self.manifest else 0
+
+    @property
+    def resharding(self) -> Reshard | None:
+        return step if (step := self.reshard) is not None and step.step != "done" else None
+
+    @property
+    def restored(self) -> Restore | None:
+        """The latest step of the restore that made this app, if one did."""
+        first = self.incarnation if self.manifest else next((e.incarnation for e in self._restores), "")
+        return next((each for each in reversed(self._restores) if each.incarnation == first), None)
+
+    @property
+    def restoring(self) -> Restore | None:
+        return step if (step := self.restored) is not None and step.step != "done" else None
+
+    @property
+    def redirects(self) -> dict[str, str]:
+        return dict(step.outputs) if (step := self.restored) is not None else {}
+
+    def is_settled_at(self, shards: int) -> bool:
+        """Whether keys are where that count puts them, and stay there."""
+        return (step := self.reshard) is None or (step.step == "done" and step.after == shards)
 
     def refresh(self) -> None:
         """Reads the topic to its end."""
@@ -93,6 +138,9 @@ class Catalog:
     def has(self, entry: Entry) -> bool:
         return self.order(entry) != _UNPUBLISHED
 
+    def has_key(self, key: bytes) -> bool:
+        return key in self._offsets
+
     def order(self, entry: Entry) -> int:
         """When it was first published. What is not published yet comes last."""
         return self._offsets.get(entries.encode(entry)[0], _UNPUBLISHED)
@@ -126,6 +174,13 @@ class Catalog:
             self.manifest = self.manifest or entry
         elif isinstance(entry, Pause):
             self.pauses = self.pauses.after(entry)
+        elif isinstance(entry, Outputs):
+            self.outputs = [*self.outputs, entry]
+        elif isinstance(entry, Reshard):
+            if entry.step == "done" or (self.resharding is None and entry.before == self.shards):
+                self.reshard = entry
+        elif isinstance(entry, Restore):
+            self._restores = [*self._restores, entry]
         elif isinstance(entry, Mark):
             pass  # Its offset is all that there is to it.
         elif entry.kind == "source":

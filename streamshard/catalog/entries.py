@@ -79,9 +79,45 @@ class Upgrade(msgspec.Struct, frozen=True, omit_defaults=True):
     shards: tuple[int, ...] = ()
 
 
-Entry: TypeAlias = Manifest | Mark | Upgrade | Placement | Release | Lineup | Pause | Schema
+class Outputs(msgspec.Struct, frozen=True):
+    """The topics and tables that one version of the code declares it writes to."""
 
-_KINDS: dict[bytes, type[Manifest | Mark | Upgrade | Placement | Release | Lineup | Pause]] = {
+    format: int
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, app: App) -> "Outputs":
+        return cls(FORMAT, tuple(sorted({*app.topics, *(table.label for table in app.sql_tables)})))
+
+
+class Reshard(msgspec.Struct, frozen=True):
+    """A step, `begun` or `done`, of a change of the count of shards. Of two that begin, the first counts."""
+
+    format: int
+    before: int
+    after: int
+    step: str
+
+
+class Restore(msgspec.Struct, frozen=True):
+    """A step, `begun` or `done`, of making this app from a backup."""
+
+    format: int
+    step: str
+    token: str
+    """Stands for the backup and the options."""
+    incarnation: str
+    original: str
+    outputs: tuple[tuple[str, str], ...]
+    """Each with the topic or table that takes its place."""
+
+
+_Struct: TypeAlias = (
+    Manifest | Mark | Upgrade | Placement | Release | Lineup | Pause | Outputs | Reshard | Restore
+)
+Entry: TypeAlias = _Struct | Schema
+
+_KINDS: dict[bytes, type[_Struct]] = {
     b"manifest": Manifest,
     b"upgrade": Upgrade,
     b"mark": Mark,
@@ -89,7 +125,17 @@ _KINDS: dict[bytes, type[Manifest | Mark | Upgrade | Placement | Release | Lineu
     b"release": Release,
     b"lineup": Lineup,
     b"pause": Pause,
+    b"outputs": Outputs,
+    b"reshard": Reshard,
+    b"restore": Restore,
 }
+
+
+def placements_of(app: App) -> list[Placement]:
+    return [
+        *(Placement(FORMAT, name, declared.kind, declared.role) for name, declared in app.types.items()),
+        *(Placement(FORMAT, topic, "source", source.role) for topic, source in app.sources.items()),
+    ]
 
 
 def encode(entry: Entry) -> tuple[bytes, bytes]:

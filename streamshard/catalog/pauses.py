@@ -57,7 +57,7 @@ def resume(
 def lagging(admin: Admin, catalog: Catalog) -> list[tuple[str, int]]:
     """The shards, with their roles, that may still run as they did before the catalog's latest entry."""
     topics, count = catalog.topics, catalog.pauses.count
-    leases = [(topics.shards, number) for number in range(catalog.manifest.shards if catalog.manifest else 0)]
+    leases = [(topics.shards, number) for number in range(catalog.shards)]
     found = []
     for role in catalog.roles if count else ():
         if not admin.group_members(topics.group(role)):

@@ -4,12 +4,12 @@ import logging
 
 from streamshard.catalog import changes
 from streamshard.catalog.catalog import Catalog
-from streamshard.catalog.entries import Entry, Lineup, Release
+from streamshard.catalog.entries import Entry, Lineup, Outputs, Release
 from streamshard.codec import Schema
 from streamshard.coordinator import encoding
 from streamshard.errors import ConfigurationError
 from streamshard.model.app import App
-from streamshard.wire import event_time, items, journal, messages, repairs, stored
+from streamshard.wire import event_time, items, journal, messages, moves, repairs, stored
 
 log = logging.getLogger("streamshard.catalog")
 
@@ -19,7 +19,7 @@ def admit(catalog: Catalog, app: App, role: str) -> None:
     catalog.refresh()
     _refuse(app, changes.review(catalog, app, role))
     is_new = any(not catalog.has(entry) for entry in entries_of(app, role))
-    catalog.publish([changes.ARGUMENTS_CHECKED, *engine_schemas(), *entries_of(app, role)])
+    catalog.publish([changes.ARGUMENTS_CHECKED, *engine_schemas(), *entries_of(app, role), Outputs.of(app)])
     # Other new code may have been published first, in the meantime.
     findings = changes.review(catalog, app, role)
     _refuse(app, findings)
@@ -47,6 +47,7 @@ def engine_schemas() -> list[Schema]:
         *journal.CODECS,
         *messages.CODECS,
         *items.CODECS,
+        *moves.CODECS,
         *repairs.CODECS,
         *event_time.CODECS,
     )

@@ -5,9 +5,10 @@ import hashlib
 from streamshard.catalog import safety, topics
 from streamshard.catalog.catalog import Catalog
 from streamshard.catalog.creation import create_topics
-from streamshard.catalog.entries import FORMAT, Manifest, Placement
+from streamshard.catalog.entries import Manifest, placements_of
+from streamshard.catalog.fitting import fitted
 from streamshard.clock import Clock
-from streamshard.errors import ConfigurationError
+from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka.protocol import Kafka, TopicSpec
 from streamshard.model.app import App
 from streamshard.settings import Settings
@@ -21,16 +22,27 @@ def open_app(kafka: Kafka, clock: Clock, app: App, settings: Settings) -> Catalo
     _ensure(kafka, settings, topics.first_specs(app.name, settings.replication))
     catalog = Catalog(kafka, clock, app.name)
     catalog.refresh()
-    _refuse(disagreements(catalog, app) or topics.problems(kafka.admin, app, with_missing=False))
+    _refuse(disagreements(catalog, app))
+    if topics.problems(kafka.admin, fitted(app, catalog), with_missing=False):
+        catalog.refresh()  # A reshard may have added partitions just now.
+        if catalog.resharding is None:
+            _refuse(topics.problems(kafka.admin, fitted(app, catalog), with_missing=False))
+    if catalog.resharding is not None:
+        if not all(map(catalog.has, placements_of(app))):
+            raise Unavailable(
+                f"{app.name} is being resharded, and can gain no type or source until that is done."
+            )
+        return catalog
     if catalog.manifest is None:
-        incarnation = _incarnation(kafka, clock, catalog) if settings.max_format > formats.FIRST else ""
+        incarnation = new_incarnation(kafka, clock, catalog) if settings.max_format > formats.FIRST else ""
         catalog.publish([Manifest(settings.max_format, app.shards, incarnation)])
     # Another process may have published first, in the meantime.
     _refuse(disagreements(catalog, app))
+    app = fitted(app, catalog)
     specs = topics.own_specs(app, settings.replication) + topics.output_specs(app, settings.replication)
     safety.mark_new_topics(kafka.admin, catalog, app)
     _ensure(kafka, settings, specs)
-    catalog.publish(_placements(app))
+    catalog.publish(placements_of(app))
     _refuse(disagreements(catalog, app))
     return catalog
 
@@ -40,6 +52,7 @@ def open_by_name(kafka: Kafka, clock: Clock, app_name: str) -> Catalog:
     catalog = Catalog(kafka, clock, app_name)
     if kafka.admin.describe([Topics(app_name).schemas]):
         catalog.refresh()
+    _refuse(_unfinished_restore(catalog))
     if catalog.manifest is None:
         raise ConfigurationError(
             f"This cluster has no app named {app_name}. Run it once, or use `streamshard topics create`."
@@ -49,15 +62,16 @@ def open_by_name(kafka: Kafka, clock: Clock, app_name: str) -> Catalog:
 
 
 def disagreements(catalog: Catalog, app: App) -> list[str]:
-    if catalog.manifest is None:
-        return []
+    if catalog.manifest is None or catalog.restoring is not None:
+        return _unfinished_restore(catalog)
     said = _format_problems(catalog)
-    if (shards := catalog.manifest.shards) != app.shards:
+    if (shards := catalog.shards) != app.shards and catalog.reshard is None and catalog.restored is None:
         said.append(
             f"{app.name} was created with {shards} shards, but this code declares {app.shards}. Keys would "
-            f"move away from their state. Declare shards={shards}, or start a new app name."
+            f"move away from their state. Declare shards={shards}, or change the count with "
+            "`streamshard reshard`."
         )
-    for ours in _placements(app):
+    for ours in placements_of(app):
         known = catalog.source_placements if ours.kind == "source" else catalog.placements
         theirs = known.get(ours.name, ours)
         if theirs.kind != ours.kind:
@@ -71,11 +85,17 @@ def disagreements(catalog: Catalog, app: App) -> list[str]:
     return said
 
 
-def _incarnation(kafka: Kafka, clock: Clock, catalog: Catalog) -> str:
+def new_incarnation(kafka: Kafka, clock: Clock, catalog: Catalog) -> str:
     """As random as the id that Kafka gave the new topic, so a simulated cluster repeats it."""
     found = kafka.admin.describe([catalog.topics.schemas])
     seed = " ".join([*(topic.id for topic in found.values()), str(clock.now_ms())])
     return hashlib.sha256(seed.encode()).hexdigest()[:12]
+
+
+def _unfinished_restore(catalog: Catalog) -> list[str]:
+    if catalog.restoring is None:
+        return []
+    return [f"The restore of {catalog.topics.app} has not finished. If it was interrupted, run it again."]
 
 
 def _format_problems(catalog: Catalog) -> list[str]:
@@ -84,13 +104,6 @@ def _format_problems(catalog: Catalog) -> list[str]:
     if newest <= formats.LATEST:
         return []
     return [f"{name} is stored in format {newest}; this release reads {formats.LATEST}. Upgrade it."]
-
-
-def _placements(app: App) -> list[Placement]:
-    return [
-        *(Placement(FORMAT, name, declared.kind, declared.role) for name, declared in app.types.items()),
-        *(Placement(FORMAT, topic, "source", source.role) for topic, source in app.sources.items()),
-    ]
 
 
 def _role(role: str) -> str:

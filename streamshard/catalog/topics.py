@@ -1,8 +1,9 @@
 """The topics that an app needs, and what about those that it has would stop it from starting."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from streamshard.catalog.entries import Placement, placements_of
 from streamshard.errors import ConfigurationError
 from streamshard.kafka.protocol import NO_TOPIC_ID, Admin, KafkaFailure, TopicSpec
 from streamshard.model.app import App
@@ -54,21 +55,43 @@ def first_specs(app_name: str, replication: int | None) -> list[TopicSpec]:
 
 def own_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
     topics, shards = Topics(app.name), app.shards
+    rows = TopicSpec(topics.redriven_rows, shards, {**_DELETED, **_LARGE}, replication)
+    return [
+        *placed_specs(app.name, shards, placements_of(app), replication, app.roles),
+        *([rows] if app.sql_tables else []),
+        *([TopicSpec(topics.event_time, 1, _SHORT, replication)] if app.uses_event_time else []),
+    ]
+
+
+def placed_specs(
+    app_name: str,
+    shards: int,
+    placed: Collection[Placement],
+    replication: int | None,
+    roles: Collection[str] = (),
+) -> list[TopicSpec]:
+    """Those that can be told without the app's code, which are all that hold anything lasting."""
+    topics, has_sources = Topics(app_name), any(each.kind == "source" for each in placed)
     layout: list[tuple[str, int, Mapping[str, str]]] = [
         (topics.shards, shards, _DELETED),
         (topics.coordinator, 1, {**_DELETED, "retention.ms": "-1"}),
         (topics.replies, shards, {**_SHORT, **_LARGE}),
-        *([(topics.redriven_rows, shards, {**_DELETED, **_LARGE})] if app.sql_tables else []),
-        *([(topics.event_time, 1, _SHORT)] if app.uses_event_time else []),
-        *((topics.engine(role), shards, {**COMPACTED, **_LARGE}) for role in app.roles),
-        *((topics.changelog(name), shards, COMPACTED) for name in app.entities),
+        *(
+            (topics.engine(role), shards, {**COMPACTED, **_LARGE})
+            for role in sorted({*roles, *(each.role for each in placed)})
+        ),
+        *((topics.changelog(each.name), shards, COMPACTED) for each in placed if each.kind == "entity"),
     ]
     trimmed = [
-        *(TrimmedSpec(topics.inbox(name), shards, _TRIMMED, replication) for name in app.types),
-        *([TrimmedSpec(topics.redriven, shards, {**_TRIMMED, **_LARGE}, replication)] if app.sources else []),
+        *(
+            TrimmedSpec(topics.inbox(each.name), shards, _TRIMMED, replication)
+            for each in placed
+            if each.kind != "source"
+        ),
+        *([TrimmedSpec(topics.redriven, shards, {**_TRIMMED, **_LARGE}, replication)] if has_sources else []),
         TrimmedSpec(topics.dead_letters, shards, {**_TRIMMED, **_LARGE}, replication, _LETTERS_EXPIRY),
     ]
-    return [*first_specs(app.name, replication), *trimmed, *(TopicSpec(*row, replication) for row in layout)]
+    return [*first_specs(app_name, replication), *trimmed, *(TopicSpec(*row, replication) for row in layout)]
 
 
 def output_specs(app: App, replication: int | None = None) -> list[TopicSpec]:
@@ -134,7 +157,7 @@ def problems(admin: Admin, app: App, *, with_missing: bool = True) -> list[str]:
 def _problems(app: App, spec: TopicSpec, partitions: int, config: Mapping[str, str]) -> Iterator[str]:
     if partitions != spec.partitions and spec.partitions == app.shards:
         yield (
-            f"Topic {spec.name} has {partitions} partitions, but {app.name} was created with "
+            f"Topic {spec.name} has {partitions} partitions, but {app.name} has "
             f"{app.shards} shards. Keys would move away from their state. "
             f"Restore {app.shards} partitions, or start a new app name."
         )

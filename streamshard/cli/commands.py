@@ -32,6 +32,9 @@ COMMANDS = {
     "sources": ("operating.sources:sources", "Show where sources are read, or read one again."),
     "topics": ("operating.topics:topics", "Create or check an app's topics."),
     "schemas": ("operating.schemas:schemas", "Export an app's schemas, or check a change to them."),
+    "backup": ("operating.backup:backup", "Write one consistent copy of a running app."),
+    "restore": ("operating.backup:restore", "Make a new app from a backup, or verify one."),
+    "reshard": ("operating.backup:reshard", "Give an app more shards, in place."),
     "reset": ("operating.reset:reset", "Delete an app's topics, and with them its state."),
     "config": ("operating.config:config", "Show the settings, and where each came from."),
 }

@@ -8,16 +8,17 @@ from streamshard.clock import Clock
 from streamshard.errors import StoreError
 from streamshard.kafka.protocol import Kafka
 from streamshard.kafka.scan import scan_between
+from streamshard.wire.moves import moved_to
 from streamshard.wire.records import Fetched, Partition
 
 
-def find(kafka: Kafka, clock: Clock, partition: Partition, key: bytes) -> bytes | None:
-    stored = None
-    for fetched in _scan(kafka, clock, [partition]):
+def find(kafka: Kafka, clock: Clock, partitions: list[Partition], key: bytes) -> bytes | None:
+    stored: dict[int, bytes | None] = {}
+    for fetched in _scan(kafka, clock, partitions):
         for record in fetched.records:
             if record.key() == key:
-                stored = record.value()
-    return stored
+                stored[fetched.partition] = record.value()
+    return next(filter(None, stored.values()), None)
 
 
 def table(
@@ -35,15 +36,20 @@ def table(
         with closing(sqlite3.connect("", check_same_thread=False)) as spool:
             spool.execute("PRAGMA journal_mode = OFF")
             spool.execute("PRAGMA cache_size = -16000")
-            spool.execute("CREATE TABLE latest (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+            # After a reshard, a key has records in two partitions.
+            spool.execute("CREATE TABLE latest (key, number, value, PRIMARY KEY (key, number)) WITHOUT ROWID")
             for fetched in _scan(kafka, clock, partitions):
                 latest = {record.key() or b"": record.value() for record in fetched.records}
                 if select:
                     latest = {chosen: value for key, value in latest.items() if (chosen := select(key))}
-                spool.executemany("INSERT OR REPLACE INTO latest VALUES (?, ?)", latest.items())
+                spool.executemany(
+                    f"INSERT OR REPLACE INTO latest VALUES (?, {fetched.partition:d}, ?)", latest.items()
+                )
                 if on_read:
                     on_read(len(fetched.records))
-            for key, value in spool.execute("SELECT * FROM latest WHERE value IS NOT NULL ORDER BY key"):
+            for key, value in spool.execute(
+                "SELECT key, value FROM latest WHERE value IS NOT NULL GROUP BY key ORDER BY key"
+            ):
                 yield key.decode(errors="replace"), value
     except sqlite3.Error as error:
         raise StoreError(
@@ -53,11 +59,14 @@ def table(
 
 def _scan(kafka: Kafka, clock: Clock, partitions: list[Partition]) -> Iterator[Fetched]:
     # Compaction may drop a record ahead of the reader, in favour of one past the end that it aims for.
-    # The second, short pass reads those.
-    next_offsets = kafka.admin.first_offsets(partitions)
-    for _ in range(2):
-        end_offsets = kafka.admin.end_offsets(partitions)
+    # The second, short pass reads those. A key that a reshard moves meanwhile is followed in one more.
+    next_offsets, passes = kafka.admin.first_offsets(partitions), 0
+    while passes < 2:
+        end_offsets, targets = kafka.admin.end_offsets(next_offsets), set[Partition]()
         for fetched in scan_between(kafka, clock, dict(next_offsets), end_offsets):
             next_offsets[fetched.topic, fetched.partition] = fetched.records[-1].offset() + 1
+            if passes:
+                targets |= {(fetched.topic, n) for n in map(moved_to, fetched.records) if n is not None}
             yield fetched
-        next_offsets = {each: max(next_offsets[each], end_offsets[each]) for each in partitions}
+        next_offsets = {each: max(offset, end_offsets[each]) for each, offset in next_offsets.items()}
+        next_offsets, passes = dict.fromkeys(targets, 0) | next_offsets, passes + (not targets)

@@ -44,11 +44,17 @@ class Core:
             raise ConfigurationError(f"The app {catalog.topics.app} has no manifest.")
         self.catalog = catalog
         self.topics = catalog.topics
-        self.shards = catalog.manifest.shards
+        self._first_shards = catalog.shards
+        """Records are made for this count, even after a reshard. `Rerouter` says why."""
         self.app = app
         self._partition_for = partition_for
         self._inboxes = {name: self.topics.inbox(name) for name in catalog.placements}
         self._published: set[Signature | None] = {None}
+
+    @property
+    def shards(self) -> int:
+        """As of the last time that the catalog was read."""
+        return self.catalog.shards
 
     def record(
         self,
@@ -68,7 +74,13 @@ class Core:
             raise too_large(f"The message to {type_name} {key[:40]!r}", size, RECORD_BYTES)
         if type_name not in self._inboxes or signature not in self._published:
             self.make_ready(type_name, signature)
-        return self._inboxes[type_name], value, key_bytes, self._partition_for(key, self.shards), headers
+        return (
+            self._inboxes[type_name],
+            value,
+            key_bytes,
+            self._partition_for(key, self._first_shards),
+            headers,
+        )
 
     def is_ready(self, type_name: str, signature: Signature | None = None) -> bool:
         return type_name in self._inboxes and signature in self._published

@@ -17,6 +17,7 @@ from streamshard.errors import InvalidData, InvalidValue
 from streamshard.model.collections.pages import Selection, end_from_json, no_such_collection, select
 from streamshard.model.entity_type import type_of
 from streamshard.wire import items, keys, messages, replies
+from streamshard.wire.limits import encode_key
 
 _INVERTED = bytes(range(255, -1, -1))
 
@@ -56,7 +57,8 @@ class ItemReader:
         self.type_name = name_of(entity)
         self.is_done = selection.limit == 0
         self._link, self._catalog, self._key = link, link.core.catalog, key
-        self._role, self._shard = link.core.role_of_entity(self.type_name), link.core.shard_of(key)
+        self._role = link.core.role_of_entity(self.type_name)
+        encode_key(key)
         self._codec = None if isinstance(entity, str) else type_of(entity).state
         shape = key_shape(link.core, entity, selection.field)
         self._items = None if self._codec is None else self._codec.collections[selection.field].items
@@ -88,8 +90,8 @@ class ItemReader:
     def scan(self) -> Iterator[tuple[Any, Any]]:
         """Reads all that is left from the shard's changelogs."""
         link, self.is_done = self._link, True
-        partition = (link.core.topics.changelog(self.type_name), self._shard)
-        if (state := changelogs.find(link.kafka, link.clock, partition, self._key.encode())) is None:
+        partitions = link.partitions(link.core.topics.changelog(self.type_name), self._key)
+        if (state := changelogs.find(link.kafka, link.clock, partitions, self._key.encode())) is None:
             return
         if self._codec is not None:
             state, _ = self._codec.upgrade(state, self._catalog)
@@ -107,8 +109,8 @@ class ItemReader:
             return (rest[8:].translate(_INVERTED).hex() + "z" if reverse else rest[8:].hex() + " ").encode()
 
         if ranges:
-            partition = (link.core.topics.engine(self._role), self._shard)
-            with closing(changelogs.table(link.kafka, link.clock, [partition], select=place)) as table:
+            partitions = link.partitions(link.core.topics.engine(self._role), self._key)
+            with closing(changelogs.table(link.kafka, link.clock, partitions, select=place)) as table:
                 yield from ((b"", data) for _, data in table)
 
     def _pair(self, item: bytes | list[Any]) -> tuple[Any, Any]:

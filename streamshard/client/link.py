@@ -5,11 +5,13 @@ import threading
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from streamshard.catalog.setup import open_app, open_by_name
 from streamshard.client import changelogs
 from streamshard.client.core import Core, EntityRef, name_of
+from streamshard.client.rerouting import Rerouter
 from streamshard.clock import Clock, SystemClock
 from streamshard.config import load_settings
 from streamshard.errors import ConfigurationError, InvalidData, NeedsNewerCode
@@ -17,6 +19,7 @@ from streamshard.kafka import Kafka, connect
 from streamshard.model.app import App
 from streamshard.model.names import check_name
 from streamshard.settings import Settings
+from streamshard.wire.records import Partition
 
 Config: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Settings
 
@@ -74,6 +77,15 @@ class Link:
             else:
                 self.core = Core(open_by_name(kafka, self.clock, app), kafka.partition_for, None)
             self.producer = opened.enter_context(closing(kafka.producer()))
+            self.rerouter = Rerouter(kafka, self.clock, self.core.catalog, self.producer)
+            if isinstance(self.clock, SystemClock):
+                install = partial(setattr, self, "producer")
+                watcher = threading.Thread(
+                    target=self.rerouter.watch, args=[install], name="streamshard-shards", daemon=True
+                )
+                watcher.start()
+                opened.callback(watcher.join, 1)
+                opened.callback(self.rerouter.close)
             self._opened = opened.pop_all()
 
     def last_seen_hosted(self, type_name: str) -> bool | None:
@@ -91,16 +103,25 @@ class Link:
                 self._hosted[type_name] = expires_s, is_hosted
             return is_hosted
 
+    def partitions(self, topic: str, key: str | None = None) -> list[Partition]:
+        """Those of a compacted topic that hold a key, or every key. During a reshard, by both counts."""
+        self.core.catalog.refresh()
+        begun, count = self.core.catalog.resharding, self.core.shards
+        numbers = {*range(count)} if key is None else {self.core.shard_of(key)}
+        if begun is not None and self.kafka.admin.describe([topic])[topic].partitions >= begun.after:
+            numbers |= {*range(begun.after)} if key is None else {self.kafka.partition_for(key, begun.after)}
+        return [(topic, number) for number in sorted(numbers)]
+
     def scan_for(self, entity: EntityRef, key: str) -> Any:
-        partition = (self.core.topics.changelog(name_of(entity)), self.core.shard_of(key))
-        return self.core.state_in(entity, changelogs.find(self.kafka, self.clock, partition, key.encode()))
+        partitions = self.partitions(self.core.topics.changelog(name_of(entity)), key)
+        return self.core.state_in(entity, changelogs.find(self.kafka, self.clock, partitions, key.encode()))
 
     def entities(
         self, entity: EntityRef, on_read: Callable[[int], None] | None = None
     ) -> Generator[tuple[str, Any], None, None]:
         type_name = name_of(entity)
         self.core.role_of_entity(type_name)
-        partitions = [(self.core.topics.changelog(type_name), shard) for shard in range(self.core.shards)]
+        partitions = self.partitions(self.core.topics.changelog(type_name))
         with closing(changelogs.table(self.kafka, self.clock, partitions, on_read)) as table:
             for key, stored in table:
                 try:

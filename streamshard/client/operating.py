@@ -138,9 +138,7 @@ def repair_records(link: Link, name: str | None, key: str | None) -> Generator[R
             return None
         return b"%b\0%b\0%b" % (type_name.encode(), own_key, place.hex().encode())
 
-    partitions = runs.engine_partitions(link, "entity", name)
-    if key is not None:
-        partitions = [each for each in partitions if each[1] == link.core.shard_of(key)]
+    partitions = runs.engine_partitions(link, "entity", name, key)
     with closing(changelogs.table(link.kafka, link.clock, partitions, select=select)) as table:
         for selected, data in table:
             type_name, _, own_key = selected.rpartition("\0")[0].partition("\0")

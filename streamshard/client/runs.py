@@ -134,13 +134,15 @@ def locks(link: Link) -> Generator[HeldLock, None, None]:
                 )
 
 
-def engine_partitions(link: Link, kind: str, name: str | None = None) -> list[Partition]:
+def engine_partitions(
+    link: Link, kind: str, name: str | None = None, key: str | None = None
+) -> list[Partition]:
     """Those that hold the records of one type, or of all the types of a kind."""
     core = link.core
     core.catalog.refresh()
     placements = core.catalog.placements.values()
     roles = {each.role for each in placements if each.kind == kind and name in (None, each.name)}
-    return [(core.topics.engine(role), shard) for role in sorted(roles) for shard in range(core.shards)]
+    return [each for role in sorted(roles) for each in link.partitions(core.topics.engine(role), key)]
 
 
 def _records(

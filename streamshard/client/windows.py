@@ -37,12 +37,12 @@ def scan(link: Link, entity: EntityRef, key: str) -> list[tuple[Window, Any]]:
         raise InvalidValue(f"{name} has no windows.")
     if declared is None or isinstance(declared, Session):
         raise Unavailable(f"No region hosts {name}, and only a region knows where these windows end.")
-    partition = (link.core.topics.changelog(name), link.core.shard_of(key))
+    partitions = link.partitions(link.core.topics.changelog(name), key)
     pairs = []
     for stored_key, state in changelogs.table(
         link.kafka,
         link.clock,
-        [partition],
+        partitions,
         select=lambda each: each if windows.bare_key(each) == address else None,
     ):
         start_ms = windows.start_ms(stored_key.encode())

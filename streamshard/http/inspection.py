@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from streamshard.admin.cluster import ClusterView
+from streamshard.catalog import Catalog
 from streamshard.clock import Clock
 from streamshard.http.application import Route
 from streamshard.http.exchange import Request, Response, json_response
@@ -22,8 +23,9 @@ _ANSWER_TIMEOUT_S = 1.5
 
 
 class Inspection:
-    def __init__(self, app: App, kafka: Kafka, clock: Clock) -> None:
+    def __init__(self, app: App, catalog: Catalog, kafka: Kafka, clock: Clock) -> None:
         self._app = app
+        self._catalog = catalog
         self._kafka = kafka
         self._clock = clock
         self._status = Shared(partial(self._ask, keys=False))
@@ -47,7 +49,12 @@ class Inspection:
         app = self._app
         entities = {name: list(declared.operations) for name, declared in app.entities.items()}
         return json_response(
-            {"name": app.name, "shards": app.shards, "entities": entities, "workflows": list(app.workflows)}
+            {
+                "name": app.name,
+                "shards": self._catalog.shards,
+                "entities": entities,
+                "workflows": list(app.workflows),
+            }
         )
 
     async def _locate(self, request: Request) -> Response:

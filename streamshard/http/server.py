@@ -94,7 +94,7 @@ class _Server:
     def _routes(self, client: AsyncClient, kafka: Kafka) -> list[Route]:
         clock = SystemClock()
         guard = Availability(kafka, client.core.topics.replies, clock).guard
-        inspection = Inspection(self._app, kafka, clock)
+        inspection = Inspection(self._app, client.core.catalog, kafka, clock)
         needing_kafka = [
             *Entities(self._app, client, clock).routes(),
             items.route(self._app, client),

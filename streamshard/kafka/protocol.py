@@ -146,6 +146,9 @@ class Admin(Protocol):
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         """High watermarks, which lie beyond any open transaction's records."""
 
+    def stable_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """Where the first open transaction begins, or else the end."""
+
     def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
         """The offset of the first record with that timestamp or a later one, or else the end."""
 
@@ -246,6 +249,9 @@ class Producer(Protocol):
         """
 
     def flush(self, timeout_s: float) -> None: ...
+
+    def drain(self, timeout_s: float) -> bool:
+        """Whether all earlier records were settled in time. Their failures are left for `flush`."""
 
     def close(self) -> None: ...
 

@@ -27,6 +27,8 @@ R = TypeVar("R")
 M = TypeVar("M", bound=Middleware)
 H = TypeVar("H", bound=Callable[[SourceContext, Any], None])
 
+MOST_SHARDS = 10_000
+
 AnyType: TypeAlias = EntityType | Workflow[..., Any]
 
 
@@ -38,7 +40,7 @@ class _WorkflowDecorator(Protocol):
 
 class App:
     """
-    `shards` is fixed for the app's life. `topics` are outputs to create with the app's own, and `include`
+    `shards` is the count at creation. `topics` are outputs to create with the app's own, and `include`
     names modules with more declarations. A message id is remembered for `deduplicate_for`. `dropped` names
     entity types and workflows that are gone for good.
     """
@@ -54,7 +56,7 @@ class App:
         dropped: str | Iterable[str] = (),
     ) -> None:
         self.name = check_name(name, "The app's name")
-        if type(shards) is not int or not 1 <= shards <= 10_000:
+        if type(shards) is not int or not 1 <= shards <= MOST_SHARDS:
             raise DeclarationError(f"shards must be a whole number from 1 to 10,000, not {shards!r}.")
         self.shards = shards
         self.topics = tuple(map(check_topic_name, as_names(topics)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from streamshard.catalog import Catalog, releases
+from streamshard.catalog import Catalog, fitting, releases
 from streamshard.catalog.topics import own_specs
 from streamshard.codec import Schema
 from streamshard.errors import InvalidValue, StreamshardError, TryLater
@@ -26,6 +26,7 @@ class KafkaDirectory:
         self._screen = screen
         self._unpublished: dict[bytes, Schema] = {}
         self._own = {spec.name for spec in own_specs(app)} - {catalog.topics.inbox(n) for n in app.types}
+        self._redirects = catalog.redirects
         self._is_fresh = False
         self._outage: StreamshardError | None = None
         self._compacted: dict[str, bool] = {}
@@ -67,6 +68,7 @@ class KafkaDirectory:
         return None if placement is None else placement.kind
 
     def check_output(self, topic: str, has_key: bool) -> bool:
+        topic = self._redirects.get(topic, topic)
         if topic not in self._compacted and topic not in self._refused:
             self._look_up(topic)
         if refusal := self._refused.get(topic):
@@ -76,7 +78,7 @@ class KafkaDirectory:
         return not self._screen.is_wary_of(topic)
 
     def check_record(self, record: Outgoing) -> None:
-        self._screen.check(record)
+        self._screen.check((self._redirects.get(record[0], record[0]), *record[1:]))
 
     def _learn(self, schemas: Iterable[Schema]) -> list[Schema]:
         new = {s.fingerprint: s for s in schemas if s.fingerprint not in self._catalog.schemas}
@@ -100,6 +102,8 @@ class KafkaDirectory:
             raise InvalidValue(str(error)) from None
         if topic in self._own or (topic.startswith(f"{self._app.name}.") and topic.endswith(".changelog")):
             raise InvalidValue(f"Topic {topic} is one of streamshard's own. Emit to another.")
+        if refusal := fitting.forbidden(self._catalog, self._app, topic):
+            raise InvalidValue(refusal)
         if self._outage is not None:
             raise TryLater(str(self._outage))
         try:

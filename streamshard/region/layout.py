@@ -13,7 +13,7 @@ class Layout:
     def __init__(self, app: App, role: str) -> None:
         self.topics = topics = Topics(app.name)
         self.role = role
-        self.shards = app.shards
+        self._app = app
         self.group = topics.group(role)
         self.sources = {topic: source for topic, source in app.sources.items() if source.role == role}
         self.inboxes = [topics.inbox(name) for name, declared in app.types.items() if declared.role == role]
@@ -24,6 +24,10 @@ class Layout:
         for name, entity_type in app.entities.items():
             if entity_type.role == role:
                 self.prefixes[topics.changelog(name)] = keys.state_prefix(name)
+
+    @property
+    def shards(self) -> int:
+        return self._app.shards
 
     @property
     def input_topics(self) -> list[str]:

@@ -18,7 +18,7 @@ from streamshard.wire.records import Incoming
 
 log = logging.getLogger("streamshard.region")
 
-_URGENT = (b"pause/", b"mark/")
+_URGENT = (b"pause/", b"mark/", b"reshard/")
 _RETRY_S = 1.0
 
 

@@ -10,15 +10,11 @@ from streamshard.errors import InvalidData, InvalidValue, StreamshardError
 from streamshard.model.source import Record, Registry
 from streamshard.model.sql import Mirror, Sink
 from streamshard.sql.table import Row
-from streamshard.wire.records import Fetched, Incoming, headers_of
+from streamshard.wire.moves import moved_to
+from streamshard.wire.records import Fetched, Incoming
 
 Changes: TypeAlias = tuple[Collection[Row], list[str]]
 """The rows to write, with the last one for each key, and the keys to delete."""
-
-
-def is_move(record: Incoming) -> bool:
-    """A reshard's tombstone. The entity lives on in another partition, which will write its row."""
-    return record.value() is None and bool(headers_of(record))
 
 
 class MirrorRows:
@@ -37,7 +33,7 @@ class MirrorRows:
             for key, record in latest.items():
                 if (data := record.value()) is not None:
                     rows.append((key.decode(), *decode(data, schemas)))
-                elif not is_move(record):
+                elif moved_to(record) is None:  # Otherwise another partition writes its row.
                     deleted.append(key.decode())
         except UnicodeDecodeError:
             raise InvalidData("The key is not UTF-8 text.") from None

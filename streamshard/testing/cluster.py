@@ -356,7 +356,7 @@ class Cluster(WatchesRuns):
             processes = self._driver.processes.values()
             hosted = {(process.role, number) for process in processes for number in process.region.shards}
             roles = {process.role for process in processes}
-            return len(hosted) == len(roles) * self.app.shards and all(p.region.is_ready for p in processes)
+            return len(hosted) == len(roles) * self.core.shards and all(p.region.is_ready for p in processes)
 
         if len(self._driver.processes) >= self.settings.min_regions:
             self._driver.until(is_ready, "every shard to run")

@@ -29,6 +29,7 @@ EVENT_PROGRESS = VERSION + b"p"
 REPAIR = VERSION + b"a"  # owner, time, sequence
 ERASED_ID = VERSION + b"y"  # type, NUL, the digest of the id's former key
 ERASURE = VERSION + b"z"  # type, NUL, the entity's digest, time
+MOVES = VERSION + b"M"
 
 
 def owner(type_name: str, key: bytes) -> bytes:

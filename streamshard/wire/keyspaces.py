@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from streamshard.codec import Schemas, VersionedCodec
 from streamshard.errors import DataLoss
-from streamshard.wire import event_time, items, journal, keys, repairs, stored
+from streamshard.wire import event_time, items, journal, keys, moves, repairs, stored
 
 T = TypeVar("T")
 
@@ -59,6 +59,7 @@ EVENT_QUEUE = Keyspace(keys.EVENT_QUEUE, stored.TIMER, "value", ("envelope.parti
 SESSION = Keyspace(keys.SESSION, event_time.SESSION, "key")
 EVENT_PROGRESS = Keyspace(keys.EVENT_PROGRESS, event_time.PROGRESS, "shard")
 REPAIR = Keyspace(keys.REPAIR, repairs.CHANGE, "key")
+MOVES = Keyspace(keys.MOVES, moves.MOVES, "shard", ("inputs.end_offset",))
 # These two name their entity only by a hash. Where keys move, every shard needs all of them.
 ERASED_ID = Keyspace(keys.ERASED_ID, stored.SEEN, "shard")
 ERASURE = Keyspace(keys.ERASURE, repairs.CHANGE, "shard")

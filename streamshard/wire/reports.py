@@ -12,6 +12,9 @@ import msgspec
 
 from streamshard.wire import formats
 
+HOLD = "hold"
+"""Asks regions to put off their next commit, for a backup's cut."""
+LONGEST_HOLD_MS = 4_000
 STATUS = "status"
 KEYS_SHOWN = 1_000
 """The most active keys of one type that a region lists."""

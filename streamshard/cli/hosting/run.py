@@ -140,9 +140,9 @@ def _supervise(
     )
     # A wrong address or a changed shard count is then reported once, and not by every worker.
     with closing(connect(settings.brokers, settings.kafka)) as kafka:
-        open_app(kafka, invocation.clock, app, settings)
-    if count > app.shards:
-        note(f"{app.name} has {app.shards} shards, so {count - app.shards} of the workers will host none.")
+        shards = open_app(kafka, invocation.clock, app, settings).shards
+    if count > shards:
+        note(f"{app.name} has {shards} shards, so {count - shards} of the workers will host none.")
     if port is not None:
         announce(port)
     return supervisor.run()

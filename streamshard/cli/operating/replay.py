@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from streamshard.catalog.fitting import fitted
 from streamshard.catalog.setup import disagreements
 from streamshard.cli.common.apps import load_app
 from streamshard.cli.common.frame import Invocation, common, examples
@@ -42,8 +43,10 @@ def replay(invocation: Invocation, app: str, verify: bool) -> None:
     loaded, settings = load_app(app), invocation.settings
     if settings.role and settings.role not in loaded.roles:
         raise ConfigurationError(f"Nothing in {loaded.name} has the role {settings.role!r}.")
-    if said := disagreements(invocation.catalog(loaded), loaded):
+    catalog = invocation.catalog(loaded)
+    if said := disagreements(catalog, loaded):
         raise ConfigurationError("\n".join(said))
+    loaded = fitted(loaded, catalog)
     rows: list[dict[str, Any]] = []
     for role in [role for role in loaded.roles if settings.role in ("", role)]:
         numbers = [number for r, number in slots.existing(settings.state_dir, loaded.name) if r == role]

@@ -6,6 +6,7 @@ import click
 
 from streamshard.admin import check as checking
 from streamshard.catalog import open_app, safety
+from streamshard.catalog.fitting import fitted
 from streamshard.catalog.topics import REPLICAS, output_specs, own_specs, with_replicas
 from streamshard.cli.common.apps import load_app
 from streamshard.cli.common.failures import FAILED
@@ -39,8 +40,11 @@ def create(invocation: Invocation, app: str, dry_run: bool, trim: bool) -> None:
     statuses = {spec.name: "needed" for spec in specs}
     if not dry_run:
         admin = invocation.kafka.admin
-        before = admin.describe(statuses)
+        before = admin.list_topics()
         catalog = open_app(invocation.kafka, invocation.clock, loaded, settings)
+        loaded = fitted(loaded, catalog)
+        specs = own_specs(loaded) + output_specs(loaded)
+        statuses = {spec.name: "needed" for spec in specs}
         safety.make_safe(admin, catalog, loaded, settings, trim_all=trim)
         statuses = {name: "exists" if name in before else "created" for name in statuses}
         found = admin.describe(statuses)

@@ -166,6 +166,9 @@ class ConfluentAdmin:
     def end_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
+    def stable_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.latest(), is_stable=True)  # type: ignore[no-untyped-call]
+
     def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
         # The ends come first, since a record that arrives between the two requests may be new.
         ends = self.end_offsets(partitions)
@@ -252,7 +255,7 @@ class ConfluentAdmin:
         }
 
     def _offsets(
-        self, partitions: Collection[Partition], spec: OffsetSpec, least: int = 0
+        self, partitions: Collection[Partition], spec: OffsetSpec, least: int = 0, *, is_stable: bool = False
     ) -> dict[Partition, int]:
         """If the request to one leader fails, librdkafka gives its partitions no error and the offset -1001.
 
@@ -263,7 +266,7 @@ class ConfluentAdmin:
         while missing := [partition for partition in partitions if partition not in offsets]:
             if (left_s := deadline_s - _clock.monotonic_s()) <= 0:
                 raise self._monitor.timed_out(f"read the offsets of {listed({t for t, _ in missing})}")
-            answers = self._ask_leaders(missing, spec, patience_s, left_s)
+            answers = self._ask_leaders(missing, spec, patience_s, left_s, is_stable)
             offsets |= {partition: offset for partition, offset in answers.items() if offset >= least}
             if min(answers.values()) < least:
                 patience_s *= 2
@@ -271,14 +274,21 @@ class ConfluentAdmin:
         return offsets
 
     def _ask_leaders(
-        self, partitions: Collection[Partition], spec: OffsetSpec, patience_s: float, timeout_s: float
+        self,
+        partitions: Collection[Partition],
+        spec: OffsetSpec,
+        patience_s: float,
+        timeout_s: float,
+        is_stable: bool,
     ) -> dict[Partition, int]:
         self._check_exist(partitions)
         answers = self._ask(
             [TopicPartition(*partition) for partition in partitions],
             lambda parts, left_s: self._client.list_offsets(
                 dict.fromkeys(parts, spec),
-                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                isolation_level=IsolationLevel.READ_COMMITTED
+                if is_stable
+                else IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=min(left_s, patience_s),
             ),
             lambda part: Attempt(f"read the offsets of {part.topic}", "Describe", [part.topic]),

@@ -13,7 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from streamshard.clock import SystemClock
 from streamshard.errors import InvalidValue, StreamshardError, Unavailable
 from streamshard.kafka.confluent.failures import Attempt, failure, unmasked
-from streamshard.kafka.confluent.metadata import warm_up
+from streamshard.kafka.confluent.metadata import topic_error, warm_up
 from streamshard.kafka.confluent.monitor import log
 from streamshard.kafka.confluent.settings import Settings
 from streamshard.kafka.protocol import KafkaFailure
@@ -57,14 +57,17 @@ class ConfluentProducer:
         except BufferError:
             self._wait_for_room(record, done)
 
-    def flush(self, timeout_s: float) -> None:
+    def drain(self, timeout_s: float) -> bool:
         deadline_s = _clock.monotonic_s() + timeout_s
         with self._lock:
             settled = threading.Event()
             weakref.finalize(self._receipt, settled.set)
             self._receipt = partial(self._reports.__setitem__)
             earlier = self._unsettled = {event for event in self._unsettled if not event.is_set()} | {settled}
-        is_settled = all(event.wait(max(0, deadline_s - _clock.monotonic_s())) for event in earlier)
+        return all(event.wait(max(0, deadline_s - _clock.monotonic_s())) for event in earlier)
+
+    def flush(self, timeout_s: float) -> None:
+        is_settled = self.drain(timeout_s)
         with self._lock:
             failed = [(error, self._reports.pop(error)) for error in list(self._reports) if error is not None]
         if failed:
@@ -81,7 +84,7 @@ class ConfluentProducer:
         if threading.current_thread() is not self._thread:
             self._thread.join(_CLOSE_TIMEOUT_S + 30)
 
-    def _produce(self, record: Outgoing, done: Done | None) -> None:
+    def _produce(self, record: Outgoing, done: Done | None, *, is_retry: bool = False) -> None:
         topic, value, key, partition, headers = record
         if self._is_closed:
             raise KafkaFailure("The producer is closed.")
@@ -89,6 +92,11 @@ class ConfluentProducer:
         try:
             self._client.produce(topic, value, key, partition, report, None, 0, headers)  # type: ignore[arg-type]
         except KafkaException as error:
+            if error.args[0].code() == KafkaError._UNKNOWN_PARTITION and not is_retry:
+                topic_error(
+                    self._client, topic
+                )  # It would take minutes to notice a partition that was added.
+                return self._produce(record, done, is_retry=True)
             if error.args[0].code() == KafkaError._FATAL:
                 self._await_fatal()
             raise self._failure(error.args[0], topic, len(value or b"") + len(key or b"")) from None

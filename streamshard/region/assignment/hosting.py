@@ -20,7 +20,8 @@ from streamshard.region.layout import Layout
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot, snapshot_offsets
 from streamshard.region.restore.restorer import Restorer
 from streamshard.region.world import Job, World
-from streamshard.wire import keys, stored
+from streamshard.wire import keys, keyspaces, stored
+from streamshard.wire.moves import Moves
 
 log = logging.getLogger("streamshard.region")
 
@@ -64,8 +65,7 @@ class Hosting:
         self._first_epochs: dict[int, int] = {}
         self._left_s = dict.fromkeys(world.stores.shards(), world.clock.monotonic_s())
         self._said = ""
-        for number in range(layout.shards) if self._settings.standby else ():
-            self.assignments[number] = ShardAssignment(number, is_assigned=False)
+        self.stand_by()
 
     @property
     def is_settled(self) -> bool:
@@ -86,6 +86,10 @@ class Hosting:
         if self.is_settled:
             return None
         return min((t.retry_s for t in self.assignments.values() if t.state == "backoff"), default=None)
+
+    def stand_by(self) -> None:
+        for number in range(self.layout.shards) if self._settings.standby else ():
+            self.assignments.setdefault(number, ShardAssignment(number, is_assigned=False))
 
     def assign(self, numbers: Iterable[int]) -> None:
         for assignment in self.assignments.values():
@@ -237,6 +241,8 @@ class Hosting:
         yield
         # A pause that found no member in the group has not waited for this region.
         self._catalog.refresh()
+        if not self._catalog.is_settled_at(self.layout.shards):
+            raise Unavailable("The app is being resharded.")
         return (yield from self._snapshot(numbers))
 
     def _snapshot(self, numbers: Collection[int]) -> Job[OffsetSnapshot]:
@@ -254,6 +260,7 @@ class Hosting:
         )
         try:
             next_offsets = origins.resume(shard, replica.store, self.layout, found)
+            moves = shard.store.load(keyspaces.MOVES, b"") or Moves()
         except BaseException as error:
             shard.close()
             # If the shard was lost unnoticed, the store may hold a later owner's checkpoint. That is no gap.
@@ -265,6 +272,10 @@ class Hosting:
         self.starts += 1
         ends = {partition: found.end_offsets[partition] for partition in next_offsets}
         run = self.runs[number] = RunningShard(shard, replica, found, list(next_offsets), ends)
+        for topic in self.layout.inboxes:
+            moved = moves.of(topic, found.topics[topic].id)
+            if any(each.end_offset > next_offsets[topic, number] for each in moved):
+                run.moved[topic] = moved
         self.awake.wake(run)
         assignment.state = "running"
         env.counters["restores"] += 1

@@ -13,6 +13,7 @@ from streamshard.engine.probation import Note
 from streamshard.engine.shard import Shard
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot
 from streamshard.region.restore.replica import Replica
+from streamshard.wire.moves import MovedInput
 from streamshard.wire.records import Partition
 from streamshard.wire.reports import ShardState
 
@@ -50,5 +51,7 @@ class RunningShard:
     paused: list[Partition] = field(default_factory=list)
     signals: dict[str, list[Signal]] = field(default_factory=dict)
     """From this region's open batch, by topic, until they are handed over or left to Kafka."""
+    moved: dict[str, list[MovedInput]] = field(default_factory=dict)
+    """By inbox: what a reshard has copied elsewhere, and this shard has yet to pass over."""
     horizon: tuple[int, dict[Partition, int]] | None = None
     """A time, and the inputs' ends as of then, which the shard has yet to reach."""

@@ -17,7 +17,7 @@ from streamshard.region.commit.local_signals import LocalSignals
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.tasks import Tasks
 from streamshard.region.world import World
-from streamshard.wire.reports import COMMIT_BUCKETS_S
+from streamshard.wire.reports import COMMIT_BUCKETS_S, LONGEST_HOLD_MS
 
 log = logging.getLogger("streamshard.region")
 
@@ -62,6 +62,7 @@ class Batches:
         self._coordinator_log = coordinator_log
         self._flying: list[RunningShard] = []
         self._began_s = 0.0
+        self._hold_s = (0.0, 0.0)
 
     @property
     def is_full(self) -> bool:
@@ -70,6 +71,18 @@ class Batches:
     @property
     def has_effects(self) -> bool:
         return any(run.shard.has_effects for run in self._hosting.awake.runs.values())
+
+    @property
+    def hold_end_s(self) -> float | None:
+        """While commits are put off for a backup's cut."""
+        start_s, end_s = self._hold_s
+        return end_s if end_s and start_s <= self._world.clock.monotonic_s() < end_s else None
+
+    def hold(self, duration_ms: int, from_ms: int) -> None:
+        """Replaces any earlier hold. One that names a time which has passed ends that much sooner."""
+        clock = self._world.clock
+        start_s = clock.monotonic_s() + ((from_ms - clock.now_ms()) / 1000 if from_ms else 0)
+        self._hold_s = start_s, start_s + min(duration_ms, LONGEST_HOLD_MS) / 1000
 
     def collect(self, member: Group) -> bool:
         """Acts on the outcome of the batch in flight, if it has one. Returns whether anything happened."""
@@ -87,6 +100,8 @@ class Batches:
         """Starts to commit the open batch, if it should. Returns whether it did."""
         committer, now_s = self._committer, self._world.clock.monotonic_s()
         if not committer.is_idle or (has_backlog and not self.is_full and now_s - self._began_s < _BACKLOG_S):
+            return False
+        if not is_last and self.hold_end_s is not None:
             return False
         room = self._tasks.room
         if not is_last and self.signals.should_hold(self.is_full):

@@ -73,6 +73,7 @@ class Committer:
         self._screen = screen
         self._world = world
         self._catalog = catalog
+        self._redirects = {old: new for old, new in catalog.redirects.items() if old != new}
         self._id = catalog.topics.transactional_id(region)
         self._timeout_s = timeout_s
         self._transactor: Transactor | None = None
@@ -108,7 +109,10 @@ class Committer:
         self.retry_ms = None
         try:
             transactor.begin()
-            transactor.write(itertools.chain.from_iterable(e.records for e in batch.effects))
+            records: Iterable[Outgoing] = itertools.chain.from_iterable(e.records for e in batch.effects)
+            if redirects := self._redirects:
+                records = ((redirects.get(record[0], record[0]), *record[1:]) for record in records)
+            transactor.write(records)
             _write_changes(transactor, batch.effects)
         except (KafkaFailure, ConfigurationError) as error:
             failure = error
@@ -150,6 +154,10 @@ class Committer:
         transactor, self._transactor = self._transactor, None
         if transactor is not None:
             self.future = self._world.runner.submit(self._lane, self._try_out(transactor, samples))
+
+    def reconnect(self) -> None:
+        """While idle. A transactor would take minutes to notice partitions that were added."""
+        self._replace()
 
     def close(self) -> None:
         self._is_closed = True

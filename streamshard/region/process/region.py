@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from streamshard.catalog import open_app, releases, safety
+from streamshard.catalog.fitting import fitted
 from streamshard.client.deadlock import region_thread
 from streamshard.codec import Schema
 from streamshard.engine.environment import Environment
@@ -34,6 +35,7 @@ from streamshard.region.pausing import Pausing
 from streamshard.region.process import reporting
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
+from streamshard.region.resharding import Resharding
 from streamshard.region.retention.purger import Purger
 from streamshard.region.retention.trimmer import Trimmer
 from streamshard.region.tasks import Tasks
@@ -42,6 +44,7 @@ from streamshard.region.time.tables import Tables
 from streamshard.region.top import TopWatchers
 from streamshard.region.world import Identity, Job, World
 from streamshard.settings import Settings
+from streamshard.wire import moves
 from streamshard.wire.records import Partition
 from streamshard.wire.reports import RegionReport
 
@@ -87,6 +90,7 @@ class Region:
     def _open(self, app: App, settings: Settings, opened: ExitStack) -> None:
         world, kafka, name = self.world, self.world.kafka, self.identity.name
         catalog = open_app(kafka, world.clock, app, settings)
+        app = fitted(app, catalog)
         releases.admit(catalog, app, settings.role)
         safety.make_safe(kafka.admin, catalog, app, settings)
         self._resources = Resources(world.loop, world.resources, app.variables or {})
@@ -135,6 +139,7 @@ class Region:
         self._trimmer = Trimmer(world, catalog, hosting.layout, settings.keep_input)
         self._purger = Purger(world, env, catalog, hosting, self._trimmer)
         self._pausing = Pausing(world.clock, env, catalog, hosting, self._handoff)
+        self._resharding = Resharding(env, catalog, hosting, committer)
         self._top = TopWatchers(world.clock, hosting, self._producer, name)
         self._handoff.keep_working = self._serve_shards
         self.sql_tables: SqlTables | None = None
@@ -147,7 +152,9 @@ class Region:
         self._duplicate_guard = DuplicateMemberGuard(world, coordinator_log)
         self._withdrawal = Withdrawal(world.clock, committer)
         # A standby, or a region with tables, joins once it has caught up, and answers questions meanwhile.
-        hosting.feed.reader = kafka.reader() if settings.standby or app.tables else self._join()
+        hosting.feed.reader = (
+            kafka.reader() if settings.standby or app.tables or catalog.resharding else self._join()
+        )
         opened.callback(lambda: hosting.feed.reader.close())
         self._queries = (env.topics.queries, 0)
         self._broadcasts = [
@@ -187,6 +194,7 @@ class Region:
         for time_s in (
             self._hosting.next_retry_s,
             resting_s,
+            self._batches.hold_end_s,
             self._top.next_wake_s,
             self._rounds.next_wake_s if self._rounds else None,
         ):
@@ -243,7 +251,8 @@ class Region:
             commit_total_s=batches.commit_total_s,
             tables=self.sql_tables.reports() if self.sql_tables else [],
             max_format=env.settings.max_format,
-            problem=self._withdrawal.problem
+            problem=self._resharding.problem
+            or self._withdrawal.problem
             or self._committer.problem
             or hosting.feed.problem
             or self._purger.problem
@@ -289,6 +298,9 @@ class Region:
         if scheduler.due and hosting.feed.future is not None:
             self.world.runner.wait(hosting.feed.future, _BRIEF_S)
             return 0
+        if self._batches.hold_end_s is not None:
+            self.world.clock.sleep(_BRIEF_S)
+            return 0
         if commit is None and self._committer.is_idle and self._batches.has_effects:
             return _BRIEF_S if self._batches.requests.holds or self._batches.signals.is_catching_up else 0
         if hosting.restorer.is_busy and not hosting.is_settled:
@@ -332,14 +344,17 @@ class Region:
         self._directory.expire()
         for topic, number, records in batches:
             if topic == self._queries[0]:
-                reporting.answer(records, self.report, self._producer, hosting)
+                reporting.answer(records, self.report, self._producer, hosting, self._batches.hold)
                 self._top.hear(records)
             elif topic == self._pausing.partition[0]:
                 self._pausing.hear(records)
             elif self._rounds is not None and topic == self._rounds.partition[0]:
                 self._rounds.hear(records)
             elif (run := hosting.runs.get(number % hosting.layout.shards)) is not None:
-                run.shard.inbox.add((topic, number), records)
+                if topic in run.moved and records[0].offset() < run.moved[topic][-1].end_offset:
+                    records = moves.remaining(run.moved[topic], number, records, self.env.partition_for)
+                if records:
+                    run.shard.inbox.add((topic, number), records)
                 hosting.awake.wake(run)
                 self._fetched += len(records)
         return bool(batches) or handoff.changes != changes
@@ -359,14 +374,17 @@ class Region:
         """Leaves the group while it cannot commit, and joins once nothing keeps it out."""
         handoff, withdrawal, guard = self._handoff, self._withdrawal, self._duplicate_guard
         must_leave = withdrawal.must_begin(has_joined=handoff.has_joined) or not self._has_tables
-        if must_leave and self._member is not None:
-            handoff.drop(handoff.assigned_numbers)
+        if (must_leave or self._resharding.must_stay_out) and self._member is not None:
+            if must_leave:
+                handoff.drop(handoff.assigned_numbers)
             handoff.leave()
             self._member = None
             self._read_with(self.world.kafka.reader())
             return True
         if self._member is not None:
             return False
+        if self._resharding.must_stay_out:
+            return self._resharding.follow()
         may_return = withdrawal.has_ended() | guard.is_ruled_out()
         if withdrawal.obstacle is not None or guard.error is not None or not self._hosting.is_warm:
             return False

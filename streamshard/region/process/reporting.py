@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
+from typing import Annotated
 
 import msgspec
 
@@ -11,9 +12,9 @@ from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.assignment.shards import ShardAssignment
 from streamshard.region.deaths import notes
 from streamshard.wire.limits import RECORD_BYTES
-from streamshard.wire.options import reply_options
+from streamshard.wire.options import LATEST_MS, reply_options
 from streamshard.wire.records import Incoming, headers_of
-from streamshard.wire.reports import KEYS_SHOWN, STATUS, RegionReport, ShardReport
+from streamshard.wire.reports import HOLD, KEYS_SHOWN, STATUS, RegionReport, ShardReport
 
 _MOST_ANSWERS = 100
 """For each poll, so that a flood of questions cannot starve the shards."""
@@ -21,6 +22,8 @@ _MOST_ANSWERS = 100
 
 class _Arguments(msgspec.Struct):
     keys: bool = False
+    ms: Annotated[int, msgspec.Meta(ge=0, le=LATEST_MS)] = 0
+    from_ms: Annotated[int, msgspec.Meta(ge=0, le=LATEST_MS)] = 0
 
 
 class _Query(msgspec.Struct):
@@ -41,7 +44,11 @@ def shard_reports(hosting: Hosting, with_keys: bool) -> list[ShardReport]:
 
 
 def answer(
-    records: Iterable[Incoming], report: Callable[[bool], RegionReport], producer: Producer, hosting: Hosting
+    records: Iterable[Incoming],
+    report: Callable[[bool], RegionReport],
+    producer: Producer,
+    hosting: Hosting,
+    hold: Callable[[int, int], None],
 ) -> None:
     """A question that cannot be read, or answered, is ignored: its asker names this region as silent."""
     layout = hosting.layout
@@ -50,7 +57,9 @@ def answer(
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, StreamshardError):
             query = msgspec.json.decode(record.value() or b"", type=_Query)
             reply = reply_options(headers_of(record) or []).reply
-            if query.op == STATUS and reply is not None and reply[0] < layout.shards:
+            if query.op == HOLD:
+                hold(query.args.ms, query.args.from_ms)
+            elif query.op == STATUS and reply is not None and reply[0] < layout.shards:
                 value = msgspec.json.encode({"result": report(query.args.keys)})
                 if len(value) > RECORD_BYTES:
                     value = msgspec.json.encode({"result": report(False)})

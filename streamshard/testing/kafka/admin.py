@@ -106,6 +106,11 @@ class MemoryAdmin(Client):
         with self._broker:
             return {partition: self._broker.log(partition).end_offset for partition in sorted(partitions)}
 
+    @hooked("admin.stable_offsets")
+    def stable_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        with self._broker:
+            return {partition: self._broker.log(partition).stable_offset for partition in sorted(partitions)}
+
     @hooked("admin.offsets_at")
     def offsets_at(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, int]:
         with self._broker:

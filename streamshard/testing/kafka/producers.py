@@ -72,6 +72,9 @@ class MemoryProducer(Client):
         if failure is not None:
             raise failure
 
+    def drain(self, timeout_s: float) -> bool:
+        return True
+
     def close(self) -> None:
         self._close("producer.close")
 
