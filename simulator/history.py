@@ -11,6 +11,7 @@ from simulator.bank import LEDGER, Account, app
 from simulator.ticks import RESULTS, TICKS, Tick
 from streamshard.wire import dead_letters, keys, stored
 from streamshard.wire.messages import Caller
+from streamshard.wire.moves import moved_to
 from streamshard.wire.records import Incoming, Partition
 from streamshard.wire.stored import Checkpoint
 from streamshard.wire.topics import Topics
@@ -115,14 +116,18 @@ class History:
         """Takes committed records, each partition's in order."""
         (topic, shard), key, value = partition, record.key() or b"", record.value()
         if (prefix := _PREFIXES.get(topic)) is not None:
-            if topic == ENGINE and key[:2] == keys.GATE:
+            if topic == ENGINE and key[:2] == keys.GATE and moved_to(record) is None:
                 self._gates[key] = value
             if value is None:
                 self.tables[shard].pop(prefix + key, None)
                 return
             self.tables[shard][prefix + key] = value
             if topic == ENGINE and key == keys.CHECKPOINT:
-                self.checkpoints[shard].append(stored.CHECKPOINT.decode(value))
+                checkpoint = stored.CHECKPOINT.decode(value)
+                if checkpoint.region:
+                    self.checkpoints[shard].append(checkpoint)
+                else:  # A reshard's, which gives the shard other partitions of the sources.
+                    self.checkpoints[shard] = [checkpoint]
         elif topic == TICKS:
             self.ticks[shard].append(msgspec.json.decode(value or b"", type=Tick))
         elif topic == RESULTS:
@@ -135,6 +140,11 @@ class History:
             self.entries.setdefault(entry.id, entry)
         elif topic == TOPICS.dead_letters and (letter := dead_letters.decode(shard, record)) is not None:
             self.dead_letters.append(letter)
+
+    def forget_stored(self) -> None:
+        """The app's topics were deleted. What its clients and its ledger have seen stays."""
+        for each in (self.dead_letters, self.checkpoints, self.tables, self._gates):
+            each.clear()
 
     def states(self) -> dict[str, Account]:
         prefix = keys.state_prefix("Account")

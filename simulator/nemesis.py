@@ -55,7 +55,7 @@ class Nemesis:
         self._leaps = 0
 
     def strike(self, fault: str) -> None:
-        self._beside(getattr(self, f"_{fault}"))
+        self.beside(getattr(self, f"_{fault}"))
 
     def supervise(self) -> None:
         """Starts a process on every machine that has none, for ever."""
@@ -63,7 +63,7 @@ class Nemesis:
             self._scheduler.wait(lambda: any(map(self._is_vacant, self._machines)))
             for machine in filter(self._is_vacant, self._machines):
                 self._held_down.append(machine)
-                self._beside(partial(self._start_later, machine))
+                self.beside(partial(self._start_later, machine))
 
     def _crash(self) -> None:
         if process := self._victim():
@@ -162,7 +162,7 @@ class Nemesis:
 
     def _handoff_behind_markers(self) -> None:
         """The last owner's commit shows in the group's offsets long before it does in the changelogs."""
-        self._beside(self._restart)
+        self.beside(self._restart)
         self._late_markers(only_offsets=True)
 
     def _late_markers(self, only_offsets: bool = False) -> None:
@@ -279,7 +279,7 @@ class Nemesis:
             self._note(f"{process.name} wakes")
             process.connection.thaw()
 
-        self._beside(thaw)
+        self.beside(thaw)
 
     def _stop(self, process: Process) -> None:
         self._note(f"{process.name} is asked to stop", "a graceful stop")
@@ -311,7 +311,7 @@ class Nemesis:
     def _note(self, text: str, reached: str = "") -> None:
         self._stage.trace.note(text, reached=reached)
 
-    def _beside(self, work: Callable[[], None]) -> None:
+    def beside(self, work: Callable[[], None]) -> None:
         def body() -> None:
             work()
             self.in_progress -= 1

@@ -38,6 +38,8 @@ class Stage:
     """The chance that a thread gives way at a call to Kafka or to its disk."""
     on_point: Callable[["Process", str], None]
     on_write: Callable[[int, bytes, bytes], None]
+    is_closed: bool = False
+    """The bank is lost, and no region starts until it is restored."""
 
 
 class Machine:
@@ -166,6 +168,8 @@ class Process:
 
     def _poll(self) -> None:
         stage, machine = self._stage, self.machine
+        if stage.is_closed:
+            self._scheduler.wait(lambda: not stage.is_closed)
         world = World(
             kafka=self.connection,
             clock=machine,

@@ -10,6 +10,8 @@ from simulator import bounds, checkers
 from simulator.bank import LEDGER, PAYMENTS, Account, app
 from simulator.history import ENGINE, TOPICS, History, store_prefix
 from simulator.nemesis import DAY_S, Nemesis
+from simulator.operations import NAME as OPERATOR
+from simulator.operations import OPERATIONS, Operator
 from simulator.process import Machine, Process, Stage
 from simulator.scheduler import Scheduler
 from simulator.teller import Teller
@@ -39,15 +41,21 @@ class Outcome:
 
 
 def simulate(
-    seed: int, faults: Collection[str] = Nemesis.FAULTS, kinds: Collection[str] = Workload.KINDS
+    seed: int,
+    faults: Collection[str] = Nemesis.FAULTS,
+    kinds: Collection[str] = Workload.KINDS,
+    operation: str | None = None,
 ) -> Outcome:
-    """The seed picks among `faults`, and among `kinds` of request."""
-    return _Simulation(seed, list(faults), list(kinds)).run()
+    """The seed picks among `faults`, and among `kinds` of request. With all of both, also an `operation`."""
+    if operation is None and faults is Nemesis.FAULTS and kinds is Workload.KINDS:
+        operation = Random(f"operation {seed}").choice([*OPERATIONS, *[None] * 8])
+    return _Simulation(seed, list(faults), list(kinds), operation).run()
 
 
 class _Simulation:
-    def __init__(self, seed: int, faults: list[str], kinds: list[str]) -> None:
+    def __init__(self, seed: int, faults: list[str], kinds: list[str], operation: str | None) -> None:
         self._seed = seed
+        self._operation = operation
         self._random = random = Random(seed)
         # Each run has only some kinds, so that each of them comes often enough to meet the others.
         self._faults = random.sample(faults, min(len(faults), random.randint(1, 6)))
@@ -84,6 +92,7 @@ class _Simulation:
             random, self._teller, scheduler.clock, random.choice([2, 4, 8]), self._kinds
         )
         self._nemesis = Nemesis(stage, self._traps, self._machines, self._history)
+        self._operator = Operator(stage, self._machines, self._nemesis, self._teller, self._history)
         self._is_poll_partial = random.random() < 0.5
         scheduler.next_deadline_ms = cluster.next_deadline_ms
         cluster.on_call, cluster.on_poll = self._on_call, self._on_poll
@@ -125,6 +134,8 @@ class _Simulation:
         if self._stage.settings.max_format < formats.LATEST and random.random() < 0.8:
             acts.append("upgrade")
         random.shuffle(acts)
+        if self._operation is not None:
+            acts.insert(random.randint(len(acts) // 3, len(acts)), self._operation)
         pause_s = random.choice([0.05, 0.4, 1.5])
         patience = random.choice([0, 0.3, 1])
         if random.random() < 0.8:
@@ -132,6 +143,14 @@ class _Simulation:
         for act in acts:
             if act == "fault":
                 self._nemesis.strike(random.choice(self._faults))
+            elif act == "reshard":
+                self._nemesis.beside(self._operator.reshard)
+            elif act == "restore":
+                self._operator.restore()
+                self._stage.settings = replace(self._stage.settings, max_format=formats.LATEST)
+                self._first_letters = {
+                    (t, n): 0 for t in [TOPICS.dead_letters] for n in range(self._operator.shards)
+                }
             elif act == "upgrade":
                 self._upgrade()
             else:
@@ -214,7 +233,7 @@ class _Simulation:
     def _is_hosted(self) -> bool:
         regions = [machine.process and machine.process.region for machine in self._machines]
         running = sum(len(region.shards) for region in regions if region)
-        return all(region and region.is_ready for region in regions) and running == app.shards
+        return all(region and region.is_ready for region in regions) and running == self._operator.shards
 
     def _owners_stores(self) -> dict[int, dict[bytes, bytes]]:
         disks = {machine.name: machine.disk.stores.contents for machine in self._machines}
@@ -230,22 +249,26 @@ class _Simulation:
         )
 
     def _listen(self) -> None:
-        logs = self._kafka.broker.topic(TOPICS.replies).logs
+        def ends() -> list[int]:
+            return [log.stable_offset for log in self._kafka.broker.topic(TOPICS.replies).logs]
+
         heard: list[int] = []
         while True:
-            self._scheduler.wait(lambda: heard != [log.stable_offset for log in logs])  # noqa: B023
-            heard = [log.stable_offset for log in logs]
+            self._scheduler.wait(lambda: not self._stage.is_closed and heard != ends())  # noqa: B023
+            heard = ends()
             self._teller.listen()
 
     def _on_call(self, connection: Connection, operation: str, phase: Phase) -> None:
-        if process := self._process_of(connection):
+        if connection.name == OPERATOR:
+            self._operator.on_call(connection, operation, phase)
+        elif process := self._process_of(connection):
             if (phase, operation) == ("after", "admin.delete_before"):
                 self._check_trimming(connection)
             process.point(f"{phase} {operation}")
 
     def _check_trimming(self, connection: Connection) -> None:
         """Nobody deals with dead letters here, so all of them must stay."""
-        for shard in range(app.shards):
+        for shard in range(self._operator.shards):
             checkpoints = self._history.checkpoints.get(shard)
             processed = checkpoints[-1].next_offsets if checkpoints else {}
             for topic in (*map(TOPICS.inbox, app.types), TOPICS.dead_letters):

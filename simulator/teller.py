@@ -14,8 +14,8 @@ from streamshard.errors import OperationError, StreamshardError
 from streamshard.kafka.protocol import Kafka
 from streamshard.model.call import Call
 from streamshard.wire.messages import RETRY, named
-from streamshard.wire.options import Options
-from streamshard.wire.records import Outgoing
+from streamshard.wire.options import Options, parse_options
+from streamshard.wire.records import Incoming, Outgoing
 
 
 @dataclass(slots=True)
@@ -35,8 +35,8 @@ class Teller:
         self._unanswered: dict[bytes, _Waiting] = {}
         self._returned: dict[str, str] = {}
         self._producer = kafka.producer()
-        self._reader = kafka.reader()
-        self._reader.assign(kafka.admin.end_offsets([(core.topics.replies, n) for n in range(core.shards)]))
+        self._kafka = kafka
+        self._connect()
 
     @property
     def unanswered(self) -> int:
@@ -81,6 +81,21 @@ class Teller:
             for record in fetched.records:
                 self._hear(record.key() or b"", record.value() or b"")
 
+    def take_replies(self) -> list[Incoming]:
+        """Those that it has not heard, before its app is lost."""
+        return [record for fetched in self._reader.poll(0, 1 << 30) for record in fetched.records]
+
+    def reconnect(self, core: Core, unheard: list[Incoming]) -> None:
+        self._reader.close()
+        self.core = core
+        self._connect()
+        for waiting in self._calls.values():
+            topic, value, key, _, headers = waiting.record
+            options = replace(parse_options(headers or []), reply=self._address(waiting.request))
+            waiting.record = topic, value, key, core.shard_of((key or b"").decode()), options.headers()
+        for record in unheard:
+            self._hear(record.key() or b"", record.value() or b"")
+
     def flush(self, timeout_s: float) -> None:
         self._producer.flush(timeout_s)
 
@@ -88,8 +103,15 @@ class Teller:
         self._reader.close()
         self._producer.close()
 
+    def _connect(self) -> None:
+        self._reply_partitions = count = self.core.shards
+        self._reader = self._kafka.reader()
+        self._reader.assign(
+            self._kafka.admin.end_offsets([(self.core.topics.replies, n) for n in range(count)])
+        )
+
     def _address(self, request: Request) -> tuple[int, bytes]:
-        return len(self.history.requests) % self.core.shards, request.id.encode()
+        return len(self.history.requests) % self._reply_partitions, request.id.encode()
 
     def _ask(self, waiting: _Waiting, copies: int) -> None:
         token = waiting.request.id.encode()

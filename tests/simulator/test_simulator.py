@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from simulator.__main__ import main
 from simulator.nemesis import Nemesis
+from simulator.operations import OPERATIONS
 from simulator.planted import BUGS
 from simulator.run import simulate
 from simulator.workload import Workload
@@ -39,6 +40,16 @@ def test_every_guarantee_holds_for_the_fixed_seeds(first):
 @pytest.mark.parametrize(("seed", "fault"), list(enumerate(Nemesis.FAULTS)))
 def test_every_guarantee_holds_under_each_fault_alone(seed, fault):
     assert_passes(simulate(seed, [fault]))
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_every_guarantee_holds_across_a_reshard_or_a_restore(operation):
+    reached = Counter()
+    for seed in range(5):
+        assert_passes(outcome := simulate(seed, operation=operation))
+        reached += outcome.reached
+    assert reached[f"a {operation}"]
+    assert reached["a killed command"]
 
 
 @pytest.mark.parametrize("name", BUGS)
