@@ -19,6 +19,7 @@ MODULES = [
     "cluster",
     "scale",
     "sql",
+    "backups",
 ]
 
 
