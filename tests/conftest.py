@@ -10,6 +10,7 @@ import pytest
 
 import streamshard
 from streamshard.devbroker import Broker
+from tests.support import memory_brokers
 from tests.support.broker import TEST_PROPERTIES, Running, SharedBroker, ask, require_java
 
 _SHARED = pytest.StashKey[SharedBroker]()
@@ -19,6 +20,9 @@ _BROKER_FIXTURES = {"broker", "own_broker", "secure_broker"}
 def pytest_configure(config):
     # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package again.
     compileall.compile_dir(Path(streamshard.__file__).parent, quiet=2)
+    patches = pytest.MonkeyPatch()
+    config.add_cleanup(patches.undo)
+    memory_brokers.install(patches)
     config.stash[_SHARED] = SharedBroker()
     config.add_cleanup(config.stash[_SHARED].close)
 

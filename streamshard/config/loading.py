@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from streamshard.config.fields import SETTINGS, Setting, as_text, suggestion
 from streamshard.config.variables import FILE_VARIABLE, read_variables
 from streamshard.errors import ConfigurationError
-from streamshard.kafka.properties import CALLBACK, HIDDEN, check_properties, redact
+from streamshard.kafka.credentials import CALLBACK, HIDDEN, redact
+from streamshard.kafka.properties import check_properties
 from streamshard.settings import Settings
 
 FilePath: TypeAlias = str | os.PathLike[str]

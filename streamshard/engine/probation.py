@@ -11,7 +11,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar
+from typing import Any, NoReturn, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
@@ -20,9 +20,6 @@ from streamshard.engine.environment import USER_ERRORS
 from streamshard.errors import StreamshardError, TryLater
 from streamshard.wire.messages import Failure
 from streamshard.wire.stored import Probation
-
-if TYPE_CHECKING:
-    from streamshard.engine.work import WorkQueue
 
 T = TypeVar("T")
 
@@ -89,6 +86,10 @@ class Witness(Protocol):
         """What runs on this thread is about to end the process."""
 
 
+class TaskQueue(Protocol):
+    new_tasks: list[Task]
+
+
 class _History(msgspec.Struct):
     version: int = 1
     deaths: int = 0
@@ -102,7 +103,7 @@ class _History(msgspec.Struct):
 
 class Watch:
     def __init__(
-        self, witness: Witness, shard: int, epoch: int, history: _History, wall_ms: int, queue: "WorkQueue"
+        self, witness: Witness, shard: int, epoch: int, history: _History, wall_ms: int, queue: TaskQueue
     ) -> None:
         self.shard, self.epoch = shard, epoch
         self.is_open = True
@@ -130,7 +131,7 @@ class Watch:
         stored: Probation | None,
         death: Note | None,
         wall_ms: int,
-        queue: "WorkQueue",
+        queue: TaskQueue,
     ) -> "Watch | None":
         """`death` is the last host's last note, or None if that host did not die."""
         history = _decode(stored)

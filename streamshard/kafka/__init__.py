@@ -47,21 +47,14 @@ __all__ = [
     "connect",
 ]
 
-_MEMORY = "memory://"
-
 
 def connect(brokers: str, properties: Mapping[str, str] = MappingProxyType({})) -> Kafka:
-    """Reaches the cluster at `HOST:PORT,...`, or this process's in-memory one at `memory://NAME`.
+    """Reaches the cluster at `HOST:PORT,...`.
 
     Raises `Unavailable` within 10 s if no broker answers, and `ConfigurationError` for a bad property,
     a refused login or a failed TLS handshake.
     """
     check_properties(properties)
-    if brokers.startswith(_MEMORY):
-        from streamshard.testing.kafka import named
-
-        return named(brokers.removeprefix(_MEMORY))
-
     from streamshard.kafka.confluent.cluster import ConfluentKafka
 
     return ConfluentKafka(brokers, properties)

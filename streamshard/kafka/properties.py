@@ -4,12 +4,8 @@ import re
 from collections.abc import Mapping
 
 from streamshard.errors import ConfigurationError
+from streamshard.kafka.credentials import CALLBACK, METADATA_LOGIN, MSK_IAM
 from streamshard.wire.limits import ENGINE_TOPIC_BYTES, RECORD_BYTES
-
-HIDDEN = "********"
-CALLBACK = "oauth_cb"
-METADATA_LOGIN = "sasl.oauthbearer.metadata.authentication.type"
-MSK_IAM = "AWS_MSK_IAM"
 
 _EXACTLY_ONCE = "exactly-once processing depends on it"
 _ORDER = "records must be written once and in order"
@@ -77,11 +73,6 @@ _RANGES = {
     "retry.backoff.max.ms": (1, 5_000, "one retry would outlast a commit's timeout"),
 }
 
-_SECRET = re.compile(
-    r"password|passphrase|secret|jaas|credential|user\.info|token$|key\.pem|^ssl[._]key$"
-    r"|oauthbearer\.(config|extensions)"
-)
-
 
 def check_properties(properties: Mapping[str, object]) -> None:
     """Raises `ConfigurationError` for a property that is ours to set, unknown, or has a bad value.
@@ -102,15 +93,6 @@ def check_properties(properties: Mapping[str, object]) -> None:
         for name, value in properties.items():
             check_known(name, value)
             _check_range(name, value)
-
-
-def is_secret(name: str) -> bool:
-    return _SECRET.search(name.lower()) is not None
-
-
-def redact(properties: Mapping[str, str]) -> dict[str, str]:
-    """A copy that is fit to print."""
-    return {name: HIDDEN if is_secret(name) else value for name, value in properties.items()}
 
 
 def _is_login(name: str, value: object) -> bool:

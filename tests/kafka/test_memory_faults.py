@@ -16,8 +16,9 @@ from streamshard.kafka.protocol import (
     TransactorLost,
 )
 from streamshard.testing.clock import VirtualClock
-from streamshard.testing.kafka import Crashed, Marker, MemoryCluster, named
+from streamshard.testing.kafka import Crashed, Marker, MemoryCluster
 from tests.support.contract import Host, record, values
+from tests.support.memory_brokers import named
 
 
 def committed(memory, partition):

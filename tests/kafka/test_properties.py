@@ -10,7 +10,8 @@ from streamshard.clock import SystemClock
 from streamshard.devbroker import free_port
 from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka import TopicSpec, connect
-from streamshard.kafka.properties import _RANGES, check_properties, is_secret, redact
+from streamshard.kafka.credentials import is_secret, redact
+from streamshard.kafka.properties import _RANGES, check_properties
 from streamshard.kafka.scan import scan
 from streamshard.wire.limits import ENGINE_RECORD_BYTES, ENGINE_TOPIC_BYTES, RECORD_BYTES
 

@@ -5,15 +5,24 @@ The input is first freed of what only this package understands: former names, `$
 
 import json
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from streamshard.codec.avro.trees import TYPE_KEY, is_object, key_style
 from streamshard.codec.types.faults import MAX_DEPTH, Fault, refusal, too_deep
 from streamshard.codec.types.scalars import ABSENT
 from streamshard.codec.types.shapes import SEQUENCES, Shape
 
-if TYPE_CHECKING:
-    from streamshard.codec.json.fromjson import FromJson
+
+class Converter(Protocol):
+    """What builds the parts of a value that pydantic must not."""
+
+    by_name: bool
+
+    def convert(self, shape: Shape, value: Any, depth: int) -> Any: ...
+
+    def for_pydantic(self, shape: Shape | None, value: Any) -> Any: ...
+
+    def named_record(self, shape: Shape, value: dict[Any, Any]) -> Shape | None: ...
 
 
 def config_of(cls: Any) -> Any:
@@ -33,7 +42,7 @@ def validate(cls: Any, value: Any, *, by_name: bool) -> Any:
         raise refusal(cls.__name__, error) from None
 
 
-def prepare(converter: "FromJson", shape: Shape, value: Any, depth: int) -> Any:
+def prepare(converter: Converter, shape: Shape, value: Any, depth: int) -> Any:
     """Follows the shape only as far as the value does, since a validator may accept any form."""
     if depth > MAX_DEPTH:
         raise too_deep()
@@ -62,7 +71,7 @@ def prepare(converter: "FromJson", shape: Shape, value: Any, depth: int) -> Any:
     return converter.for_pydantic(branches[0] if len(branches) == 1 else None, value)
 
 
-def _fields(converter: "FromJson", record: Shape, value: dict[Any, Any], depth: int) -> dict[Any, Any]:
+def _fields(converter: Converter, record: Shape, value: dict[Any, Any], depth: int) -> dict[Any, Any]:
     known, prepared = _keys(record), {}
     for key, item in value.items():
         if item is ABSENT:

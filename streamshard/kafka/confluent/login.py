@@ -11,7 +11,7 @@ from typing import Any
 
 from streamshard.clock import SystemClock
 from streamshard.errors import ConfigurationError, Unavailable
-from streamshard.kafka.properties import CALLBACK, METADATA_LOGIN, MSK_IAM
+from streamshard.kafka.credentials import CALLBACK, METADATA_LOGIN, MSK_IAM
 
 _CONFIG = "sasl.oauthbearer.config"
 _MSK_HOST = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.(?:amazonaws\.com|api\.aws)")

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException
 from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka.confluent.login import with_login
 from streamshard.kafka.confluent.monitor import Monitor
-from streamshard.kafka.properties import CALLBACK, HIDDEN, is_secret
+from streamshard.kafka.credentials import CALLBACK, HIDDEN, is_secret
 from streamshard.kafka.protocol import Membership
 
 Client = TypeVar("Client")

@@ -1,10 +1,8 @@
 """The in-memory cluster, with its fault controls and the views that checkers need."""
 
-import threading
 from collections.abc import Callable, Collection
 
 from streamshard.clock import Clock, SystemClock
-from streamshard.kafka.protocol import Kafka
 from streamshard.testing.kafka.broker import Broker
 from streamshard.testing.kafka.connection import CallHook, Connection, PollHook
 from streamshard.testing.kafka.log import Record
@@ -120,16 +118,3 @@ class MemoryCluster:
 
     def _topics(self, names: Collection[str] | None) -> list[Topic]:
         return [self._broker.topic(name) for name in (self._broker.topics if names is None else names)]
-
-
-_named: dict[str, MemoryCluster] = {}
-_named_lock = threading.Lock()
-
-
-def named(name: str) -> Kafka:
-    """A new connection to this process's cluster of that name, which runs on the system clock."""
-    with _named_lock:
-        if name not in _named:
-            # Each process's cluster is a different one, and a state directory must be able to tell.
-            _named[name] = MemoryCluster(cluster_id=f"memory-{name}-{SystemClock().now_ms()}")
-        return _named[name].connect(name)
