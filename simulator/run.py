@@ -206,7 +206,8 @@ class _Simulation:
         self._scheduler.sleep(15)
         self._trace.note("a quiet month passes", reached="a quiet month")
         self._scheduler.advance(40 * DAY_S)
-        lasting = (keys.CHECKPOINT, keys.ORIGINS, keys.EVENT_PROGRESS, keys.ITEM, keys.SEGMENT_COUNT, b"\xff")
+        own = (keys.CHECKPOINT, keys.ORIGINS, keys.EVENT_PROGRESS, keys.MOVES)
+        lasting = (*own, keys.ITEM, keys.SEGMENT_COUNT, b"\xff")
 
         def expired() -> list[bytes]:
             return [
