@@ -43,11 +43,6 @@ class ClusterState:
     """How many records were unreadable or illegal."""
 
     @property
-    def unallocated(self) -> frozenset[Shard]:
-        """Shards that had a home and have none now. The log knows nothing of one that never had any."""
-        return frozenset(self.former_homes)
-
-    @property
     def epochs(self) -> Mapping[Shard, int]:
         """The last epoch of every shard, with a home or without."""
         return {shard: home.epoch for shard, home in {**self.former_homes, **self.homes}.items()}

@@ -34,42 +34,42 @@ _TAIL_BYTES = 256 * 1024
 
 
 class Jvm:
-    """Runs under `warden.py`, in a session of its own: a terminal's Ctrl-C reaches only this process,
+    """Runs under `launcher.py`, in a session of its own: a terminal's Ctrl-C reaches only this process,
     which can then stop its clients before their broker."""
 
     def __init__(
         self, arguments: list[str], log_path: Path, temporary_dir: Path | None, *, optimise: bool = False
     ) -> None:
         command = [java(), *_FLAGS, *([] if optimise else [_QUICK_COMPILER]), "-cp", classpath(), *arguments]
-        warden = [sys.executable, "-I", "-S", str(Path(__file__).with_name("warden.py"))]
+        launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
         self._log_path = log_path
         self.is_ready = False
         with log_path.open("wb") as log:
-            self._warden = subprocess.Popen(
-                [*warden, str(os.getpid()), str(temporary_dir or ""), *command],
+            self._launcher = subprocess.Popen(
+                [*launcher, str(os.getpid()), str(temporary_dir or ""), *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
                 start_new_session=True,
             )
-        assert self._warden.stdout is not None
-        with self._warden.stdout as answer:
+        assert self._launcher.stdout is not None
+        with self._launcher.stdout as answer:
             self.pid = int(answer.readline() or 0)
 
     def wait(self, timeout_s: float | None) -> int | None:
         """The exit code, or None if it still runs."""
         try:
-            code = self._warden.wait(timeout_s)
+            code = self._launcher.wait(timeout_s)
         except subprocess.TimeoutExpired:
             return None
-        assert self._warden.stdin is not None
-        if not self._warden.stdin.closed:
-            self._warden.stdin.close()
+        assert self._launcher.stdin is not None
+        if not self._launcher.stdin.closed:
+            self._launcher.stdin.close()
             if code < 0:
-                # The warden itself was killed, so it left Java running in its process group.
+                # The launcher itself was killed, so it left Java running in its process group.
                 with contextlib.suppress(OSError):
-                    os.killpg(self._warden.pid, signal.SIGKILL)
+                    os.killpg(self._launcher.pid, signal.SIGKILL)
         return code
 
     def stop(self, timeout_s: float) -> None:
@@ -98,6 +98,6 @@ class Jvm:
         return "\n".join(f"  {line[:400]}" for line in list(dict.fromkeys(causes))[-4:])
 
     def _order(self, line: bytes) -> None:
-        assert self._warden.stdin is not None
+        assert self._launcher.stdin is not None
         with contextlib.suppress(OSError, ValueError):
-            self._warden.stdin.write(line)
+            self._launcher.stdin.write(line)

@@ -12,8 +12,6 @@ from typing import Literal, NamedTuple, get_args
 
 from streamshard.wire.reports import COMMIT_BUCKETS_S, RegionReport, ShardReport, ShardState, TableReport
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
 _PREFIX = "streamshard_"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 

@@ -1,14 +1,11 @@
 """A whole cluster in memory: the production regions, client and codecs, on a virtual clock."""
 
-import itertools
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from streamshard.admin.dead_letters import DeadLetters, Filter
-from streamshard.admin.letter_rows import mending
+from streamshard.admin.dead_letters import Filter
 from streamshard.client.blocking import TIMEOUT_S
 from streamshard.codec import dump_json, parse_json
 from streamshard.config import load_settings
@@ -25,17 +22,19 @@ from streamshard.model.names import as_names
 from streamshard.model.resource import Resource
 from streamshard.model.source import Registry
 from streamshard.region.process.region import Region
-from streamshard.region.world import Identity, InlineRunner, World
+from streamshard.region.world import InlineRunner, World
 from streamshard.settings import Settings
+from streamshard.store.protocol import Stores
 from streamshard.testing.clock import VirtualClock
 from streamshard.testing.databases import Databases
-from streamshard.testing.driver import Driver, Process
+from streamshard.testing.driver import Driver
+from streamshard.testing.failed_runs import WatchesRuns
 from streamshard.testing.kafka import MemoryCluster
 from streamshard.testing.kafka.producers import MemoryProducer
+from streamshard.testing.letters import Letters
 from streamshard.testing.loop import PATIENCE_S, VirtualLoop
-from streamshard.testing.records import Emitted, Tape, as_bytes
-from streamshard.testing.store import MemoryStores
-from streamshard.testing.stuck_runs import WatchesRuns
+from streamshard.testing.records import CommitOrder, Emitted, as_bytes
+from streamshard.testing.regions import Regions
 from streamshard.wire import formats
 from streamshard.wire.dead_letters import DeadLetter
 from streamshard.wire.options import Options
@@ -73,22 +72,38 @@ class Cluster(WatchesRuns):
         self.settings = _settings(settings)
         self.clock = VirtualClock(due_ms(0, None, now) or 0)
         self.kafka = MemoryCluster(self.clock)
-        self.disks: dict[str, MemoryStores] = {}
-        self._resources = _checked(app, resources or {})
-        self._registry, self._tracer = registry, tracer
         self._databases = Databases(are_real=real_databases)
-        self._patience_s = duration_ms(patience, "patience") / 1000
         self._driver = Driver(self.clock, self.kafka)
-        self._tape = Tape(self.kafka)
+        stand_ins, patience_s = _checked(app, resources or {}), duration_ms(patience, "patience") / 1000
+
+        def new_world(name: str, disk: Stores, loop: VirtualLoop) -> World:
+            return World(
+                *(
+                    self.kafka.connect(name),
+                    self.clock,
+                    disk,
+                    InlineRunner(),
+                    loop,
+                    registry,
+                    tracer,
+                    stand_ins,
+                ),
+                replay_always=True,
+                database_url=self._databases.url_of,
+            )
+
+        self._regions = Regions(self._driver, lambda: VirtualLoop(self.clock, patience_s), new_world)
+        self.disks = self._regions.disks
+        self._order = CommitOrder(self.kafka)
         self._connection = self.kafka.connect("test")
         self._feeder = MemoryProducer(self._connection)
-        self._read_letters: set[tuple[int, int]] = set()
         self._is_shut = False
         self._create([*as_names(topics), *app.sources, *app.tables, *_sunk(app)])
         super().__init__(app, config=self.settings, kafka=self._connection, clock=self.clock)
+        self._letters = Letters(self._driver, self._order, self._connection, self.clock, self.core.catalog)
         try:
             for role in app.roles * regions:
-                self._start(self._new_name(), role)
+                self._start(self._regions.new_name(), role)
             self._wait_until_ready()
         except BaseException:
             self._shut()
@@ -197,7 +212,7 @@ class Cluster(WatchesRuns):
         """Like `emitted`, with keys and headers and with values as bytes."""
         self._check_topic(topic)
         self._driver.settle()
-        return self._tape.read(topic)
+        return self._order.read(topic)
 
     def rows(self, table: str) -> list[dict[str, Any]]:
         """What a mirror or a sink has written, as the database gives it, in the order of the table's key."""
@@ -206,33 +221,24 @@ class Cluster(WatchesRuns):
 
     def dead_letters(self) -> list[DeadLetter]:
         """Those that have not been redriven. One that a test never reads fails it."""
-        letters = self._letters()
-        self._read_letters.update(letter.position for letter in letters)
-        return letters
+        return self._letters.read()
 
     def redrive(
         self, *, key: str | None = None, cause: str | None = None, args: Mapping[str, Any] | None = None
     ) -> int:
         """Sends dead letters again, as `streamshard dead-letters redrive` does. Returns how many."""
-        self._driver.settle()
-        with self._driver.inside():
-            mend = None if args is None else mending(dict(args), self.core.catalog, self.app)
-            outcomes = list(self._dead_letters.redrive(Filter(key=key, cause=cause), mend=mend))
-        self._driver.settle()
-        return sum(outcome.obstacle is None for outcome in outcomes)
+        return self._letters.redrive(Filter(key=key, cause=cause), args, self.app)
 
     def discard(self, *, key: str | None = None, cause: str | None = None) -> int:
         """Gives dead letters up, as `streamshard dead-letters discard` does. Returns how many."""
-        self._driver.settle()
-        with self._driver.inside():
-            return len(list(self._dead_letters.discard(Filter(key=key, cause=cause))))
+        return self._letters.discard(Filter(key=key, cause=cause))
 
     def restart(
         self, *, crash: bool = False, lose_disks: bool = False, downtime: Duration = 0, app: App | None = None
     ) -> None:
         """Stops every region and starts it again, after `downtime`. With `app`, that is a deploy."""
-        roles = {name: process.role for name, process in self._driver.processes.items()}
-        self._stop(list(roles), crash)
+        roles = self._regions.roles
+        self._regions.stop(roles, crash=crash)
         self.advance(downtime)
         if lose_disks:
             self.disks.clear()
@@ -241,14 +247,14 @@ class Cluster(WatchesRuns):
             self._create([*app.sources, *app.tables, *_sunk(app)])
         for role in self.app.roles if app is not None else ():
             if role not in roles.values():
-                roles[self._new_name(roles)] = role
+                roles[self._regions.new_name(roles)] = role
         for name, role in roles.items():
             self._start(name, role)
         self._wait_until_ready()
 
     def add_region(self, name: str | None = None, *, role: str = "", app: App | None = None) -> str:
         """Returns its name once it has its shards. The name of one that was stopped brings back its disk."""
-        name = name or self._new_name()
+        name = name or self._regions.new_name()
         if name in self._driver.processes:
             raise InvalidValue(f"The region {name} is running.")
         self._start(name, role, app)
@@ -259,25 +265,23 @@ class Cluster(WatchesRuns):
         """Returns once the others have its shards. After a crash, that takes the session timeout."""
         if name not in self._driver.processes:
             raise InvalidValue(f"No region named {name!r} is running. These are: {', '.join(self.regions)}.")
-        self._stop([name], crash)
+        self._regions.stop([name], crash=crash)
         self._wait_until_ready()
 
     def upgrade(self) -> None:
         """Lifts `max_format` by a rolling restart. Returns once every region writes the latest format."""
         self.settings = replace(self.settings, max_format=formats.LATEST)
-        for name, process in list(self._driver.processes.items()):
+        for name, role in self._regions.roles.items():
             self.stop_region(name)
-            self.add_region(name, role=process.role)
+            self.add_region(name, role=role)
         regions = self.regions.values()
         self._driver.until(lambda: all(r.env.format == formats.LATEST for r in regions), "the format to rise")
 
     def check(self) -> None:
         """Fails for a dead letter or a kept or suspended run that the test never read. Closing does this."""
         __tracebackhide__ = True
-        if not self._is_shut and not self._driver.has_failed and (unread := self._unread()):
-            self._read_letters.update(letter.position for letter in unread)
-            raise AssertionError(_describe(unread))
         if not self._is_shut and not self._driver.has_failed:
+            self._letters.check()
             self._check_runs([region.report() for region in self.regions.values()])
 
     def close(self, *, check: bool = True) -> None:
@@ -286,22 +290,9 @@ class Cluster(WatchesRuns):
             if check:
                 self.check()
             if not self._is_shut and not self._driver.has_failed:
-                self._stop(list(self._driver.processes), crash=False)
+                self._regions.stop(self._regions.roles, crash=False)
         finally:
             self._shut()
-
-    @property
-    def _dead_letters(self) -> DeadLetters:
-        return DeadLetters(self._connection, self.clock, self.core.catalog)
-
-    def _letters(self) -> list[DeadLetter]:
-        self._driver.settle()
-        with self._driver.inside():
-            letters = [letter.dead for letter in self._dead_letters.list()]
-        return sorted(letters, key=lambda dead: self._tape.rank(self.core.topics.dead_letters, dead.position))
-
-    def _unread(self) -> list[DeadLetter]:
-        return [letter for letter in self._letters() if letter.position not in self._read_letters]
 
     def _create(self, topics: Iterable[str]) -> None:
         self._connection.admin.create([TopicSpec(name, self.app.shards) for name in dict.fromkeys(topics)])
@@ -310,62 +301,18 @@ class Cluster(WatchesRuns):
         if not self._connection.admin.describe([topic]):
             raise UnknownTopic(f"There is no topic {topic!r}. Name it in App(topics=) or Cluster(topics=).")
 
-    def _new_name(self, taken: Iterable[str] = ()) -> str:
-        used = {*self.disks, *self._driver.processes, *taken}
-        return next(name for n in itertools.count(1) if (name := f"region-{n}") not in used)
-
     def _start(self, name: str, role: str, app: App | None = None) -> None:
-        app, loop = app or self.app, VirtualLoop(self.clock, self._patience_s)
-        world = World(
-            self.kafka.connect(name),
-            self.clock,
-            self.disks.setdefault(name, MemoryStores()),
-            InlineRunner(),
-            loop,
-            self._registry,
-            self._tracer,
-            self._resources,
-            replay_always=True,
-            database_url=self._databases.url_of,
-        )
-        try:
-            with self._driver.inside():
-                region = Region(app, replace(self.settings, role=role), Identity(name), world)
-        except BaseException:
-            loop.close()
-            raise
-        self._driver.processes[name] = Process(region, loop, role)
-        self._driver.idle_timeouts_ms.update(t.idle_ms for t in app.entities.values() if t.idle_ms)
-
-    def _stop(self, names: list[str], crash: bool) -> None:
-        if not crash:
-            regions = [self._driver.processes[name].region for name in names]
-            self._driver.settle()
-            for region in regions:
-                region.request_stop()
-            self._driver.until(lambda: all(region.is_stopped for region in regions), "regions to stop")
-        with self._driver.inside(), ExitStack() as closing:
-            for name in names:
-                process = self._driver.processes.pop(name)
-                closing.callback(process.loop.close)
-                closing.callback(process.region.close)
-        self._driver.has_failed = False
+        self._regions.start(name, role, app or self.app, self.settings)
 
     def _wait_until_ready(self) -> None:
-        def is_ready() -> bool:
-            processes = self._driver.processes.values()
-            hosted = {(process.role, number) for process in processes for number in process.region.shards}
-            roles = {process.role for process in processes}
-            return len(hosted) == len(roles) * self.core.shards and all(p.region.is_ready for p in processes)
-
         if len(self._driver.processes) >= self.settings.min_regions:
-            self._driver.until(is_ready, "every shard to run")
+            self._driver.until(lambda: self._regions.are_ready(self.core.shards), "every shard to run")
 
     def _shut(self) -> None:
         if not self._is_shut:
             self._is_shut = True
             try:
-                self._stop(list(self._driver.processes), crash=True)
+                self._regions.stop(self._regions.roles, crash=True)
             finally:
                 super().close()
                 self._databases.close()
@@ -394,11 +341,3 @@ def _parsed(value: bytes | None) -> Any:
         return None if value is None else parse_json(value)
     except InvalidData:
         return value
-
-
-def _describe(letters: list[DeadLetter]) -> str:
-    lines = [f"{len(letters)} dead letter(s) that the test never read with cluster.dead_letters():"]
-    for letter in letters[:10]:
-        key = (letter.key or b"").decode(errors="replace")[:80]
-        lines.append(f"  {letter.topic} {key!r}: {letter.type_name}: {letter.cause}")
-    return "\n".join([*lines, letters[0].traceback]).rstrip()

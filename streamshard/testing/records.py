@@ -16,12 +16,12 @@ class Emitted:
     timestamp_ms: int
 
 
-class Tape:
+class CommitOrder:
     """Kafka orders a partition only. This orders a topic by time, then by commit, then by partition."""
 
     def __init__(self, kafka: MemoryCluster) -> None:
         self._kafka = kafka
-        self._admin = kafka.connect("tape").admin
+        self._admin = kafka.connect("records").admin
         self._commits = 0
         self._commit_of: dict[tuple[Partition, int], int] = {}
         kafka.observe(self._note)

@@ -44,7 +44,7 @@ def test_state_maps_shards_to_regions_and_back():
     }
     assert RUNNING.shards_of("a") == {("", 0), ("", 1)}
     assert RUNNING.proxies == {"p": PROXY}
-    assert (RUNNING.unallocated, RUNNING.skipped) == (set(), 0)
+    assert (RUNNING.former_homes.keys(), RUNNING.skipped) == (set(), 0)
 
 
 def test_state_is_immutable():
@@ -63,9 +63,9 @@ def test_higher_epoch_supersedes_an_owner_that_never_let_go():
 
 def test_deallocated_shard_keeps_its_epoch_until_it_has_a_home_again():
     state = apply(RUNNING, deallocated(0, "a", 2))
-    assert (state.unallocated, state.epochs["", 0]) == ({("", 0)}, 2)
+    assert (state.former_homes.keys(), state.epochs["", 0]) == ({("", 0)}, 2)
     assert "stale" in check(state, allocated(0, "b", 1))
-    assert apply(state, allocated(0, "b", 3)).unallocated == set()
+    assert apply(state, allocated(0, "b", 3)).former_homes.keys() == set()
 
 
 def test_roles_number_their_shards_apart():
@@ -79,14 +79,14 @@ def test_terminated_proxy_is_gone():
 
 def test_terminated_regions_shards_become_unallocated():
     state = apply(RUNNING, RegionTerminated(0, "a", "gone"))
-    assert state.unallocated == {("", 0), ("", 1)}
+    assert state.former_homes.keys() == {("", 0), ("", 1)}
     assert (list(state.regions), list(state.homes)) == (["b"], [("", 2)])
 
 
 def test_restarted_region_keeps_its_homes_unless_its_role_changed():
     state = apply(RUNNING, region("a", pid=2))
     assert (state.regions["a"].pid, state.homes, state.skipped) == (2, RUNNING.homes, 0)
-    assert apply(RUNNING, region("a", "gpu")).unallocated == {("", 0), ("", 1)}
+    assert apply(RUNNING, region("a", "gpu")).former_homes.keys() == {("", 0), ("", 1)}
 
 
 @pytest.mark.parametrize(

@@ -145,9 +145,9 @@ def test_killed_parent_leaves_no_process_and_no_data(java):
     ) as parent:
         pid, data_dir = parent.stdout.readline().strip().split(maxsplit=1)
         jvm = psutil.Process(int(pid))
-        warden = jvm.parent()
+        launcher = jvm.parent()
         parent.kill()
-        wait_for(lambda: is_gone(jvm) and is_gone(warden), what="the broker to end")
+        wait_for(lambda: is_gone(jvm) and is_gone(launcher), what="the broker to end")
     assert not os.path.exists(data_dir)
 
 

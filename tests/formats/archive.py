@@ -94,9 +94,10 @@ class OnDisk(Cluster):
         with self._driver.inside():
             region.turn()
 
-    def _new_name(self, taken=()):
-        self.disks[self.slot.name] = RocksStores(self.slot.directory, 8 << 20)
-        return self.slot.name
+    def _start(self, name, role, app=None):
+        if not self.disks:
+            self.disks[self.slot.name] = RocksStores(self.slot.directory, 8 << 20)
+        super()._start(self.slot.name, role, app)
 
     def _create(self, topics):
         for name, saved in self._archive.topics.items() if self._archive else ():

@@ -43,26 +43,26 @@ class Order(msgspec.Struct, frozen=True):
         return msgspec.json.encode((self, slot.name, slot.number, os.fsencode(slot.directory), slot.lock_fd))
 
 
-class _Lifeline:
+class _SupervisorWatch:
     """Stops the region when the supervisor hangs up or dies."""
 
     def __init__(self, pipe: BinaryIO) -> None:
         self._pipe = pipe
         self._region: Region | None = None
-        self._is_cut = False
-        threading.Thread(target=self._watch, name="streamshard-lifeline", daemon=True).start()
+        self._is_gone = False
+        threading.Thread(target=self._watch, name="streamshard-supervisor-watch", daemon=True).start()
 
     @contextmanager
     def attach(self, region: "Region") -> Iterator[None]:
         self._region = region
-        if self._is_cut:
+        if self._is_gone:
             region.request_stop()
         yield
 
     def _watch(self) -> None:
         while os.read(self._pipe.fileno(), 1):
             pass
-        self._is_cut = True
+        self._is_gone = True
         if self._region is None:
             os.kill(os.getpid(), signal.SIGTERM)
         else:
@@ -79,10 +79,10 @@ def main() -> int:
         line, type=tuple[Order, str, int, bytes, int]
     )
     set_up_logging(order.settings)
-    lifeline = _Lifeline(pipe)
+    supervisor = _SupervisorWatch(pipe)
     try:
         with Slot(name, number, Path(os.fsdecode(directory)), lock_fd) as slot:
-            return Outcome.DEAD_LETTERS if _serve(order, slot, lifeline) else Outcome.DONE
+            return Outcome.DEAD_LETTERS if _serve(order, slot, supervisor) else Outcome.DONE
     except (StreamshardError, OSError) as error:
         note(f"Error: {error}")
         if isinstance(error, ConfigurationError):
@@ -90,11 +90,11 @@ def main() -> int:
         return Outcome.FAILED if isinstance(error, DataLoss | IdentityTaken | NeedsNewerCode) else _CRASHED
 
 
-def _serve(order: Order, slot: Slot, lifeline: _Lifeline) -> int:
+def _serve(order: Order, slot: Slot, supervisor: _SupervisorWatch) -> int:
     from streamshard.region.process.serve import serve
 
     port = None if order.port is None else inherit_port(order.settings, order.port, slot.name)
-    app, beside, address = load_app(order.app), [lifeline.attach], None
+    app, beside, address = load_app(order.app), [supervisor.attach], None
     if port is not None:
         beside.append(Hosting(app, order.settings, port, is_shared=True).attach)
         address = port.address

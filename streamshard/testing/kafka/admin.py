@@ -11,7 +11,7 @@ from streamshard.kafka.protocol import (
     TopicInfo,
     TopicSpec,
 )
-from streamshard.testing.kafka.groups import Seat
+from streamshard.testing.kafka.groups import Instance
 from streamshard.testing.kafka.process import Client, hooked
 from streamshard.wire.records import Partition
 
@@ -151,18 +151,18 @@ class MemoryAdmin(Client):
         with self._broker:
             found = self._broker.group(group)
             return [
-                GroupMember(instance_id, frozenset() if found.rebalancing else _partitions(seat))
-                for instance_id, seat in sorted(found.seats.items())
+                GroupMember(instance_id, frozenset() if found.rebalancing else _partitions(instance))
+                for instance_id, instance in sorted(found.instances.items())
             ]
 
     @hooked("admin.delete_group")
     def delete_group(self, group: str) -> None:
         with self._broker:
             found = self._broker.group(group)
-            if found.seats:
+            if found.instances:
                 raise KafkaFailure(f"Group {group} cannot be deleted while it has members. Stop them first.")
             found.offsets.drop_committed()
 
 
-def _partitions(seat: Seat) -> frozenset[Partition]:
-    return frozenset((seat.membership.topic, number) for number in seat.share)
+def _partitions(instance: Instance) -> frozenset[Partition]:
+    return frozenset((instance.membership.topic, number) for number in instance.share)

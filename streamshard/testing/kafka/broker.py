@@ -65,7 +65,11 @@ class Broker:
         """On the scale of `elapsed_ms`."""
         deadlines = [
             *self.transactions.deadlines_ms(),
-            *(seat.deadline_ms for group in self.groups.values() for seat in group.seats.values()),
+            *(
+                instance.deadline_ms
+                for group in self.groups.values()
+                for instance in group.instances.values()
+            ),
             *(session.heartbeat_due_ms for session in self.sessions),
         ]
         return min((deadline for deadline in deadlines if deadline is not None), default=None)
@@ -98,7 +102,9 @@ class Broker:
 
     def topic_changed(self, name: str) -> None:
         for group in self.groups.values():
-            group.rebalancing |= any(seat.membership.topic == name for seat in group.seats.values())
+            group.rebalancing |= any(
+                instance.membership.topic == name for instance in group.instances.values()
+            )
         self.settle()
 
     def group(self, name: str) -> Group:

@@ -95,7 +95,7 @@ class MemoryCluster:
     def expel(self, group: str, instance_id: str) -> None:
         """Removes a member, if it is there, as if its session had timed out."""
         with self._broker:
-            if instance_id in self._broker.group(group).seats:
+            if instance_id in self._broker.group(group).instances:
                 self._broker.group(group).remove(instance_id)
                 self._broker.settle()
 

@@ -20,7 +20,7 @@ class GroupMetadata(NamedTuple):
 
 
 @dataclass
-class Seat:
+class Instance:
     """An instance id's place in the group. It outlives the process that holds it."""
 
     membership: Membership
@@ -43,64 +43,70 @@ class Group:
         self._partition_count = partition_count
         self._last_member_id = NO_MEMBER_ID
         self.offsets = Offsets()
-        self.seats: dict[str, Seat] = {}
+        self.instances: dict[str, Instance] = {}
         self.generation = 0
         self.rebalancing = False
 
     def accepts(self, membership: Membership) -> bool:
-        return all(seat.membership.assignor == membership.assignor for seat in self.seats.values())
+        return all(
+            instance.membership.assignor == membership.assignor for instance in self.instances.values()
+        )
 
     def join(self, membership: Membership, member_id: int, owned: Sequence[int]) -> int:
-        """Returns the member id. A new process takes over its instance's seat with no rebalance."""
-        seat = self.seats.get(membership.instance_id)
-        if seat is None or seat.member_id != member_id:
+        """Returns the member id. A new process takes over its instance's place with no rebalance."""
+        instance = self.instances.get(membership.instance_id)
+        if instance is None or instance.member_id != member_id:
             self._last_member_id += 1
-            self.rebalancing |= seat is None
-            seat = Seat(membership, self._last_member_id, seat.share if seat else ())
-            self.seats[membership.instance_id] = seat
+            self.rebalancing |= instance is None
+            instance = Instance(membership, self._last_member_id, instance.share if instance else ())
+            self.instances[membership.instance_id] = instance
         else:
             self.rebalancing = True
         if self.rebalancing:
-            seat.claim = tuple(owned)
-        return seat.member_id
+            instance.claim = tuple(owned)
+        return instance.member_id
 
     def remove(self, instance_id: str) -> None:
-        del self.seats[instance_id]
+        del self.instances[instance_id]
         self.rebalancing = True
 
     def remove_overdue(self, elapsed_ms: int) -> None:
-        for instance_id, seat in list(self.seats.items()):
-            if seat.deadline_ms is not None and seat.deadline_ms <= elapsed_ms:
+        for instance_id, instance in list(self.instances.items()):
+            if instance.deadline_ms is not None and instance.deadline_ms <= elapsed_ms:
                 self.remove(instance_id)
 
     def finish_rebalance(self, elapsed_ms: int) -> bool:
         """Starts the next generation, if every member has joined."""
-        if not self.rebalancing or any(seat.claim is None for seat in self.seats.values()):
+        if not self.rebalancing or any(instance.claim is None for instance in self.instances.values()):
             return False
-        for topic in sorted({seat.membership.topic for seat in self.seats.values()}):
+        for topic in sorted({instance.membership.topic for instance in self.instances.values()}):
             self._divide(topic)
-        for seat in self.seats.values():
-            seat.claim = None
-            if seat.silent_since_ms is not None:
-                seat.silent_since_ms = elapsed_ms
+        for instance in self.instances.values():
+            instance.claim = None
+            if instance.silent_since_ms is not None:
+                instance.silent_since_ms = elapsed_ms
         self.generation += 1
         self.rebalancing = False
         return True
 
     def refusal(self, metadata: GroupMetadata) -> str | None:
         """Why offsets sent with this metadata are refused. Who owns their partitions plays no part."""
-        if metadata.generation == NO_GENERATION and not self.seats:
+        if metadata.generation == NO_GENERATION and not self.instances:
             return None
-        seat = self.seats.get(metadata.instance_id)
-        if seat is None:
+        instance = self.instances.get(metadata.instance_id)
+        if instance is None:
             return "UNKNOWN_MEMBER_ID"
-        if seat.member_id != metadata.member_id:
+        if instance.member_id != metadata.member_id:
             return "FENCED_INSTANCE_ID"
         return None if metadata.generation == self.generation else "ILLEGAL_GENERATION"
 
     def _divide(self, topic: str) -> None:
-        seats = {name: seat for name, seat in sorted(self.seats.items()) if seat.membership.topic == topic}
-        assign = ASSIGNORS[next(iter(seats.values())).membership.assignor]
-        claims = {name: seat.claim or () for name, seat in seats.items()}
+        instances = {
+            name: instance
+            for name, instance in sorted(self.instances.items())
+            if instance.membership.topic == topic
+        }
+        assign = ASSIGNORS[next(iter(instances.values())).membership.assignor]
+        claims = {name: instance.claim or () for name, instance in instances.items()}
         for name, share in assign(claims, self._partition_count(topic)).items():
-            seats[name].share = share
+            instances[name].share = share

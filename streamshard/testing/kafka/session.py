@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from streamshard.kafka.protocol import Membership
 from streamshard.testing.kafka.assignors import COOPERATIVE
-from streamshard.testing.kafka.groups import NO_GENERATION, NO_MEMBER_ID, Group, GroupMetadata, Seat
+from streamshard.testing.kafka.groups import NO_GENERATION, NO_MEMBER_ID, Group, GroupMetadata, Instance
 
 Callback: TypeAlias = tuple[Literal["assigned", "revoked", "lost"], Sequence[int]]
 
@@ -37,27 +37,27 @@ class Session:
         return GroupMetadata(membership.group, membership.instance_id, self._member_id, self._generation)
 
     def fall_silent(self, elapsed_ms: int) -> None:
-        if not self._silent and (seat := self._seat()):
-            seat.silent_since_ms = elapsed_ms
+        if not self._silent and (instance := self._instance()):
+            instance.silent_since_ms = elapsed_ms
         self._silent = True
         self.heartbeat_due_ms = None
 
     def wake(self) -> None:
         self._silent = False
-        if seat := self._seat():
-            seat.silent_since_ms = None
+        if instance := self._instance():
+            instance.silent_since_ms = None
 
     def step(self, elapsed_ms: int, heartbeat_lag_ms: int) -> bool:
         """Takes one step, and says whether there was one to take."""
         if self._silent or self.fenced or self._leaving:
             return False
-        seat = self._seat()
-        displaced = seat is None and self._member_id != NO_MEMBER_ID
-        if self._joining and seat:
-            return seat.claim is None and self._receive(seat.share)
+        instance = self._instance()
+        displaced = instance is None and self._member_id != NO_MEMBER_ID
+        if self._joining and instance:
+            return instance.claim is None and self._receive(instance.share)
         if self._must_join and not displaced:
             return not self.callbacks and self._join()
-        taken = displaced and self.membership.instance_id in self.group.seats
+        taken = displaced and self.membership.instance_id in self.group.instances
         if not taken and (self.callbacks or not (displaced or self.group.rebalancing)):
             return False
         if self.heartbeat_due_ms is None:
@@ -83,13 +83,13 @@ class Session:
             self.callbacks.append(("revoked", tuple(self._owned)))
 
     def finish_leaving(self) -> None:
-        if self._seat():
+        if self._instance():
             self.group.remove(self.membership.instance_id)
         self._member_id = NO_MEMBER_ID
 
-    def _seat(self) -> Seat | None:
-        seat = self.group.seats.get(self.membership.instance_id)
-        return seat if seat and seat.member_id == self._member_id else None
+    def _instance(self) -> Instance | None:
+        instance = self.group.instances.get(self.membership.instance_id)
+        return instance if instance and instance.member_id == self._member_id else None
 
     def _join(self) -> bool:
         self.refused = not self.group.accepts(self.membership)

@@ -1,6 +1,6 @@
 """A script that runs a command, and kills it when the process that asked for it is gone.
 
-Usage: warden.py OWNER_PID DIRECTORY COMMAND...
+Usage: launcher.py OWNER_PID DIRECTORY COMMAND...
 
 It prints the command's pid, obeys the lines `stop` and `kill` on standard input, and exits with
 the command. DIRECTORY, unless empty, is removed if the owner goes first. The command writes to
