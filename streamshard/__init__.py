@@ -25,6 +25,7 @@ from streamshard.model.collections.map import Map
 from streamshard.model.context import Dispatch, Message
 from streamshard.model.entity import Entity, field
 from streamshard.model.event import Event
+from streamshard.model.limit import Limit
 from streamshard.model.operation import op
 from streamshard.model.retry import Retry
 from streamshard.model.source import Record, Registered, SourceContext
@@ -54,6 +55,7 @@ __all__ = [
     "InvalidData",
     "InvalidValue",
     "Json",
+    "Limit",
     "Log",
     "Map",
     "Message",

@@ -13,6 +13,7 @@ MODULES = [
     "calls",
     "transfers",
     "workflows",
+    "limits",
     "handoff",
     "entities",
     "growth",

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 
 import msgspec
 
+from streamshard.admin import built_ins
 from streamshard.admin.coordinator import CoordinatorLog, LogEntry
 from streamshard.admin.overview import (
     ClusterStatus,
@@ -108,6 +109,8 @@ class ClusterView:
         found = ClusterStatus(
             self._topics.app, self._clock.now_ms(), regions, proxies, shards, silent, state.skipped
         )
+        found.schedules = built_ins.schedules(self._kafka, self._clock, self._catalog, answers.values())
+        found.limits = built_ins.limits(self._kafka, self._clock, self._catalog, answers.values())
         found.watermark = watermark_status(answers.values(), found.at_ms)
         found.format, found.paused = self._catalog.format, list(self._catalog.pauses.holds)
         if found.format < formats.LATEST:

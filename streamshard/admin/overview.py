@@ -11,7 +11,7 @@ from streamshard.coordinator.state import ClusterState
 from streamshard.model.durations import to_datetime
 from streamshard.wire import formats
 from streamshard.wire.pauses import Hold
-from streamshard.wire.reports import RegionReport, ShardReport, ShardState
+from streamshard.wire.reports import LimitReport, RegionReport, ScheduleReport, ShardReport, ShardState
 
 RegionState = Literal["ready", "starting", "silent", "gone"]
 """The last two did not answer. A silent region is still in its group, and one that is gone is not."""
@@ -80,6 +80,8 @@ class ClusterStatus(msgspec.Struct):
     """Why that is not the latest yet."""
     watermark: WatermarkStatus | None = None
     """In an app that uses event time, if any region answered."""
+    schedules: list[ScheduleReport] = []
+    limits: list[LimitReport] = []
 
 
 def watermark_status(answers: Iterable[RegionReport], now_ms: int) -> WatermarkStatus | None:

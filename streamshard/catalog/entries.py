@@ -60,7 +60,8 @@ class Lineup(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, app: App, role: str) -> "Lineup":
-        return cls(FORMAT, role, tuple(sorted(name for name, each in app.types.items() if each.role == role)))
+        own: dict[str, AnyType] = {**app.own_entities, **app.workflows}
+        return cls(FORMAT, role, tuple(sorted(name for name, each in own.items() if each.role == role)))
 
 
 class Mark(msgspec.Struct, frozen=True):

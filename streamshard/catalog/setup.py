@@ -13,7 +13,7 @@ from streamshard.kafka.protocol import Kafka, TopicSpec
 from streamshard.model.app import App
 from streamshard.settings import Settings
 from streamshard.wire import formats
-from streamshard.wire.topics import Topics
+from streamshard.wire.topics import BUILT_IN, Topics
 
 
 def open_app(kafka: Kafka, clock: Clock, app: App, settings: Settings) -> Catalog:
@@ -62,8 +62,10 @@ def open_by_name(kafka: Kafka, clock: Clock, app_name: str) -> Catalog:
 
 
 def disagreements(catalog: Catalog, app: App) -> list[str]:
+    """Where built-in types live is not the code's to say, so the app first takes that from the catalog."""
     if catalog.manifest is None or catalog.restoring is not None:
         return _unfinished_restore(catalog)
+    app.keep_built_ins({name: each.role for name, each in catalog.placements.items() if name in BUILT_IN})
     said = _format_problems(catalog)
     if (shards := catalog.shards) != app.shards and catalog.reshard is None and catalog.restored is None:
         said.append(

@@ -20,6 +20,8 @@ class TimerStatus:
     name: str
     due_ms: int
     every_ms: int | None = None
+    cron: str | None = None
+    tz: str | None = None
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ class Task:
     """A bound on the region's running tasks of this name."""
     size: int = 0
     """Of what it keeps in memory, encoded."""
+    start_ms: int | None = None
+    """It starts no earlier. Its timeout does not count that wait."""
+    now_ms: Callable[[], int] | None = None
+    """Set by the region, if it has a `start_ms`: its clock, for any thread."""
     cancelled: bool = False
     running: "dict[Task, None] | None" = None
     """Its shard's tasks, which it leaves as it ends."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from streamshard.engine import built_ins
 from streamshard.engine.effects import Effects
 from streamshard.engine.entities.host import EntityHost
 from streamshard.engine.environment import Environment, StoreView
@@ -13,6 +14,7 @@ from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.paused import paused_topics
 from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.meter import Meter, MeteredReceiver
+from streamshard.engine.permits import GrantReceiver, Permits
 from streamshard.engine.probation import VERDICT, Note, Watch, Witness
 from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.state.system_store import SystemStore
@@ -29,6 +31,7 @@ from streamshard.wire import keys, keyspaces, repairs
 from streamshard.wire.messages import Failure
 from streamshard.wire.notes import ShardNote
 from streamshard.wire.records import Incoming, Partition
+from streamshard.wire.topics import LIMITS
 
 _READY_LOW = 1_000
 _DIRECT_READY = 10
@@ -76,8 +79,9 @@ class Shard:
             env.settings.role,
             id_expiry.IdExpiry(env, clock, store, timers),
         )
+        self._permits = permits = Permits(env, clock, store, outbox, queue)
         entities = {
-            name: _host_class(each, time)(env, each, clock, store, timers, ids, inbox, outbox, queue)
+            name: _host_class(each, time)(env, each, clock, store, timers, ids, inbox, outbox, queue, permits)
             for name, each in env.app.entities.items()
             if each.role == role
         }
@@ -87,14 +91,14 @@ class Shard:
             if not env.pauses.covers(name)
         }
         workflows = {
-            name: WorkflowHost(env, each, clock, store, timers, inbox, outbox, queue, copy_runners)
+            name: WorkflowHost(env, each, clock, store, timers, inbox, outbox, queue, permits, copy_runners)
             for name, each in env.app.workflows.items()
             if each.role == role
         }
         self.hosts: dict[str, Host] = {**entities, **workflows}
         self.residents = env.active.members[others:]
         self._entities = {env.topics.inbox(name): host for name, host in entities.items()}
-        self._receivers: dict[str, Receiver] = {env.topics.inbox(n): h for n, h in self.hosts.items()}
+        self._receivers = self._plain_receivers()
         running = {name: host for name, host in self.hosts.items() if not env.pauses.covers(name)}
         self._timer_targets: dict[str, TimerTarget] = (
             {} if env.pauses.is_whole else {**running, id_expiry.NAME: ids}
@@ -113,6 +117,8 @@ class Shard:
         if time is not None:
             self._phases.append((time.release, time.next_release))
         self._was_busy = False
+        permits.open()
+        built_ins.declare_schedules(env, outbox)
 
     @property
     def epoch(self) -> int:
@@ -146,6 +152,8 @@ class Shard:
     @property
     def is_busy(self) -> bool:
         if self.time is not None and self.time.is_busy:
+            return True
+        if self._permits.timer_keys and self._permits.is_busy:
             return True
         queue = self.queue
         has_tasks = any(task.timeout_ms is not None for task in queue.running)
@@ -325,6 +333,13 @@ class Shard:
     @property
     def _recovery_pause_ms(self) -> int:
         return round(self.env.settings.remember_interval * 1000)
+
+    def _plain_receivers(self) -> dict[str, Receiver]:
+        has_limits, inbox = LIMITS in self.env.app.entities, self.env.topics.inbox
+        return {
+            inbox(name): GrantReceiver(self._permits, name, host) if has_limits else host
+            for name, host in self.hosts.items()
+        }
 
     def _due_timer(self) -> bytes | None:
         key = self.timers.first()

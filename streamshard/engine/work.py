@@ -33,6 +33,9 @@ class Host(Receiver, TimerTarget, Protocol):
     def resume(self, key: bytes, verdict: Failure | None = None) -> None:
         """Does one piece of work for a key that was made ready, and makes it ready again if it has more."""
 
+    def use_permit(self, key: bytes, step: str) -> None:
+        """Starts the attempt that waited for the permit on offer, if it still does."""
+
     def next_id(self, key: bytes) -> str:
         """Names what `resume` would run, the same way in every process."""
 

@@ -11,7 +11,7 @@ from streamshard.model.entity_type import EntityType
 
 class Entities:
     def __init__(self, app: App, client: AsyncClient, clock: Clock) -> None:
-        self._types = app.entities
+        self._types = app.own_entities
         self._client = client
         self._clock = clock
 

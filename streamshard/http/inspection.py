@@ -47,7 +47,7 @@ class Inspection:
 
     async def describe(self, _: Request) -> Response:
         app = self._app
-        entities = {name: list(declared.operations) for name, declared in app.entities.items()}
+        entities = {name: list(declared.operations) for name, declared in app.own_entities.items()}
         return json_response(
             {
                 "name": app.name,

@@ -17,8 +17,8 @@ _PARAMETERS = ("start", "stop", "reverse", "limit")
 def route(app: App, client: AsyncClient) -> Route:
     async def serve(request: Request) -> Response:
         (type_name, key, field), query = request.names, request.query
-        if (declared := app.entities.get(type_name)) is None:
-            raise not_found("entity type", type_name, app.entities)
+        if (declared := app.own_entities.get(type_name)) is None:
+            raise not_found("entity type", type_name, app.own_entities)
         if (collection := declared.state.collections.get(field)) is None:
             raise not_found(f"collection of {type_name}", field, declared.state.collections)
         shape = collection.items.key_shape

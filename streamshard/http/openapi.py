@@ -77,7 +77,7 @@ def document(app: App, *, needs_token: bool) -> Node:
     ]
     nodes, schemas = msgspec.json.schema_components(classes, ref_template="#/components/schemas/{name}")
     entity_status, paths = nodes[0], _operating_paths(dict(zip(classes, nodes, strict=True)))
-    for entity_type in app.entities.values():
+    for entity_type in app.own_entities.values():
         paths |= _entity_paths(entity_type, entity_status)
     for workflow in app.workflows.values():
         paths |= _workflow_paths(workflow)

@@ -1,17 +1,24 @@
 """An app: a name, a shard count, and everything declared under them."""
 
+import functools
 import importlib
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
 
-from streamshard.errors import DeclarationError
+from streamshard.errors import ConfigurationError, DeclarationError
+from streamshard.model.call import Call
 from streamshard.model.context import Middleware
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.entity import Entity
 from streamshard.model.entity_type import EntityOptions, EntityType, type_of
+from streamshard.model.limit import Limit
+from streamshard.model.limiter import Limiter
 from streamshard.model.names import as_names, check_name, check_topic_name
 from streamshard.model.resource import Resource
+from streamshard.model.schedules import Schedule, Scheduler
 from streamshard.model.source import SourceContext
 from streamshard.model.source_type import Source, Start, Time, check_handler, start_of, timing_of
 from streamshard.model.sql import KEY, Mirror, Secret, Sink, SqlTable
@@ -19,7 +26,7 @@ from streamshard.model.stages import in_stages
 from streamshard.model.table import Table
 from streamshard.model.user_context import Variables, current_variables
 from streamshard.model.workflow import Workflow, WorkflowOptions
-from streamshard.wire.topics import Topics
+from streamshard.wire.topics import LIMITS, SCHEDULES, Topics
 
 E = TypeVar("E", bound=Entity)
 P = ParamSpec("P")
@@ -36,6 +43,14 @@ class _WorkflowDecorator(Protocol):
     def __call__(
         self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]], /
     ) -> Workflow[P, R]: ...
+
+
+@functools.cache
+def built_in_type(name: str, role: str) -> EntityType:
+    """A class belongs to one entity type, so each role has a subclass."""
+    base = {SCHEDULES: Scheduler, LIMITS: Limiter}[name]
+    cls = type(base.__name__, (base,), {"__module__": base.__module__})
+    return EntityType(cls, {"name": name, "role": role}, is_built_in=True)
 
 
 class App:
@@ -66,6 +81,8 @@ class App:
         self.workflows: dict[str, Workflow[..., Any]] = {}
         self.sources: dict[str, Source] = {}
         self.tables: dict[str, Table[Any]] = {}
+        self.schedules: dict[str, Schedule] = {}
+        self.limits: dict[str, Limit] = {}
         self.stages: list[str] = []
         """Once prepared, and if it uses event time: its entity types, in the order that time reaches them."""
         self.sql_tables: list[SqlTable] = []
@@ -81,6 +98,11 @@ class App:
     @property
     def types(self) -> dict[str, AnyType]:
         return {**self.entities, **self.workflows}
+
+    @property
+    def own_entities(self) -> dict[str, EntityType]:
+        """Without the built-in ones."""
+        return {name: each for name, each in self.entities.items() if not each.is_built_in}
 
     @property
     def roles(self) -> list[str]:
@@ -116,8 +138,13 @@ class App:
                 raise DeclarationError(f"{self.name} includes {module}, but: {error}.") from None
         if self.variables is None:
             self.variables = current_variables()
+        for name, is_wanted in ((SCHEDULES, self.schedules), (LIMITS, self.limits)):
+            if is_wanted and name not in self.entities:
+                self.entities[name] = built_in_type(name, min(self.roles, default=""))
         for declared in self.types.values():
             declared.schemas()
+        for method in (m for each in self.entities.values() for m in each.operations.values()):
+            self.check_limit(method.policy.limit, method.signature.where)
         for source in self.sources.values():
             source.check()
         for each in self.tables.values():
@@ -125,6 +152,26 @@ class App:
         self.stages = in_stages(self.entities) if self.uses_event_time else []
         for table in self.sql_tables:
             table.check(self.roles)
+
+    def keep_built_ins(self, roles: Mapping[str, str]) -> None:
+        """Given the role of each that the cluster has. One that this code does not need has work to end."""
+        own = [*self.own_entities.values(), *self.workflows.values()]
+        hosted = {each.role for each in own} | {source.role for source in self.sources.values()}
+        for name, role in roles.items():
+            if (ours := self.entities.get(name)) is not None and ours.role == role:
+                continue
+            if role in hosted:
+                self.entities = self.entities | {name: built_in_type(name, role)}
+                self.prepare()
+            elif ours is not None:
+                raise ConfigurationError(
+                    f"The {name[1:]} of {self.name} live in the role {role or 'default'}, for which this "
+                    "code declares nothing. Keep an entity type or a workflow in that role."
+                )
+
+    def check_limit(self, limit: Limit | None, where: str) -> None:
+        if limit is not None and self.limits.get(limit.name) != limit:
+            raise DeclarationError(f"{where}: {limit.name} is a limit of another app, not of {self.name}.")
 
     @overload
     def entity(self, cls: type[E], /, **options: Unpack[EntityOptions]) -> type[E]: ...
@@ -226,6 +273,37 @@ class App:
     ) -> None:
         """Writes a topic's records as rows, from its beginning. With no `key`, each record is appended."""
         self._add_sql_table(Sink(to, table, schema, check_topic_name(topic), as_names(key), row_type, role))
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        call: Callable[[datetime], Call[Any] | None],
+        *,
+        tz: str | ZoneInfo | None = None,
+        catch_up: bool = False,
+    ) -> None:
+        """Sends what `call` returns for each due time, once for the whole cluster.
+
+        After an outage the latest missed run is made, or all of them with `catch_up`.
+        """
+        schedule = Schedule.declared(name, cron, call, tz, catch_up)
+        if self.schedules.setdefault(name, schedule) is not schedule:
+            raise DeclarationError(f"{self.name} has two schedules named {name}.")
+
+    def limit(
+        self,
+        name: str,
+        *,
+        rate: int | None = None,
+        per: Duration | None = None,
+        concurrency: int | None = None,
+    ) -> Limit:
+        """In the whole cluster, at most `rate` attempts start in any `per`, and `concurrency` run at once."""
+        limit = Limit.declared(name, rate, per, concurrency)
+        if self.limits.setdefault(name, limit) is not limit:
+            raise DeclarationError(f"{self.name} has two limits named {name}. Share the one limit.")
+        return limit
 
     def resource(self, generator: Callable[[], Iterator[R] | AsyncIterator[R]], /) -> Resource[R]:
         """Declares something that each region opens once, and closes at exit."""

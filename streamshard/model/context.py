@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol, TypeAlias
+from zoneinfo import ZoneInfo
 
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, to_datetime
@@ -61,11 +62,16 @@ class EntityContext(Protocol):
         every: Duration | None = None,
         name: str | None = None,
         event_at: datetime | None = None,
+        cron: str | None = None,
+        tz: str | ZoneInfo | None = None,
+        catch_up: bool = False,
     ) -> None:
         """Signals an entity or starts a workflow, now or later.
 
         A `name` makes a timer that replaces this entity's last of that name. One that repeats `every` so
-        often is named after its operation unless you name it. One with `event_at` goes by the watermark.
+        often, or by a `cron` expression in the zone `tz`, is named after its operation unless you name it.
+        After an outage a cron timer makes its latest missed run, or all with `catch_up`. One with `event_at`
+        goes by the watermark.
         """
 
     def cancel_timer(self, name: str) -> None: ...

@@ -49,11 +49,13 @@ class Method:
 class EntityType:
     kind = "entity"
 
-    def __init__(self, cls: type[Entity], options: EntityOptions) -> None:
+    def __init__(self, cls: type[Entity], options: EntityOptions, *, is_built_in: bool = False) -> None:
         _check_class(cls, options)
         where = cls.__name__
         self.cls = cls
-        self.name = check_type_name(options.get("name", cls.__name__))
+        self.is_built_in = is_built_in
+        name = options.get("name", cls.__name__)
+        self.name = name if is_built_in else check_type_name(name)
         self.role = check_name(role, f"{where}: the role") if (role := options.get("role")) else ""
         self.remember = options.get("remember", False)
         idle, ttl = options.get("idle_timeout", 120), options.get("ttl")

@@ -12,6 +12,7 @@ from streamshard.model import signature
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration, declared_ms
 from streamshard.model.former_arguments import FormerArguments, Renamed
+from streamshard.model.limit import Limit, check_limit
 from streamshard.model.names import as_names
 from streamshard.model.retry import Retry
 
@@ -30,6 +31,7 @@ class Policy:
     retry: Retry
     timeout_ms: int
     concurrency: int | None
+    limit: Limit | None
     readonly: bool
     ordered: bool
     was: tuple[str, ...]
@@ -97,6 +99,7 @@ def op(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     concurrency: int | None = None,
+    limit: Limit | None = None,
     ordered: bool = False,
     readonly: bool = False,
     was: str | Iterable[str] | None = None,
@@ -112,6 +115,7 @@ def op(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     concurrency: int | None = None,
+    limit: Limit | None = None,
     ordered: bool = False,
     readonly: bool = False,
     was: str | Iterable[str] | None = None,
@@ -120,9 +124,9 @@ def op(
 ) -> Any:
     """Makes a method an operation.
 
-    A plain one with a `timeout` or a `concurrency` runs on a thread, so that it may block. `was` holds the
-    operation's former names, and `renamed` and `dropped` those of its arguments. The messages of an
-    `ordered` one wait for the watermark, and run in the order of their times.
+    A plain one with a `timeout`, a `concurrency` or a `limit` runs on a thread, so that it may block. `was`
+    holds the operation's former names, and `renamed` and `dropped` those of its arguments. The
+    messages of an `ordered` one wait for the watermark, and run in the order of their times.
     """
 
     def declare(function: Callable[..., Any]) -> Operation[..., Any, Any]:
@@ -134,17 +138,19 @@ def op(
             raise DeclarationError(f"{where}: retry must be a Retry(...), not {retry!r}.")
         if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
             raise DeclarationError(f"{where}: concurrency must be 1 or more, not {concurrency!r}.")
+        check_limit(limit, where)
         is_async = signature.is_async(function)
         policy = Policy(
             retry=retry or (retries.DEFAULT if is_async else retries.NEVER),
             timeout_ms=DEFAULT_TIMEOUT_MS if timeout is None else declared_ms(timeout, f"{where}: timeout"),
             concurrency=concurrency or (None if is_async else THREAD_CONCURRENCY),
+            limit=limit,
             readonly=readonly,
             ordered=ordered,
             was=as_names(was),
             former_arguments=FormerArguments.declared(renamed, dropped, where),
             is_async=is_async,
-            is_task=is_async or timeout is not None or concurrency is not None,
+            is_task=is_async or timeout is not None or concurrency is not None or limit is not None,
         )
         return Operation(function, policy)
 

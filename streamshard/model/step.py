@@ -14,6 +14,7 @@ from streamshard.codec.types.annotations import function_hint
 from streamshard.errors import DeclarationError
 from streamshard.model import retry as retries
 from streamshard.model.durations import Duration, declared_ms
+from streamshard.model.limit import Limit, check_limit
 from streamshard.model.operation import DEFAULT_TIMEOUT_MS
 from streamshard.model.retry import Retry
 from streamshard.model.signature import value_record
@@ -29,6 +30,7 @@ class StepPolicy:
     retry: Retry = retries.DEFAULT
     timeout_ms: int = DEFAULT_TIMEOUT_MS
     concurrency: int | None = None
+    limit: Limit | None = None
 
 
 @overload
@@ -42,6 +44,7 @@ def step(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     concurrency: int | None = None,
+    limit: Limit | None = None,
 ) -> Callable[[F], F]: ...
 
 
@@ -53,6 +56,7 @@ def step(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     concurrency: int | None = None,
+    limit: Limit | None = None,
 ) -> Any:
     """Journals know a step by its `name`, so keep the old one when you rename the function."""
 
@@ -66,8 +70,11 @@ def step(
             raise DeclarationError(f"{where}: retry must be a Retry(...), not {retry!r}.")
         if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
             raise DeclarationError(f"{where}: concurrency must be 1 or more, not {concurrency!r}.")
+        check_limit(limit, where)
         timeout_ms = DEFAULT_TIMEOUT_MS if timeout is None else declared_ms(timeout, f"{where}: timeout")
-        policy = StepPolicy(name or function.__name__, retry or retries.DEFAULT, timeout_ms, concurrency)
+        policy = StepPolicy(
+            name or function.__name__, retry or retries.DEFAULT, timeout_ms, concurrency, limit
+        )
         setattr(function, _ATTRIBUTE, policy)
         return function
 

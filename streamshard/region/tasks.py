@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from streamshard.clock import Clock
 from streamshard.engine.effects import Task
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.region.world import EventLoop
@@ -27,12 +28,17 @@ _STARTED_TOGETHER = 64
 
 class Tasks(Generic[Owner]):
     def __init__(
-        self, loop: EventLoop, user_context: Callable[[], contextvars.Context], settings: Settings
+        self,
+        loop: EventLoop,
+        clock: Clock,
+        user_context: Callable[[], contextvars.Context],
+        settings: Settings,
     ) -> None:
         self.count = 0
         """Those that are running or queued, apart from background tasks."""
         self.background = 0
         self._loop = loop
+        self._clock = clock
         self._settings = settings
         self._size = self._taken_size = 0
         """Of the tasks in `count`, and of all the results that the polling thread has ever taken."""
@@ -45,6 +51,8 @@ class Tasks(Generic[Owner]):
         """Those that wait for others of their name."""
         self._held: deque[tuple[Owner, Task]] = deque()
         """Those that wait for room for their results."""
+        self._early: dict[Task, tuple[Owner, asyncio.TimerHandle]] = {}
+        """Those that wait for their time."""
         self._is_admitting = False
         self._result_sizes: dict[str, int] = {}
         """The latest, by name."""
@@ -114,6 +122,10 @@ class Tasks(Generic[Owner]):
             if task.cancelled:
                 self._posted.append((owner, _Outcome(task, None, asyncio.CancelledError())))
                 self._release_next(task.name)
+            elif task.start_ms is not None and task.now_ms is None:
+                task.now_ms = self._clock.now_ms
+                if not self._put_off(owner, task, task.start_ms):
+                    self._held.appendleft((owner, task))
             elif task.concurrency is not None and self._running[task.name] >= task.concurrency:
                 self._queued.setdefault(task.name, deque()).append((owner, task))
             else:
@@ -129,6 +141,22 @@ class Tasks(Generic[Owner]):
     def _cancel(self, task: Task) -> None:
         if (run := self._runs.get(task)) is not None:
             run.cancel(asyncio.CancelledError())
+        elif (early := self._early.pop(task, None)) is not None:
+            early[1].cancel()
+            self._hold(early[0], [task])
+
+    def _put_off(self, owner: Owner, task: Task, most_ms: int) -> bool:
+        """The loop's timers may be early, so it looks again. A clock that was set back prolongs nothing."""
+        if not 0 < (wait_ms := (task.start_ms or 0) - self._clock.now_ms()) <= most_ms:
+            return False
+
+        def look_again() -> None:
+            del self._early[task]
+            if not self._put_off(owner, task, wait_ms):
+                self._hold(owner, [task])
+
+        self._early[task] = owner, asyncio.get_running_loop().call_later(wait_ms / 1000, look_again)
+        return True
 
     def _ended(self, owner: Owner, expected_size: int, outcome: "_Outcome") -> None:
         task = outcome.task

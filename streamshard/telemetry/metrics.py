@@ -10,7 +10,15 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal, NamedTuple, get_args
 
-from streamshard.wire.reports import COMMIT_BUCKETS_S, RegionReport, ShardReport, ShardState, TableReport
+from streamshard.wire.reports import (
+    COMMIT_BUCKETS_S,
+    LimitReport,
+    RegionReport,
+    ScheduleReport,
+    ShardReport,
+    ShardState,
+    TableReport,
+)
 
 _PREFIX = "streamshard_"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -86,6 +94,24 @@ def _by_table(
         return (Sample(total, {"table": table, "kind": kind}) for (table, kind), total in totals.items())
 
     return Metric(_PREFIX + name, kind, ("table", "kind"), text, samples)
+
+
+def _by_limit(
+    name: str, kind: Literal["counter", "gauge"], text: str, read: Callable[[LimitReport], int]
+) -> Metric:
+    def samples(report: RegionReport) -> Iterator[Sample]:
+        return (Sample(read(limit), {"limit": limit.name}) for limit in report.limits)
+
+    return Metric(_PREFIX + name, kind, ("limit",), text, samples)
+
+
+def _by_schedule(name: str, text: str, read: Callable[[ScheduleReport], int | None]) -> Metric:
+    def samples(report: RegionReport) -> Iterator[Sample]:
+        for schedule in report.schedules:
+            if (time_ms := read(schedule)) is not None:
+                yield Sample(time_ms / 1000, {"schedule": schedule.name})
+
+    return Metric(_PREFIX + name, "gauge", ("schedule",), text, samples)
 
 
 def _hosted(report: RegionReport) -> list[ShardReport]:
@@ -188,6 +214,15 @@ CATALOGUE = (
     _counter("workflows_failed", "Runs that failed, refusals included."),
     _counter("workflows_cancelled", "Runs that ended as cancelled."),
     _counter("workflows_retried", "Failed runs that were retried."),
+    _by_schedule(
+        "schedule_last_run_seconds", "When its latest run was due, as a Unix time.", lambda s: s.last_ms
+    ),
+    _by_schedule(
+        "schedule_next_run_seconds", "When its next run is due, as a Unix time.", lambda s: s.next_ms
+    ),
+    _by_limit("limit_held", "gauge", "Permits that are out.", lambda limit: limit.held),
+    _by_limit("limit_waiting", "gauge", "Attempts that wait for a permit.", lambda limit: limit.waiting),
+    _by_limit("limit_granted_total", "counter", "Permits granted.", lambda limit: limit.granted),
     _counter("dead_letters", "Dead letters written."),
     _counter("duplicates", "Messages dropped because their id was seen before."),
     _counter("forwarded", "Records that came on the wrong partition, and were forwarded."),

@@ -66,6 +66,27 @@ class WatermarkReport(msgspec.Struct):
     is_backfill: bool = False
 
 
+class ScheduleReport(msgspec.Struct):
+    name: str
+    cron: str
+    tz: str
+    last_ms: int | None
+    """The due time of its latest run."""
+    next_ms: int | None
+
+
+class LimitReport(msgspec.Struct):
+    name: str
+    rate: int | None
+    per_ms: int
+    concurrency: int | None
+    held: int
+    """Permits that are out."""
+    waiting: int
+    granted: int
+    """In the app's whole life."""
+
+
 class RegionReport(msgspec.Struct):
     version: int
     region: str
@@ -91,6 +112,9 @@ class RegionReport(msgspec.Struct):
     tables: list[TableReport] = []
     watermark: WatermarkReport | None = None
     """In an app that uses event time."""
+    schedules: list[ScheduleReport] = []
+    limits: list[LimitReport] = []
+    """Both only those whose built-in entity is in one of its shards."""
 
 
 class _Answer(msgspec.Struct):

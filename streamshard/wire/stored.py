@@ -87,6 +87,14 @@ class Send:
     headers: list[tuple[str, bytes | None]]
 
 
+@dataclass(frozen=True, slots=True)
+class Cron:
+    expression: str
+    tz: str
+    catch_up: bool
+    """Every missed run is made, and not only the latest."""
+
+
 @dataclass(slots=True)
 class NamedTimer:
     due_ms: int
@@ -99,6 +107,7 @@ class NamedTimer:
     """Its first time was given as `at`."""
     is_event: bool = since(2, False)
     """It goes by the watermark."""
+    cron: Cron | None = since(2, None)  # noqa: RUF009
 
 
 @dataclass(slots=True)

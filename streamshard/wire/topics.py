@@ -2,8 +2,14 @@
 
 from dataclasses import dataclass
 
+SCHEDULES = "_schedules"
+LIMITS = "_limits"
+BUILT_IN = (SCHEDULES, LIMITS)
+"""Entity types that streamshard itself adds to an app."""
+
 RESERVED = frozenset(
     {
+        *BUILT_IN,
         "engine",
         "shards",
         "coordinator",

@@ -14,7 +14,10 @@ from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key
 from streamshard.cli.common.output import counted, note, print_json, print_table, printable
 from streamshard.cli.operating.pause import note_holds
+from streamshard.model.durations import to_datetime
 from streamshard.wire import formats
+from streamshard.wire.reports import LimitReport, ScheduleReport
+from streamshard.wire.topics import BUILT_IN
 
 
 @click.command(
@@ -80,7 +83,15 @@ def _print_tables(found: ClusterStatus) -> None:
     _print([{"proxy": p.proxy, "host": p.host, "pid": p.pid, "http": p.http} for p in found.proxies])
     _print([_shard_row(shard) for shard in found.shards])
     _print(_sql_rows(found))
-    _print([{"type": name, "entities": n} for name, n in sorted(totals.items()) if not name.startswith("$")])
+    _print([_schedule_row(schedule) for schedule in found.schedules])
+    _print([_limit_row(limit) for limit in found.limits])
+    _print(
+        [
+            {"type": name, "entities": n}
+            for name, n in sorted(totals.items())
+            if not name.startswith("$") and name not in BUILT_IN
+        ]
+    )
     _print(
         [
             {"shard": shard.shard, "type": type_name, "active key": key}
@@ -136,6 +147,30 @@ def _sql_rows(found: ClusterStatus) -> list[dict[str, Any]]:
         row["lag"] += each.lag
         row["problem"] = row["problem"] or each.problem or None
     return list(rows.values())
+
+
+def _schedule_row(schedule: ScheduleReport) -> dict[str, Any]:
+    last, following = (
+        "never" if ms is None else to_datetime(ms).isoformat() for ms in (schedule.last_ms, schedule.next_ms)
+    )
+    return {
+        "schedule": schedule.name,
+        "cron": schedule.cron,
+        "zone": schedule.tz,
+        "last run": last,
+        "next run": following,
+    }
+
+
+def _limit_row(limit: LimitReport) -> dict[str, Any]:
+    return {
+        "limit": limit.name,
+        "rate": limit.rate and f"{limit.rate:,} in {limit.per_ms / 1000:g} s",
+        "concurrency": limit.concurrency,
+        "held": limit.held,
+        "waiting": limit.waiting,
+        "granted": limit.granted,
+    }
 
 
 def _shard_row(shard: ShardStatus) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 It also deals with what is no operation: locks, built-in questions, repairs, and timers with no call.
 """
 
+from dataclasses import replace
+
 from streamshard.engine.entities import locks, queries
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.deduplication import Deduplicator
@@ -25,6 +27,7 @@ from streamshard.errors import DataLoss, InvalidData, InvalidValue, StoreError, 
 from streamshard.model.retry import NEVER
 from streamshard.wire import failures, repairs, windows
 from streamshard.wire.messages import LockRequest, Release
+from streamshard.wire.options import TIMESTAMP
 from streamshard.wire.stored import Envelope, Timer, TimerKind
 
 
@@ -181,6 +184,9 @@ class Admission:
                 self._outcomes.carry_out(activation, Commands(delete=True))
             return True
         if not self._named_timers.is_own(activation.key, timer):
-            self._outbox.release(sending.from_send(timer.send), envelope.id)
+            send = timer.send
+            if timer.cron is not None:
+                send = replace(send, headers=[*send.headers, (TIMESTAMP, b"%d" % envelope.timestamp_ms)])
+            self._outbox.release(sending.from_send(send), envelope.id)
             return True
         return False

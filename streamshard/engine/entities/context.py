@@ -12,6 +12,7 @@ from streamshard.engine.state.collections import Collections, ItemRecords
 from streamshard.engine.state.write_set import Commands, WriteSet
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue, StreamshardError, TryLater
+from streamshard.model import cron as crons
 from streamshard.model.call import Call
 from streamshard.model.context import Message, UserHeaders
 from streamshard.model.durations import Duration, due_ms, duration_ms, to_datetime
@@ -129,7 +130,11 @@ class Context(sending.Sender):
         every: Duration | None = None,
         name: str | None = None,
         event_at: datetime | None = None,
+        **calendar: Any,
     ) -> None:
+        # `calendar` is `cron`, `tz` and `catch_up`. As parameters, they would slow every other send.
+        if calendar and self._send_by_cron(call, name, (id, delay, at, every, event_at), **calendar):
+            return None
         if event_at is not None:
             return self._send_at_event(call, id, name, event_at, (delay, at, every))
         delivery, from_ms = self.delivery, self._clock.delays_from_ms
@@ -159,6 +164,36 @@ class Context(sending.Sender):
             first_ms, every_ms, sending.send_for(self._env, call, options), 0, 0, at is not None
         )
         self._change_timer(self._default_name(call) if name is None else _checked(name), timer)
+
+    def _send_by_cron(
+        self,
+        call: Call[Any],
+        name: str | None,
+        others: tuple[Any, ...],
+        cron: str | None = None,
+        tz: object = None,
+        catch_up: bool = False,
+    ) -> bool:
+        """False if they ask for no cron timer."""
+        if cron is None and tz is None and not catch_up:
+            return False
+        if isinstance(call, Call):
+            call.discard()
+        if cron is None:
+            raise InvalidValue("tz and catch_up are options of a cron timer. Give cron too.")
+        if any(each is not None for each in others):
+            raise InvalidValue(
+                "cron gives a timer all its times: it excludes id, delay, at, every and event_at."
+            )
+        rule = crons.parse(cron, tz, catch_up)
+        if self._env.format < 2:
+            raise TryLater("Cron timers wait until every region runs this release.")
+        # No trace context: its runs go on for ever, and are no part of the request that set it.
+        send = sending.send_for(self._env, call, NO_OPTIONS)
+        first_ms = crons.next_ms(rule, self._clock.delays_from_ms)
+        timer = None if first_ms is None else NamedTimer(first_ms, 0, send, cron=rule)
+        self._change_timer(self._default_name(call) if name is None else _checked(name), timer)
+        return True
 
     def _send_at_event(
         self, call: Call[Any], id: str | None, name: str | None, event_at: datetime, others: tuple[Any, ...]

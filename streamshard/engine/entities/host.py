@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.admission import Admission
+from streamshard.engine.entities.built_in_context import BuiltInContext
 from streamshard.engine.entities.context import Context, EventTime
 from streamshard.engine.entities.copies import CopyRunner
 from streamshard.engine.entities.decoding import Decoder
@@ -29,6 +30,7 @@ from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.meter import Meter
+from streamshard.engine.permits import WAITING, Permits
 from streamshard.engine.state.collections import CLEAN_UP, Collections
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
@@ -67,6 +69,7 @@ class EntityHost:
         inbox: Inbox,
         outbox: Outbox,
         work: WorkQueue,
+        permits: Permits,
         parts: Parts | None = None,
     ) -> None:
         parts = parts or Parts()
@@ -75,7 +78,8 @@ class EntityHost:
         name = entity_type.name
         self._intake = intake = Intake(env, clock, outbox, env.topics.inbox(name), outbox.shard)
         self._collections = collections = Collections(env, name, clock, store, timers)
-        context = Context(env, clock, name, collections if entity_type.state.collections else None)
+        context_class = BuiltInContext if entity_type.is_built_in else Context
+        context = context_class(env, clock, name, collections if entity_type.state.collections else None)
         context.event_time = parts.event_time
         self._activations = activations = parts.activations(
             env, entity_type, clock, store, collections, intake, context, lambda each: lifecycle.release(each)
@@ -129,7 +133,9 @@ class EntityHost:
         self.copy_runner = CopyRunner(env, entity_type, intake, invoker)
         self._lifecycle, self._outcomes = lifecycle, outcomes
         self._decoder = Decoder(env, entity_type, intake, activations.cache.touched, activations.find)
-        self._pipeline = Pipeline(env, work, context, activations, mailboxes, admission, invoker, outcomes)
+        self._pipeline = Pipeline(
+            env, work, permits, context, activations, mailboxes, admission, invoker, outcomes
+        )
 
     def receive(self, topic: str, partition: int, records: Sequence[Incoming]) -> int:
         return self._run(self._decoder.records(records))
@@ -195,6 +201,12 @@ class EntityHost:
                 return
             self._mailboxes.open(activation).erasures -= 1
         self._run_stored(delivery, verdict)
+
+    def use_permit(self, key: bytes, step: str) -> None:
+        activation = self._activations.get(key)
+        if activation.mailbox is not None and activation.mailbox.waiting.startswith(WAITING):
+            self._mailboxes.wake(activation)
+            self.resume(key)
 
     def next_id(self, key: bytes) -> str:
         activation = self._activations.get(key)

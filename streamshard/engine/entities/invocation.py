@@ -17,6 +17,7 @@ from streamshard.engine.entities.delivery import Delivery
 from streamshard.engine.entities.read_only import seal, watch
 from streamshard.engine.environment import Environment, Tracer
 from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.permits import Permit
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.errors import InvalidValue
 from streamshard.model.entity_type import EntityType, Method
@@ -37,7 +38,7 @@ class Invoker:
         self._state_bytes = env.limits.get(env.topics.changelog(entity_type.name), RECORD_BYTES)
         self._outbox = outbox
         self._tracer = env.tracer
-        self._middlewares = tuple(env.app.middlewares)
+        self._middlewares = () if entity_type.is_built_in else tuple(env.app.middlewares)
 
     def compile(self, method: Method, context: Context) -> Invoke:
         """For a plain operation. It runs on the entity itself, which is undone if it fails."""
@@ -73,7 +74,9 @@ class Invoker:
 
         return traced
 
-    async def run_task(self, delivery: Delivery, method: Method, copy: Any, context: TaskContext) -> WriteSet:
+    async def run_task(
+        self, delivery: Delivery, method: Method, copy: Any, context: TaskContext, permit: Permit | None
+    ) -> WriteSet:
         """For an async or a threaded operation. It runs on a copy, which is dropped if it fails."""
         writes, state, codec, exists = context.writes, copy.__dict__, self._codec, delivery.activation.exists
         before = state.copy()
@@ -87,7 +90,7 @@ class Invoker:
             span = _span(self._tracer, delivery, method, context)
         try:
             with span:
-                function = _awaitable(method)
+                function = _awaitable(method, permit)
                 result, has_run = await middleware.run_async(
                     self._middlewares, delivery, function, copy, reset, before
                 )
@@ -169,8 +172,8 @@ def _generate(count: int, has_middleware: bool, is_readonly: bool, state_bytes: 
     )
 
 
-def _awaitable(method: Method) -> Callable[..., Any]:
-    function = method.signature.positional
+def _awaitable(method: Method, permit: Permit | None) -> Callable[..., Any]:
+    function = method.signature.positional if permit is None else permit.timed(method.signature.positional)
 
     async def call(*arguments: Any) -> Any:
         if not method.policy.is_async:

@@ -7,6 +7,7 @@ Putting a timer off is what most messages do, so that is cheap: its record is wr
 and its entry among the shard's timers stays where it is, to be moved when that time comes.
 """
 
+import logging
 from collections.abc import Iterable
 
 from streamshard.engine.environment import Environment
@@ -14,8 +15,14 @@ from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.timers import Timers
+from streamshard.errors import InvalidValue
+from streamshard.model import cron
 from streamshard.wire import keys, keyspaces
 from streamshard.wire.stored import Envelope, NamedTimer, Timer, TimerChange, TimerKind
+
+log = logging.getLogger("streamshard.engine")
+
+_ZONE_PATIENCE_MS = 60_000
 
 
 class NamedTimers:
@@ -71,9 +78,20 @@ class NamedTimers:
             timer.indexed_ms, self._put_off[key, name] = 0, timer
             self._timers.add(timer.due_ms, timer.sequence, Timer(TimerKind.NAMED, self._type_name, key, name))
             return None
+        run_ms = timer.due_ms
+        if timer.cron is not None:
+            try:
+                run_ms = cron.run_ms(timer.cron, run_ms, self._clock.wall_ms)
+            except InvalidValue as error:
+                log.warning("The timer %s of %s %r waits. %s", name, self._type_name, key.decode(), error)
+                timer.indexed_ms, self._put_off[key, name] = self._clock.wall_ms + _ZONE_PATIENCE_MS, timer
+                self._timers.add(
+                    timer.indexed_ms, timer.sequence, Timer(TimerKind.NAMED, self._type_name, key, name)
+                )
+                return None
         value, headers = (timer.send.value, timer.send.headers) if self.is_own(key, timer) else (None, [])
         place = self._intake.topic, self._intake.partition, -1
-        return Envelope(timer_id, *place, timer.due_ms, value, headers, name, timer.sequence)
+        return Envelope(timer_id, *place, run_ms, value, headers, name, timer.sequence)
 
     def is_own(self, key: bytes, timer: NamedTimer) -> bool:
         return timer.send.key == key and timer.send.topic == self._intake.topic
@@ -92,6 +110,8 @@ class NamedTimers:
                 following = NamedTimer(
                     timer.due_ms + (missed + 1) * timer.every_ms, timer.every_ms, timer.send
                 )
+            elif timer.cron is not None and (next_ms := cron.next_ms(timer.cron, envelope.timestamp_ms)):
+                following = NamedTimer(next_ms, 0, timer.send, cron=timer.cron)
             self._replace(key, envelope.timer_name or "", timer, following)
 
     def flush(self) -> None:
@@ -122,7 +142,7 @@ class NamedTimers:
 
 def _is_same_series(old: NamedTimer, new: NamedTimer) -> bool:
     """A repeating timer that is set again keeps its phase, unless `at` names a time outside it."""
-    if not new.every_ms or new.every_ms != old.every_ms:
+    if not (new.every_ms or new.cron) or new.every_ms != old.every_ms or new.cron != old.cron:
         return False
     if new.is_anchored and ((new.due_ms - old.due_ms) % new.every_ms or new.due_ms > old.due_ms):
         return False

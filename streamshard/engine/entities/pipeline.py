@@ -21,11 +21,13 @@ from streamshard.engine.entities.outcomes import Outcomes
 from streamshard.engine.entities.read_only import seal
 from streamshard.engine.environment import USER_ERRORS, Environment
 from streamshard.engine.meter import Invokers
+from streamshard.engine.permits import WAITING, Permit, Permits
 from streamshard.engine.probation import postpone
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.work import WorkQueue
 from streamshard.errors import TryLater
 from streamshard.model.entity_type import Method
+from streamshard.model.limit import Limit
 from streamshard.model.retry import NEVER
 from streamshard.model.user_context import run_isolated
 
@@ -35,6 +37,7 @@ class Pipeline:
         self,
         env: Environment,
         work: WorkQueue,
+        permits: Permits,
         context: Context,
         activations: Activations,
         mailboxes: Mailboxes,
@@ -44,6 +47,7 @@ class Pipeline:
     ) -> None:
         self._env = env
         self._work = work
+        self._permits = permits
         self._context = context
         self._activations = activations
         self._mailboxes = mailboxes
@@ -91,6 +95,9 @@ class Pipeline:
     def _start_task(self, method: Method, delivery: Delivery, entity: Any) -> None:
         """Its message waits in the mailbox meanwhile, so it runs again after a crash."""
         activation, policy = delivery.activation, method.policy
+        permit = None
+        if policy.limit is not None and (permit := self._take_permit(delivery, policy.limit)) is None:
+            return
         context = self._context.for_task(activation, delivery)
         copy = self._activations.copy(entity, context)
         self._mailboxes.hold(delivery)
@@ -104,9 +111,24 @@ class Pipeline:
             elif not (task.cancelled and isinstance(error, asyncio.CancelledError)):
                 self._fail(delivery, error)
 
-        run = partial(self._invoker.run_task, delivery, method, copy, context)
+        run = partial(self._invoker.run_task, delivery, method, copy, context, permit)
         self._env.budget.add(size := len(delivery.value or b""))
         task = activation.task = Task(
             method.signature.where, run, done, policy.timeout_ms, policy.concurrency, size + activation.size
         )
-        self._work.start(task)
+        if permit is None:
+            self._work.start(task)
+        else:
+            permit.start(task)
+
+    def _take_permit(self, delivery: Delivery, limit: Limit) -> Permit | None:
+        """Without one, the message waits at the head of its mailbox."""
+        activation, name = delivery.activation, self._activations.type.name
+        if activation.mailbox is not None and len(activation.mailbox.holder_mail) > 1:
+            # Only a release can be behind a lock holder's call, and it must not wait for the limit.
+            self._permits.withdraw(limit, name, activation.key, "")
+            raise TryLater("The lock was released while this call waited for a permit.")
+        permit = self._permits.take(limit, name, activation.address, activation.key, "")
+        if permit is None:
+            self._mailboxes.wait(delivery, WAITING + limit.name, None)
+        return permit

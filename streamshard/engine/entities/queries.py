@@ -101,6 +101,7 @@ class Queries:
             "failures": mailbox.failures if mailbox is not None else 0,
             "timers": [
                 {"name": name, "due_ms": timer.due_ms, "every_ms": timer.every_ms}
+                | ({"cron": timer.cron.expression, "tz": timer.cron.tz} if timer.cron else {})
                 for name, timer in self._timers.first(activation.key, _SHOWN)
             ],
             "messages": [

@@ -73,6 +73,13 @@ class Backlog:
         elif run.state is not _RUNNING or _is_behind(instance) or not self._runner.reply(instance, reply):
             self._park(instance, messages.REPLY.encode(reply, self._env.format))
 
+    def take_permit(self, instance: WorkflowInstance, number: int) -> None:
+        """A step that cannot start now asks again once it can."""
+        instance.asked.pop(number, None)
+        if not _is_behind(instance) and not instance.run.is_convicted:
+            self._tasks.start_one(instance, number)
+        self.proceed(instance)
+
     def put_first(self, instance: WorkflowInstance, entries: list[Entry]) -> None:
         """Stores what a retry gives to the code again, ahead of the answers that came since the failure."""
         format = self._env.format
@@ -119,7 +126,9 @@ class Backlog:
                 run.interrupt = None
         elif run.events and self._take_event(instance):
             pass
-        elif run.tasks > len(instance.tasks) and not self._work.is_stopping:
+        elif (
+            run.tasks and run.tasks > len(instance.tasks) + len(instance.asked) and not self._work.is_stopping
+        ):
             self._tasks.start_missing(instance)
         else:
             return False

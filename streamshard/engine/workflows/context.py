@@ -168,6 +168,8 @@ class WorkflowContext:
         if machine.version >= 2:
             function, args, kwargs = steps.plain_call(function, args, kwargs, "ctx.run")
         policy, codec = steps.describe(function)
+        if policy.limit is not None:
+            machine.app.check_limit(policy.limit, f"The step {policy.name}")
         job = Job(function, tuple(map(copied, args)), {k: copied(v) for k, v in kwargs.items()}, policy)
         command = machine.make(Kind.RUN, policy.name, "", arguments.of_function(function, args, kwargs))
         step = Step(machine, command, codec)

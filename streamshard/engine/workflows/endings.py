@@ -64,7 +64,12 @@ class Endings:
         self.set_suspended(run, "")
         for task in list(instance.tasks.values()):
             task.cancel()
+        if machine is not None and machine.runnable:
+            for number, step in machine.runnable.items():
+                if number not in instance.tasks:
+                    self._instances.withdraw(instance, step)
         instance.tasks.clear()
+        instance.asked.clear()
         for step in machine.pending.values() if machine is not None else ():
             if step.sequence:
                 self._timers.cancel(step.due_ms, step.sequence)

@@ -11,6 +11,7 @@ from streamshard.engine.environment import TRY_LATER_MS, Environment
 from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.permits import Permits
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.timers import Timers
@@ -48,13 +49,14 @@ class WorkflowHost:
         inbox: Inbox,
         outbox: Outbox,
         work: WorkQueue,
+        permits: Permits,
         copy_runners: Mapping[str, CopyRunner],
     ) -> None:
         """`copy_runners` are by the topic of each entity type that this region hosts."""
         self._env, self._workflow, self._clock, self._store = env, workflow, clock, store
         self._timers, self._inbox, self._outbox, self._work = timers, inbox, outbox, work
         self._intake = Intake(env, clock, outbox, env.topics.inbox(workflow.name), outbox.shard)
-        self._instances = instances = Instances(env, workflow, clock, store, outbox)
+        self._instances = instances = Instances(env, workflow, clock, store, outbox, permits)
         self._events = events = Events(instances, timers, outbox)
         self._endings = endings = Endings(instances, events, timers, outbox)
         self._runner = runner = Runner(instances, events, endings, timers, outbox)
@@ -117,6 +119,11 @@ class WorkflowHost:
         elif run.suspended:
             self._runner.try_again(instance)
         self._backlog.proceed(instance)
+
+    def use_permit(self, key: bytes, step: str) -> None:
+        instance, (run_id, _, number) = self._instances.get(key), step.rpartition(":")
+        if instance.run.state is _RUNNING and instance.run.id == run_id and number.isdecimal():
+            self._backlog.take_permit(instance, int(number[:20]))
 
     def next_id(self, key: bytes) -> str:
         instance = self._instances.get(key)

@@ -7,10 +7,12 @@ from streamshard.codec import VersionedCodec
 from streamshard.engine.effects import Task
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.outbox import Outbox
+from streamshard.engine.permits import Permit, Permits
 from streamshard.engine.state.activations import ActivationCache, Stamp
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.workflows.machine import Live, Machine
+from streamshard.engine.workflows.steps import Step
 from streamshard.model.workflow import Workflow
 from streamshard.wire import journal, keys
 from streamshard.wire.journal import Cause, Entry, Page, Run, State, StepCommand, Unfinished
@@ -31,6 +33,7 @@ class WorkflowInstance:
     """One id of a workflow."""
 
     __slots__ = (
+        "asked",
         "calls",
         "copies",
         "fresh",
@@ -61,6 +64,8 @@ class WorkflowInstance:
         """Of a run that has ended, once a late answer has needed them."""
         self.machine: Machine | None = None
         self.tasks: dict[int, Task] = {}
+        self.asked: dict[int, None] = {}
+        """Steps that wait for a permit. A run that was out of memory asks again, and keeps its places."""
         self.copies: dict[int, Copy] = {}
         """Of the entities that it has locked so far, by their places in its section."""
 
@@ -73,8 +78,10 @@ class Instances:
         clock: ShardClock,
         store: SystemStore,
         outbox: Outbox,
+        permits: Permits,
     ) -> None:
         self.env, self.workflow, self.clock, self.store = env, workflow, clock, store
+        self._permits = permits
         self._live = Live(env, clock, store.next_sequence, outbox.check_type)
         self.residents = ActivationCache(self.env.active, self._release)
 
@@ -110,6 +117,20 @@ class Instances:
         """The message that it was started with, unless its history is gone."""
         entries = self.entries(instance, instance.run.pages.first)
         return instance.run.start or next((each.value for each in entries if each.cause is Cause.START), None)
+
+    def take_permit(self, instance: WorkflowInstance, step: Step) -> Permit | None:
+        """The one on offer to this step. Otherwise it asks for one."""
+        key, name = instance.key, _step_name(instance, step)
+        permit = self._permits.take(step.job.policy.limit, self.workflow.name, key, key, name)
+        if permit is None:
+            instance.asked[step.command.step] = None
+        return permit
+
+    def withdraw(self, instance: WorkflowInstance, step: Step) -> None:
+        """For a step of `ctx.run` that has no task, and is no longer wanted."""
+        instance.asked.pop(step.command.step, None)
+        if (limit := step.job.policy.limit) is not None:
+            self._permits.withdraw(limit, self.workflow.name, instance.key, _step_name(instance, step))
 
     def unload(self, instance: WorkflowInstance) -> None:
         if instance.machine is not None:
@@ -231,3 +252,7 @@ class Instances:
         if not instance.tasks:
             self.unload(instance)
         return not instance.tasks
+
+
+def _step_name(instance: WorkflowInstance, step: Step) -> str:
+    return f"{instance.run.id}:{step.command.step}"

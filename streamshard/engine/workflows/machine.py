@@ -96,7 +96,7 @@ class Machine:
         self.output_bytes = 0
         self.timers: list[tuple[Step, int, int]] = []
         """Timers that may have to be set or cancelled, with their due time and sequence."""
-        self.abandoned: list[int] = []
+        self.abandoned: list[Step] = []
         """Steps of `ctx.run` whose tasks are no longer wanted."""
         self.returned: list[tuple[int, str, bytes]] = []
         """Events that go back to their queues: when each came, its name and its value."""
@@ -119,6 +119,7 @@ class Machine:
             if self.fault is not None:
                 return
             self.timers.clear()
+        self.abandoned.clear()
         self.timers = [(step, step.due_ms, step.sequence) for step in self.pending.values() if step.sequence]
 
     def advance(self, entry: Entry, arguments: tuple[Any, ...] | None = None) -> None:
@@ -257,7 +258,7 @@ class Machine:
             return
         if step.command.kind is Kind.RUN:
             self.shut(step)
-            self.abandoned.append(step.command.step)
+            self.abandoned.append(step)
             step.settle(None, cancelled())
         else:
             self.cancel_child(step)

@@ -152,7 +152,9 @@ class Runner:
             machine.records = []
         if machine.timers:
             self.set_timers(instance, machine)
-        if instance.tasks:
+        if instance.asked and entry.cause is Cause.RESULT:
+            instance.asked.pop(entry.step, None)
+        if machine.abandoned:
             self._cancel_tasks(instance, machine)
         if run.section is not (section := machine.section):
             run.confirmations = run.confirmations if run.confirmations and run.section == section else 0
@@ -202,9 +204,11 @@ class Runner:
             self._endings.set_retrying(instance.run, machine.retrying > 0)
 
     def _cancel_tasks(self, instance: WorkflowInstance, machine: Machine) -> None:
-        for number in machine.abandoned:
-            if (task := instance.tasks.pop(number, None)) is not None:
+        for step in machine.abandoned:
+            if (task := instance.tasks.pop(step.command.step, None)) is not None:
                 task.cancel()
+            else:
+                self._instances.withdraw(instance, step)
         machine.abandoned.clear()
 
     def _end(

@@ -10,6 +10,7 @@ from streamshard.codec import RecordCodec
 from streamshard.engine import probation
 from streamshard.engine.effects import Task
 from streamshard.engine.environment import TRY_LATER_MS
+from streamshard.engine.permits import Permit
 from streamshard.engine.work import WorkQueue
 from streamshard.engine.workflows.arguments import copied
 from streamshard.engine.workflows.context import Job
@@ -48,9 +49,9 @@ class Tasks:
             return
         missing: list[Step] = []
         for number in reversed(machine.runnable):
-            if len(missing) + len(instance.tasks) >= run.tasks:
+            if len(missing) + len(instance.tasks) + len(instance.asked) >= run.tasks:
                 break
-            if number not in instance.tasks:
+            if number not in instance.tasks and number not in instance.asked:
                 missing.append(machine.runnable[number])
         if run.is_convicted:
             run.is_convicted = False
@@ -60,9 +61,17 @@ class Tasks:
         for step in reversed(missing):
             self._start(instance, step)
 
+    def start_one(self, instance: WorkflowInstance, number: int) -> None:
+        machine = self._runner.machine(instance)
+        if machine is not None and number in machine.runnable and number not in instance.tasks:
+            self._start(instance, machine.runnable[number])
+
     def _start(self, instance: WorkflowInstance, step: Step) -> None:
         number, trace, tracer = step.command.step, instance.run.trace, self._env.tracer
         job: Job = step.job
+        permit = None
+        if job.policy.limit is not None and (permit := self._instances.take_permit(instance, step)) is None:
+            return
         codec: Any = step.codec
         name = f"{self._instances.workflow.name}.{job.policy.name}"
         attributes: dict[str, str | int] = {"workflow.id": instance.id, "workflow.attempt": job.failures + 1}
@@ -71,7 +80,7 @@ class Tasks:
             span = tracer.start(name, trace, attributes) if tracer and trace else None
             try:
                 with span.activate() if span else nullcontext():
-                    result = await _call(job)
+                    result = await _call(job, permit)
             except BaseException as error:
                 if span:
                     span.end(failures.capture(error))
@@ -107,7 +116,10 @@ class Tasks:
         task = instance.tasks[number] = Task(
             name, attempt, done, job.policy.timeout_ms, job.policy.concurrency, size
         )
-        self._work.start(task)
+        if permit is None:
+            self._work.start(task)
+        else:
+            permit.start(task)
 
     def _failed(self, instance: WorkflowInstance, number: int, job: Job, error: BaseException) -> None:
         wait_ms = (
@@ -132,11 +144,12 @@ class Tasks:
         )
 
 
-async def _call(job: Job) -> Any:
+async def _call(job: Job, permit: Permit | None) -> Any:
+    function = job.function if permit is None else permit.timed(job.function)
     args, kwargs = map(copied, job.args), {name: copied(value) for name, value in job.kwargs.items()}
     if inspect.iscoroutinefunction(job.function):
-        return await job.function(*args, **kwargs)
-    result = await asyncio.to_thread(job.function, *args, **kwargs)
+        return await function(*args, **kwargs)
+    result = await asyncio.to_thread(function, *args, **kwargs)
     return await result if inspect.isawaitable(result) else result
 
 

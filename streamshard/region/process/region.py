@@ -9,6 +9,7 @@ from streamshard.catalog import open_app, releases, safety
 from streamshard.catalog.fitting import fitted
 from streamshard.client.deadlock import region_thread
 from streamshard.codec import Schema
+from streamshard.engine import built_ins
 from streamshard.engine.environment import Environment
 from streamshard.engine.shard import Shard
 from streamshard.errors import ConfigurationError, DataLoss, StreamshardError, Unavailable
@@ -129,7 +130,7 @@ class Region:
             world, env, catalog, name, committer, coordinator_log, notes, self.witness
         )
         opened.callback(hosting.close)
-        self._tasks: Tasks[RunningShard] = Tasks(world.loop, env.user_context, settings)
+        self._tasks: Tasks[RunningShard] = Tasks(world.loop, world.clock, env.user_context, settings)
         self._batches = batches = Batches(
             world, env, directory, committer, hosting, self._tasks, coordinator_log
         )
@@ -258,6 +259,8 @@ class Region:
             or self._purger.problem
             or (self._tables.problem if self._tables else ""),
             is_refused=self._withdrawal.is_refused,
+            schedules=[r for s in self.shards.values() for r in built_ins.schedule_reports(env, s.store)],
+            limits=[r for s in self.shards.values() for r in built_ins.limit_reports(env, s.store)],
             watermark=self._rounds.report() if self._rounds else None,
         )
 

@@ -1,0 +1,32 @@
+"""What the entity types that streamshard itself adds to an app have in common."""
+
+from typing import TYPE_CHECKING, Protocol, cast
+
+from streamshard.model.context import EntityContext
+from streamshard.model.entity import Entity
+
+if TYPE_CHECKING:
+    from streamshard.model.app import App
+
+
+class BuiltInContext(EntityContext, Protocol):
+    @property
+    def app(self) -> "App":
+        """As the code of this region declares it."""
+
+    @property
+    def shard(self) -> int: ...
+
+    @property
+    def wall_ms(self) -> int:
+        """The region's clock, on which timers fall due."""
+
+    def require_format(self, what: str) -> None:
+        """Raises `TryLater` while a region of the first release may be alive."""
+
+    def tell(self, type_name: str, key: str, value: bytes) -> None:
+        """Writes to the topic of an entity or a workflow."""
+
+
+def context_of(entity: Entity) -> BuiltInContext:
+    return cast(BuiltInContext, entity.ctx)
