@@ -6,10 +6,12 @@ from itertools import pairwise
 
 from simulator.bank import Account, app, receipt
 from simulator.history import Entry, History, Request
+from simulator.limits import limits_hold, no_permit_leaks
 from simulator.tick_checkers import results_follow_from_partitions, windows_close_once
 from simulator.workflow_checkers import retries_keep_results, runs_are_counted, sagas_undo
 from streamshard.codec import NO_SCHEMAS
 from streamshard.wire import keys, stored
+from streamshard.wire.topics import LIMITS
 
 Checker = Callable[[History], Iterator[str]]
 
@@ -203,7 +205,7 @@ def items_are_cleaned_up(history: History) -> Iterator[str]:
         states = [value for key, value in table.items() if key.startswith(keys.state_prefix("Shelf"))]
         shelves = [app.entities["Shelf"].state.detach(state, NO_SCHEMAS) for state in states]
         held = sum(len(shelf.places) + len(shelf.lines) for shelf in shelves)
-        kinds = Counter(key[:2] for key in table)
+        kinds = Counter(key[:2] for key in table if not key.startswith(LIMITS.encode(), 2))
         if (kinds[keys.ITEM], kinds[keys.GARBAGE]) != (held, 0):
             yield f"shard {shard} stores {kinds[keys.ITEM]} items, and its shelves have {held}"
 
@@ -221,6 +223,7 @@ ALWAYS: tuple[Checker, ...] = (
     sagas_undo,
     retries_keep_results,
     windows_close_once,
+    limits_hold,
 )
 """These hold after every commit."""
 
@@ -230,13 +233,20 @@ AT_REST: tuple[Checker, ...] = (
     items_are_cleaned_up,
     money_is_conserved,
     runs_are_counted,
+    no_permit_leaks,
     results_follow_from_partitions,
 )
 """These hold once faults have stopped and the regions have had time."""
 
 
 def is_at_rest(history: History) -> bool:
-    unfinished = all_work_finishes, nothing_is_left, items_are_cleaned_up, results_follow_from_partitions
+    unfinished = (
+        all_work_finishes,
+        nothing_is_left,
+        items_are_cleaned_up,
+        results_follow_from_partitions,
+        no_permit_leaks,
+    )
     return not any(next(checker(history), None) for checker in unfinished)
 
 

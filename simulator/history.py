@@ -14,13 +14,16 @@ from streamshard.wire.messages import Caller
 from streamshard.wire.moves import moved_to
 from streamshard.wire.records import Incoming, Partition
 from streamshard.wire.stored import Checkpoint
-from streamshard.wire.topics import Topics
+from streamshard.wire.topics import LIMITS, Topics
 
 TOPICS = Topics(app.name)
 ENGINE = TOPICS.engine("")
 CONVICTED = "ProcessKilled"
 
-_PREFIXES = {ENGINE: b"", **{TOPICS.changelog(name): keys.state_prefix(name) for name in app.entities}}
+_PREFIXES = {
+    ENGINE: b"",
+    **{TOPICS.changelog(name): keys.state_prefix(name) for name in (*app.entities, LIMITS, "Card")},
+}
 
 CHECKED_TOPICS = (LEDGER, RESULTS, TOPICS.dead_letters, *_PREFIXES)
 
@@ -111,6 +114,10 @@ class History:
         self._gates: dict[bytes, bytes | None] = {}
         self.lead_ms = 0
         """The most that any region's clock has been ahead of the one that stamps records."""
+        self.lag_ms = 0
+        """And behind it."""
+        self.overloads: list[str] = []
+        """What the provider behind the limit has complained of."""
 
     def add(self, partition: Partition, record: Incoming, moment: int) -> None:
         """Takes committed records, each partition's in order."""

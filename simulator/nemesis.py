@@ -217,6 +217,7 @@ class Nemesis:
         machine, sign = self._random.choice(self._machines), self._random.choice([-1, 1])
         machine.skew_ms = sign * self._random.choice([20, 500, 4_000])
         self._history.lead_ms = max(self._history.lead_ms, machine.skew_ms)
+        self._history.lag_ms = max(self._history.lag_ms, -machine.skew_ms)
         direction = "forward" if sign > 0 else "back"
         self._note(
             f"the clock of {machine.name} is off by {machine.skew_ms} ms", f"a clock that jumps {direction}"

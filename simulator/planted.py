@@ -15,6 +15,7 @@ from streamshard.engine.entities.invocation import Invoker
 from streamshard.engine.entities.locks import Locks
 from streamshard.engine.entities.named_timers import NamedTimers
 from streamshard.engine.entities.outcomes import Outcomes
+from streamshard.engine.permits import Permit
 from streamshard.engine.shard import Shard
 from streamshard.engine.state.collections import Collections
 from streamshard.engine.state.overlay import Table
@@ -28,6 +29,7 @@ from streamshard.engine.workflows.acquisition import Acquirer
 from streamshard.engine.workflows.carried import Carried
 from streamshard.engine.workflows.steps import Fiber
 from streamshard.kafka.protocol import MustAbort, TransactorLost
+from streamshard.model.limiter import Limiter
 from streamshard.region.assignment.feed import Feed
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.commit.committer import Committer
@@ -257,6 +259,17 @@ def cancel_passes_a_call_that_a_saga_must_undo(fiber: Any, real: Any, awaited: A
 @_bug(Carried, "match", "restart", "mend")
 def retry_repeats_a_finished_step(carried: Any, real: Any, kind: Any, *request: Any) -> Any:
     return None if kind.value == "run" else real(carried, kind, *request)
+
+
+@_bug(Limiter, "_is_orphan", "crash", "purchase")
+def crash_leaks_its_permits(*_: Any) -> bool:
+    return False
+
+
+@_bug(Permit, "start", "", "purchase")
+def permit_used_before_its_time(permit: Any, real: Any, task: Any) -> None:
+    real(permit, task)
+    task.start_ms = None
 
 
 @_bug(Outcomes, "_keep", "", "restock shelf")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from random import Random
 
-from simulator import bounds, checkers
+from simulator import bounds, checkers, limits
 from simulator.bank import LEDGER, PAYMENTS, Account, app
 from simulator.history import ENGINE, TOPICS, History, store_prefix
 from simulator.nemesis import DAY_S, Nemesis
@@ -80,13 +80,17 @@ class _Simulation:
         self._processes: dict[Connection, Process] = {}
 
         app.shards = random.choice([2, 2, 3, 4])
+        self._history = History(lambda stored: core.state(Account, stored))
+        has_limit = "purchase" in self._kinds and settings.max_format == formats.LATEST
+        limits.arrange(
+            limits.Provider(self._history, scheduler.clock.now_ms, self._locate) if has_limit else None
+        )
         use_event_time("tick" in self._kinds)
         self._kafka = kafka = cluster.connect("teller")
         kafka.admin.create([TopicSpec(PAYMENTS, PAYMENT_PARTITIONS), TopicSpec(TICKS, TICK_PARTITIONS)])
         self._ticks = kafka.reader()
         self._ticks.assign({(TICKS, number): 0 for number in range(TICK_PARTITIONS)})
         core = Core(open_app(kafka, scheduler.clock, app, settings), kafka.partition_for, app)
-        self._history = History(lambda stored: core.state(Account, stored))
         self._teller = Teller(kafka, core, self._history, lambda: scheduler.steps)
         self._workload = Workload(
             random, self._teller, scheduler.clock, random.choice([2, 4, 8]), self._kinds
@@ -296,6 +300,14 @@ class _Simulation:
         if connection not in self._processes and "." in connection.name:
             self._processes = {p.connection: p for machine in self._machines for p in machine.history}
         return self._processes.get(connection)
+
+    def _locate(self, key: str) -> tuple[int, int]:
+        """The key's shard, and its epoch in the process that runs now."""
+        number, thread = self._kafka.partition_for(key, app.shards), self._scheduler.current
+        processes = (process for machine in self._machines for process in machine.history)
+        region = next(process.region for process in processes if thread in process.threads)
+        shard = region.shards.get(number) if region else None
+        return number, shard.epoch if shard else 0
 
     def _on_commit(self, commit: Commit) -> None:
         history, trace, said = self._history, self._trace, []

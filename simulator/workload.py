@@ -5,8 +5,9 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from simulator.bank import PAYMENTS, Account, Payment, Vault
+from simulator.bank import PAYMENTS, Account, Payment, Vault, app
 from simulator.history import CONVICTED, Request
+from simulator.limits import purchase
 from simulator.shelves import Shelf, restock
 from simulator.teller import Teller
 from simulator.ticks import LONG_MS, TICK_PARTITIONS, TICKS, Tick
@@ -29,7 +30,7 @@ class Workload:
     KINDS = (
         *("deposit", "json", "stray", "later", "source", "pay", "close", "flaky", "broken", "settle"),
         *("arm", "vault", "read", "garbage", "transfer", "inspect", "order", "cancel", "break_lock"),
-        *("stale_release", "retire", "shelf", "restock", "trip", "mend", "tick"),
+        *("stale_release", "retire", "shelf", "restock", "trip", "mend", "tick", "purchase"),
     )
 
     def __init__(
@@ -227,6 +228,15 @@ class Workload:
         )
         call = mend(id, request.key, other, from_ms, self._random.random() < 0.5)
         self._teller.call(request, call, Options(), self._copies())
+
+    def _purchase(self, request: Request) -> None:
+        """Limits take format 2, so an app that starts in the first has none."""
+        if not app.limits:
+            self._deposit(request)
+            return
+        request.effects, request.is_atomic = {request.id: request.key}, False
+        call = purchase(request.id, request.key, self._delay_ms() // 2, self._random.choice([0, 0, 1]))
+        self._start(request, call)
 
     def _cancel(self, request: Request) -> None:
         if (victim := self._locker) is not None:

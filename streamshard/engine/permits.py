@@ -25,9 +25,6 @@ from streamshard.wire.topics import LIMITS
 
 T = TypeVar("T")
 
-WAITING = "a permit of the limit "
-"""Starts what a mailbox says of its wait."""
-
 
 class Permit:
     """For one attempt."""
@@ -124,8 +121,8 @@ class Permits:
         self._tell(limit.name, "ask", request=request)
         return None
 
-    def withdraw(self, limit: Limit, type_name: str, owner: bytes, step: str) -> None:
-        self._tell(limit.name, "withdraw", ticket=_ticket(type_name, owner.decode(), step))
+    def withdraw(self, name: str, type_name: str, owner: bytes, step: str) -> None:
+        self._tell(name, "withdraw", ticket=_ticket(type_name, owner.decode(), step))
 
     def offer(self, grant: Grant, type_name: str, host: Host) -> None:
         ticket = _ticket(type_name, grant.owner, grant.step)

@@ -232,12 +232,13 @@ class Shard:
         if meter is self._meter:
             return
         self._meter, topics = meter, self.env.topics
-        self._receivers = {topics.inbox(name): host for name, host in self.hosts.items()}
+        self._receivers = self._plain_receivers()
         for host in self._entities.values():
             host.measure(meter)
         if meter is not None:
             for name in self.hosts.keys() & self.env.app.workflows.keys():
-                self._receivers[topics.inbox(name)] = MeteredReceiver(meter, self.hosts[name], name)
+                topic = topics.inbox(name)
+                self._receivers[topic] = MeteredReceiver(meter, self._receivers[topic], name)
             self._receivers |= dict.fromkeys(
                 self.env.app.sources, MeteredReceiver(meter, self._sources, None)
             )

@@ -155,7 +155,7 @@ class App:
 
     def keep_built_ins(self, roles: Mapping[str, str]) -> None:
         """Given the role of each that the cluster has. One that this code does not need has work to end."""
-        own = [*self.own_entities.values(), *self.workflows.values()]
+        own: list[AnyType] = [*self.own_entities.values(), *self.workflows.values()]
         hosted = {each.role for each in own} | {source.role for source in self.sources.values()}
         for name, role in roles.items():
             if (ours := self.entities.get(name)) is not None and ours.role == role:

@@ -50,7 +50,12 @@ def build(duration_s=0.0, failures=0, timeout=60, **options):
             await provider(self.ctx.key)
             self.charges += 1
 
-    seen.pay, seen.Card = pay, Card
+    @app.workflow
+    async def locked(ctx: Context, key: str) -> None:
+        async with ctx.transaction((Card, key)):
+            await ctx.call(Card.charge(key))
+
+    seen.pay, seen.Card, seen.locked = pay, Card, locked
     return seen
 
 
@@ -134,6 +139,40 @@ def test_a_cancel_gives_up_its_place_or_its_permit():
         cluster.cancel(shop.pay, "a")
         cluster.advance(1)
         assert shop.ids == ["a", "c"]
+
+
+def test_neither_a_released_lock_nor_an_erasure_waits_for_a_permit():
+    shop = build(rate=1, per=3_600)
+    with start(shop) as cluster:
+        for call in (shop.pay("first"), shop.locked("l", "held"), shop.Card.charge("erased")):
+            cluster.send(call)
+        assert cluster.status(shop.Card, "held").waiting == "a permit of the limit payments"
+        cluster.cancel(shop.locked, "l")
+        cluster.erase(shop.Card, "erased")
+        assert cluster.status(shop.Card, "held").locked_by is None
+        assert report(cluster).waiting == 0
+        cluster.advance(7_300)
+        assert shop.ids == ["first"]
+
+
+def test_code_that_drops_a_limit_runs_what_waited_for_it():
+    shop, app, ids = build(rate=1, per=5), App("shop", shards=4, dropped=["Card", "locked"]), []
+
+    async def charge(id: str) -> str:
+        ids.append(id)
+        return id
+
+    @app.workflow
+    async def pay(ctx: Context, count: int = 1, on_thread: bool = False) -> list[str]:
+        return [await ctx.run(charge, ctx.id)]
+
+    with start(shop) as cluster:
+        for id in "abc":
+            cluster.send(shop.pay(id))
+        cluster.restart(app=app)
+        cluster.advance(20)
+        assert (sorted(ids), cluster.dead_letters()) == (["b", "c"], [])
+        assert ClusterView(cluster.kafka.connect("status"), cluster.clock, "shop").status().limits == []
 
 
 def test_those_that_wait_leave_memory_and_keep_the_cluster_busy():

@@ -30,7 +30,7 @@ from streamshard.engine.messaging.intake import Intake
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.meter import Meter
-from streamshard.engine.permits import WAITING, Permits
+from streamshard.engine.permits import Permits
 from streamshard.engine.state.collections import CLEAN_UP, Collections
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
@@ -85,6 +85,7 @@ class EntityHost:
             env, entity_type, clock, store, collections, intake, context, lambda each: lifecycle.release(each)
         )
         self._mailboxes = mailboxes = parts.mailboxes(clock, store, timers, activations)
+        mailboxes.on_permit_given_up = lambda limit, key: permits.withdraw(limit, name, key, "")
         self._named_timers = named = parts.named_timers(env, clock, store, timers, intake, name)
         self._expiry = expiry = Expiry(entity_type, clock, store, activations.table, named)
         if entity_type.ttl_ms is not None:
@@ -203,9 +204,7 @@ class EntityHost:
         self._run_stored(delivery, verdict)
 
     def use_permit(self, key: bytes, step: str) -> None:
-        activation = self._activations.get(key)
-        if activation.mailbox is not None and activation.mailbox.waiting.startswith(WAITING):
-            self._mailboxes.wake(activation)
+        if self._mailboxes.take_permit(self._activations.get(key)):
             self.resume(key)
 
     def next_id(self, key: bytes) -> str:

@@ -1,5 +1,7 @@
 """The durable queue of an entity that is locked, busy or waiting. Each message is a record of its own."""
 
+from collections.abc import Callable
+
 from streamshard.engine.entities.activation import Activation
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.delivery import Delivery
@@ -10,11 +12,15 @@ from streamshard.wire import keys, keyspaces, stored
 from streamshard.wire.keyspaces import Keyspace
 from streamshard.wire.stored import Envelope, Gate, Lane, Timer, TimerKind
 
+_FOR_PERMIT = "a permit of the limit "
+
 
 class Mailboxes:
     def __init__(
         self, clock: ShardClock, store: SystemStore, timers: Timers, activations: Activations
     ) -> None:
+        self.on_permit_given_up: Callable[[str, bytes], None] | None = None
+        """Hears the limit's name and the entity's key."""
         self._clock = clock
         self._store = store
         self._counts = store.counts
@@ -83,8 +89,20 @@ class Mailboxes:
             wake = Timer(TimerKind.WAKE, self._activations.type.name, delivery.activation.key)
             self._timers.set(mailbox.wake_ms, wake)
 
+    def wait_for_permit(self, delivery: Delivery, limit: str) -> None:
+        self.wait(delivery, _FOR_PERMIT + limit, None)
+
+    def take_permit(self, activation: Activation) -> bool:
+        """Ends the wait for one. False if there was none."""
+        if activation.mailbox is None or not activation.mailbox.waiting.startswith(_FOR_PERMIT):
+            return False
+        self.open(activation).waiting = ""
+        return True
+
     def wake(self, activation: Activation) -> None:
         mailbox = self.open(activation)
+        if mailbox.waiting.startswith(_FOR_PERMIT) and self.on_permit_given_up is not None:
+            self.on_permit_given_up(mailbox.waiting.removeprefix(_FOR_PERMIT), activation.key)
         if mailbox.wake_ms:
             self._counts["$waiting"] -= 1
         mailbox.wake_ms, mailbox.waiting = 0, ""

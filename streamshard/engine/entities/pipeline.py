@@ -21,7 +21,7 @@ from streamshard.engine.entities.outcomes import Outcomes
 from streamshard.engine.entities.read_only import seal
 from streamshard.engine.environment import USER_ERRORS, Environment
 from streamshard.engine.meter import Invokers
-from streamshard.engine.permits import WAITING, Permit, Permits
+from streamshard.engine.permits import Permit, Permits
 from streamshard.engine.probation import postpone
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.work import WorkQueue
@@ -126,9 +126,8 @@ class Pipeline:
         activation, name = delivery.activation, self._activations.type.name
         if activation.mailbox is not None and len(activation.mailbox.holder_mail) > 1:
             # Only a release can be behind a lock holder's call, and it must not wait for the limit.
-            self._permits.withdraw(limit, name, activation.key, "")
             raise TryLater("The lock was released while this call waited for a permit.")
         permit = self._permits.take(limit, name, activation.address, activation.key, "")
         if permit is None:
-            self._mailboxes.wait(delivery, WAITING + limit.name, None)
+            self._mailboxes.wait_for_permit(delivery, limit.name)
         return permit

@@ -130,7 +130,7 @@ class Instances:
         """For a step of `ctx.run` that has no task, and is no longer wanted."""
         instance.asked.pop(step.command.step, None)
         if (limit := step.job.policy.limit) is not None:
-            self._permits.withdraw(limit, self.workflow.name, instance.key, _step_name(instance, step))
+            self._permits.withdraw(limit.name, self.workflow.name, instance.key, _step_name(instance, step))
 
     def unload(self, instance: WorkflowInstance) -> None:
         if instance.machine is not None:
