@@ -5,6 +5,7 @@ from typing import Any
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.state.system_store import SystemStore
+from streamshard.errors import InvalidData, NeedsNewerCode, StoreError, TryLater
 from streamshard.model import schedules
 from streamshard.wire import messages
 from streamshard.wire.reports import LimitReport, ScheduleReport
@@ -35,5 +36,8 @@ def _stored(env: Environment, store: SystemStore, type_name: str, key: str) -> A
     if (declared := env.app.entities.get(type_name)) is None:
         return None
     topic = env.topics.changelog(type_name)
-    data = next((table.get(key.encode()) for table in store.tables if table.topic == topic), None)
-    return None if data is None else declared.state.detach(data, env.directory)
+    try:
+        data = next((table.get(key.encode()) for table in store.tables if table.topic == topic), None)
+        return None if data is None else declared.state.detach(data, env.directory)
+    except (StoreError, InvalidData, NeedsNewerCode, TryLater):
+        return None  # The shard's own work meets that too, and says so. A report must not stop the region.

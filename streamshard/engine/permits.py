@@ -90,7 +90,9 @@ class Permits:
         self._offer: tuple[str, str, Permit] | None = None
         declared = env.app.entities.get(LIMITS)
         is_host = declared is not None and declared.role == env.settings.role
-        self.timer_keys = [
+        self.is_busy = False
+        """As of the last batch: a limit that lives here has requests that wait for their time."""
+        self._timer_keys = [
             keys.NAMED_TIMER + keys.owner(LIMITS, name.encode()) + limiter.TIMER.encode()
             for name in env.app.limits
             if is_host
@@ -98,10 +100,9 @@ class Permits:
             and env.partition_for(name, env.app.shards) == outbox.shard
         ]
 
-    @property
-    def is_busy(self) -> bool:
-        """A limit that lives in this shard has requests that wait for their time."""
-        return any(self._store.get(key) is not None for key in self.timer_keys)
+    def flush(self) -> None:
+        if self._timer_keys:
+            self.is_busy = any(self._store.get(key) is not None for key in self._timer_keys)
 
     def open(self) -> None:
         """As the shard starts."""

@@ -153,7 +153,7 @@ class Shard:
     def is_busy(self) -> bool:
         if self.time is not None and self.time.is_busy:
             return True
-        if self._permits.timer_keys and self._permits.is_busy:
+        if self._permits.is_busy:
             return True
         queue = self.queue
         has_tasks = any(task.timeout_ms is not None for task in queue.running)
@@ -298,6 +298,7 @@ class Shard:
         store, checkpoint = self.store, self.store.checkpoint
         for host in self.hosts.values():
             host.flush()
+        self._permits.flush()
         if self.time is not None:
             self.time.flush()
         checkpoint.time_ms = self.clock.now_ms

@@ -10,7 +10,14 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamshard.telemetry.metrics import CATALOGUE, render
-from streamshard.wire.reports import RegionReport, ShardReport, TableReport
+from streamshard.wire.reports import (
+    LimitReport,
+    RegionReport,
+    ScheduleReport,
+    ShardReport,
+    TableReport,
+    WatermarkReport,
+)
 
 ROOT = Path(__file__).parents[2]
 
@@ -26,6 +33,9 @@ REPORT = RegionReport(
         ShardReport(1, "restoring", restored=40, to_restore=100),
         ShardReport(2, "standby", restored=8, to_restore=9, counts={"Account": 50}),
     ],
+    schedules=[ScheduleReport("nightly", "0 2 * * *", "UTC", 1_699_927_200_000, 1_700_013_600_000)],
+    limits=[LimitReport("payments", 10, 1_000, None, held=2, waiting=30, granted=400)],
+    watermark=WatermarkReport(1_699_999_000_000, "flights[0]"),
     active=2,
     tasks=1,
     counters={"messages": 12, "timer_delay_ms": 1_500},
@@ -58,6 +68,8 @@ def values(name, *reports):
         ("lag", {("a", "0"): 7, ("a", "1"): 0}),
         ("parked_messages", {("a", "0"): 5, ("a", "1"): 0}),
         ("restore_remaining", {("a", "0"): 0, ("a", "1"): 60}),
+        ("limit_waiting", {("a", "payments"): 30}),
+        ("schedule_next_run_seconds", {("a", "nightly"): 1_700_013_600}),
         ("standby_lag", {("a",): 1}),
         ("entities", {("a", "0", "Account"): 2}),
         ("commit_seconds_count", {("a",): 4}),
