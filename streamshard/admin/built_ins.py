@@ -37,6 +37,6 @@ def _is_hosted(catalog: Catalog, type_name: str, answers: Collection[RegionRepor
 
 def _stored(kafka: Kafka, clock: Clock, catalog: Catalog, type_name: str) -> Iterator[tuple[str, Any]]:
     topic, codec = catalog.topics.changelog(type_name), built_in_type(type_name, "").state
-    partitions = [(topic, n) for n in range(catalog.manifest.shards if catalog.manifest else 0)]
+    partitions = [(topic, n) for n in range(catalog.shards)]
     for key, data in changelogs.table(kafka, clock, partitions):
         yield key, codec.detach(data, catalog)
