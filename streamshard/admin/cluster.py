@@ -17,9 +17,11 @@ from streamshard.admin.overview import (
     ShardStatus,
     region_statuses,
     shard_statuses,
+    table_statuses,
     watermark_status,
 )
 from streamshard.admin.positions import processed_offsets
+from streamshard.admin.proxies import answering, proxy_in
 from streamshard.catalog.setup import open_by_name
 from streamshard.client.core import Core
 from streamshard.clock import Clock
@@ -39,7 +41,8 @@ log = logging.getLogger("streamshard.client")
 STATUS_TIMEOUT_S = 3.0
 
 _WRITE_TIMEOUT_S = 10.0
-_OFFSETS_TIMEOUT_S = 1.0
+_PROXY_TIMEOUT_S = 0.5
+"""A proxy that was killed must not make every `status` wait for long."""
 _POLL_S = 0.05
 
 
@@ -98,19 +101,20 @@ class ClusterView:
             for member in self._kafka.admin.group_members(self._topics.group(role))
             if member.instance_id
         }
-        answers = self._ask({*state.regions, *members}, keys, timeout_s)
+        answers, proxies = self._ask({*state.regions, *members}, state.proxies, keys, timeout_s)
         regions = region_statuses(state, members, answers)
         shards = shard_statuses([(r, n) for r in roles for n in range(self._core.shards)], state, regions)
         for role in roles:
             if unreported := {s.shard: s for s in shards if s.role == role and s.lag is None}:
-                self._fill_from_offsets(role, unreported)
+                self._fill_from_offsets(role, unreported, timeout_s / 3)
         silent = [region.name for region in regions if region.report is None]
-        proxies = list(state.proxies.values())
         found = ClusterStatus(
             self._topics.app, self._clock.now_ms(), regions, proxies, shards, silent, state.skipped
         )
         found.schedules = built_ins.schedules(self._kafka, self._clock, self._catalog, answers.values())
         found.limits = built_ins.limits(self._kafka, self._clock, self._catalog, answers.values())
+        found.roles_without_region = sorted(set(roles) - {r.role for r in regions if r.state != "gone"})
+        found.tables = table_statuses(regions, shards)
         found.watermark = watermark_status(answers.values(), found.at_ms)
         found.format, found.paused = self._catalog.format, list(self._catalog.pauses.holds)
         if found.format < formats.LATEST:
@@ -120,21 +124,24 @@ class ClusterView:
     @contextmanager
     def proxy(self, http: str | None = None) -> Iterator[str]:
         """Lists this process as a proxy while the block runs, and yields its name."""
-        name, host = f"p-{secrets.token_hex(5)}", socket.gethostname()
-        # A proxy that was killed never terminates, but its successor at the same address can tell.
-        former = [p for p in self.state().proxies.values() if http and (p.host, p.http) == (host, http)]
-        now_ms = self._clock.now_ms()
-        self._append(
-            *(ProxyTerminated(now_ms, each.proxy) for each in former),
-            ProxyRegistered(now_ms, name, host, os.getpid(), http),
-        )
-        try:
-            yield name
-        finally:
+        name = f"p-{secrets.token_hex(5)}"
+        registered = ProxyRegistered(self._clock.now_ms(), name, socket.gethostname(), os.getpid(), http)
+        with answering(self._kafka, self._topics, registered):
+            self._append(registered)
             try:
-                self._append(ProxyTerminated(self._clock.now_ms(), name))
-            except StreamshardError as error:
-                log.warning("The coordinator log still lists the proxy %s: %s", name, error)
+                yield name
+            finally:
+                try:
+                    self._append(ProxyTerminated(self._clock.now_ms(), name))
+                except StreamshardError as error:
+                    log.warning("The coordinator log still lists the proxy %s: %s", name, error)
+
+    def retire_silent_proxies(self) -> None:
+        """One that was killed never terminates. One that was only slow still answers, and so is listed."""
+        names = set(self.state().proxies)
+        _, proxies = self._ask((), names, False, STATUS_TIMEOUT_S, STATUS_TIMEOUT_S)
+        if silent := sorted(names - {each.proxy for each in proxies}):
+            self._append(*(ProxyTerminated(self._clock.now_ms(), name) for name in silent))
 
     def _append(self, *events: Event) -> None:
         self._write([(self._topics.coordinator, encode(event), None, 0, None) for event in events])
@@ -145,34 +152,45 @@ class ClusterView:
                 producer.write(record)
             producer.flush(_WRITE_TIMEOUT_S)
 
-    def _ask(self, expected: Collection[str], keys: bool, timeout_s: float) -> dict[str, RegionReport]:
+    def _ask(
+        self,
+        regions: Collection[str],
+        proxies: Collection[str],
+        keys: bool,
+        timeout_s: float,
+        proxy_timeout_s: float = _PROXY_TIMEOUT_S,
+    ) -> tuple[dict[str, RegionReport], list[ProxyRegistered]]:
+        """Waits for those that are named, and takes anyone's answer."""
         answers: dict[str, RegionReport] = {}
-        if not expected:
-            return answers
+        alive: dict[str, ProxyRegistered] = {}
+        if not regions and not proxies:
+            return answers, []
         number, token = secrets.randbelow(self._core.shards), secrets.token_urlsafe(12).encode()
         question = msgspec.json.encode({"op": reports.STATUS, "args": {"keys": keys}})
         with closing(self._kafka.reader()) as reader:
             reader.assign(self._kafka.admin.end_offsets([(self._topics.replies, number)]))
             self._write([(self._topics.queries, question, None, 0, Options(reply=(number, token)).headers())])
-            deadline_s = self._clock.monotonic_s() + timeout_s
-            while not answers.keys() >= set(expected) and self._clock.monotonic_s() < deadline_s:
-                for fetched in reader.poll(_POLL_S, 2_000):
-                    for record in fetched.records:
-                        if (
-                            record.key() == token
-                            and (report := reports.report_in(record.value())) is not None
-                        ):
-                            answers[report.region] = report
-        return answers
+            asked_s = self._clock.monotonic_s()
+            while (waited_s := self._clock.monotonic_s() - asked_s) < timeout_s and (
+                answers.keys() < {*answers, *regions}
+                or (waited_s < proxy_timeout_s and alive.keys() < {*alive, *proxies})
+            ):
+                records = (record for fetched in reader.poll(_POLL_S, 2_000) for record in fetched.records)
+                for value in (record.value() for record in records if record.key() == token):
+                    if (report := reports.report_in(value)) is not None:
+                        answers[report.region] = report
+                    elif (proxy := proxy_in(value)) is not None:
+                        alive[proxy.proxy] = proxy
+        return answers, sorted(alive.values(), key=lambda each: each.at_ms)
 
-    def _fill_from_offsets(self, role: str, shards: dict[int, ShardStatus]) -> None:
+    def _fill_from_offsets(self, role: str, shards: dict[int, ShardStatus], timeout_s: float) -> None:
         admin, count = self._kafka.admin, self._core.shards
         inputs = [partition for partition in self._inputs(role) if partition[1] % count in shards]
         leases = [(self._topics.shards, number) for number in shards]
         firsts, ends = admin.first_offsets(inputs), admin.end_offsets(inputs)
         inputs = [partition for partition in inputs if ends[partition] > firsts[partition]]
         try:
-            offsets = admin.group_offsets(self._topics.group(role), [*leases, *inputs], _OFFSETS_TIMEOUT_S)
+            offsets = admin.group_offsets(self._topics.group(role), [*leases, *inputs], timeout_s)
             engine = self._topics.engine(role)
             processed = processed_offsets(self._kafka, self._clock, engine, count, offsets, inputs)
         except Unavailable:

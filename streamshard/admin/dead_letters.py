@@ -16,7 +16,7 @@ from streamshard.errors import InvalidData, InvalidValue, StreamshardError
 from streamshard.kafka import Kafka, MustAbort, Transactor, TransactorLost
 from streamshard.kafka.scan import scan_between
 from streamshard.wire import dead_letters, options
-from streamshard.wire.dead_letters import DeadLetter
+from streamshard.wire.dead_letters import DeadLetter, Heading
 from streamshard.wire.limits import RESENT_BYTES, decode_key, record_size
 from streamshard.wire.records import Fetched, Headers, Outgoing, Partition
 
@@ -49,9 +49,11 @@ class Filter:
     positions: Collection[tuple[int, int]] = ()
 
     def matches(self, letter: Letter) -> bool:
-        dead = letter.dead
+        return self.selects(letter.dead, letter.type_name)
+
+    def selects(self, dead: DeadLetter | Heading, type_name: str | None) -> bool:
         return (
-            self.type_name in (None, letter.type_name, dead.topic)
+            self.type_name in (None, type_name, dead.topic)
             and (self.key is None or self.key.encode(errors="surrogateescape") == dead.key)
             and (self.cause is None or self.cause.casefold() in f"{dead.type_name}: {dead.cause}".casefold())
             and (self.since_ms is None or dead.failed_ms >= self.since_ms)
@@ -95,7 +97,11 @@ class DeadLetters:
         `with_closed` adds those that were sent again or discarded.
         """
         shown = ("open", "redriven", "discarded") if with_closed else ("open",)
-        return (letter for letter in self._all() if letter.fate in shown and only.matches(letter))
+        return (
+            letter
+            for letter in self._all(positions=only.positions)
+            if letter.fate in shown and only.matches(letter)
+        )
 
     def redrive(
         self, only: Filter = EVERYTHING, *, dry_run: bool = False, mend: Mend | None = None
@@ -146,7 +152,11 @@ class DeadLetters:
             self._kafka.admin.delete_before({(self._topics.dead_letters, n): end for n, end in ends.items()})
 
     def _all(
-        self, ends: Mapping[Partition, int] | None = None, *, only_if_erased: bool = False
+        self,
+        ends: Mapping[Partition, int] | None = None,
+        *,
+        positions: Collection[tuple[int, int]] = (),
+        only_if_erased: bool = False,
     ) -> Iterator[Letter]:
         self._catalog.refresh()
         partitions = [(self._topics.dead_letters, shard) for shard in range(self._shards)]
@@ -160,6 +170,8 @@ class DeadLetters:
             for topic, number, records in scan_between(self._kafka, self._clock, first_offsets, end_offsets)
         )
         fates = Fates(self._catalog, batches)
+        if positions:
+            first_offsets, end_offsets = _around(positions, first_offsets, end_offsets)
         for partition in partitions if fates.has_erasures or not only_if_erased else ():
             start = {partition: first_offsets[partition]}
             for fetched in scan_between(self._kafka, self._clock, start, end_offsets):
@@ -216,6 +228,15 @@ class DeadLetters:
 
     def _marker(self, dead: DeadLetter, action: Literal["redriven", "discarded", "copied"]) -> Outgoing:
         return dead_letters.marker(self._topics.dead_letters, dead, action)
+
+
+def _around(
+    positions: Collection[tuple[int, int]], firsts: Mapping[Partition, int], ends: Mapping[Partition, int]
+) -> tuple[dict[Partition, int], dict[Partition, int]]:
+    """Narrows each partition's range to that of the positions in it."""
+    lowest, highest = dict(sorted(positions, reverse=True)), dict(sorted(positions))
+    starts = {p: max(first, lowest.get(p[1], 0)) for p, first in firsts.items()}
+    return starts, {p: min(end, highest.get(p[1], -1) + 1) for p, end in ends.items()}
 
 
 def source_of(dead: DeadLetter) -> str:

@@ -8,7 +8,7 @@ import msgspec
 from streamshard.catalog import Catalog
 from streamshard.errors import NeedsNewerCode
 from streamshard.wire import repairs, windows
-from streamshard.wire.dead_letters import MARKER, MARKER_VERSION, DeadLetter, Marker
+from streamshard.wire.dead_letters import MARKER, MARKER_VERSION, DeadLetter, Heading, Marker
 from streamshard.wire.records import Fetched, Incoming, headers_of
 
 Fate: TypeAlias = Literal["open", "redriven", "discarded", "copied", "erased"]
@@ -37,6 +37,9 @@ class Fates:
         self._changelogs = {topics.changelog(name): name for name in entities}
         states = [schema.about for schema in catalog.schemas.values() if schema.about.get("kind") == "state"]
         self._windowed = {about.get("type") for about in states if about.get("window")}
+        self.add(batches)
+
+    def add(self, batches: Iterable[Fetched]) -> None:
         for _, partition, records in batches:
             for record in records:
                 if (marker := marker_in(record)) is not None and marker.erased:
@@ -49,12 +52,17 @@ class Fates:
     def has_erasures(self) -> bool:
         return bool(self._erasures)
 
-    def of(self, dead: DeadLetter) -> Fate:
+    def open_among(self, headings: Iterable[Heading]) -> Iterable[Heading]:
+        if self._erasures:
+            return (each for each in headings if self.of(each) == "open")
+        return (each for each in headings if each.position not in self._closed) if self._closed else headings
+
+    def of(self, dead: DeadLetter | Heading) -> Fate:
         return (
             "erased" if self._erasures and self._is_erased(dead) else self._closed.get(dead.position, "open")
         )
 
-    def _is_erased(self, dead: DeadLetter) -> bool:
+    def _is_erased(self, dead: DeadLetter | Heading) -> bool:
         """A row that a mirror refused holds the entity's state, and so is erased with it."""
         key, (own_partition, own_offset) = dead.key or b"", dead.position
         if (name := self._inboxes.get(dead.topic)) is None:

@@ -64,16 +64,31 @@ class WatermarkStatus(msgspec.Struct):
     """Partitions that wait for slower ones."""
 
 
+class TableStatus(msgspec.Struct):
+    """A mirror or a sink, over all regions that answered."""
+
+    table: str
+    kind: str
+    topic: str
+    lag: int = 0
+    is_partial: bool = False
+    """Some of its shards do not run, so the lag is at least that."""
+    problem: str = ""
+
+
 class ClusterStatus(msgspec.Struct):
     app: str
     at_ms: int
     regions: list[RegionStatus]
     proxies: list[ProxyRegistered]
+    """Those that answered."""
     shards: list[ShardStatus]
     silent: list[str]
     """The regions that did not answer. If there is any, the rest is a partial answer."""
     skipped_events: int
     paused: list[Hold] = []
+    roles_without_region: list[str] = []
+    tables: list[TableStatus] = []
     format: int = formats.LATEST
     """The stored format."""
     format_obstacle: str = ""
@@ -98,6 +113,20 @@ def watermark_status(answers: Iterable[RegionReport], now_ms: int) -> WatermarkS
         sorted(name for name, state in states.items() if state == "idle"),
         sorted(name for name, state in states.items() if state == "ahead"),
     )
+
+
+def table_statuses(regions: Iterable[RegionStatus], shards: Iterable[ShardStatus]) -> list[TableStatus]:
+    lacking = {shard.role for shard in shards if shard.state != "running"}
+    tables: dict[tuple[str, str], TableStatus] = {}
+    for region in regions:
+        for each in region.report.tables if region.report else ():
+            table = tables.setdefault(
+                (each.table, each.topic), TableStatus(each.table, each.kind, each.topic)
+            )
+            table.lag += each.lag
+            table.is_partial |= region.role in lacking
+            table.problem = table.problem or each.problem
+    return list(tables.values())
 
 
 def region_statuses(

@@ -22,6 +22,8 @@ class TimerStatus:
     every_ms: int | None = None
     cron: str | None = None
     tz: str | None = None
+    is_event: bool = False
+    """It is due by the watermark, and not by the clock."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,10 @@ class EntityStatus:
     failures: int = 0
     """Failed attempts of that message."""
     timers: tuple[TimerStatus, ...] = ()
-    """The first few named timers."""
+    """The named timers that are due soonest."""
     messages: tuple[WaitingMessage, ...] = ()
     """The first few of the mailbox."""
+    timer_count: int = 0
 
     @classmethod
     def from_json(cls, answer: Any) -> "EntityStatus":

@@ -39,6 +39,17 @@ class Request:
     headers: Mapping[bytes, bytes]
     body: bytes
 
+    def number(self, name: str, default: int, least: int, most: int) -> int:
+        text = self.query.get(name, str(default))
+        if not (text.isascii() and text.isdigit() and len(text) < 12 and least <= int(text) <= most):
+            raise bad_request(f"The parameter {name} must be a whole number from {least:,} to {most:,}.")
+        return int(text)
+
+    def flag(self, name: str) -> bool:
+        if (text := self.query.get(name, "false")) not in ("true", "false"):
+            raise bad_request(f"The parameter {name} must be true or false.")
+        return text == "true"
+
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
 

@@ -1,7 +1,7 @@
 """Routes that show the app, its cluster and its coordinator log."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property, partial
@@ -9,17 +9,59 @@ from typing import Any
 
 import msgspec
 
-from streamshard.admin.cluster import ClusterView
+from streamshard.admin.cluster import ClusterView, Home
+from streamshard.admin.overview import ClusterStatus
 from streamshard.catalog import Catalog
 from streamshard.clock import Clock
 from streamshard.http.application import Route
-from streamshard.http.exchange import Request, Response, json_response
+from streamshard.http.described import Described
+from streamshard.http.exchange import Request, Response
 from streamshard.kafka import Kafka
 from streamshard.model.app import App
+from streamshard.wire.reports import KEYS_SHOWN
 
 EVENTS_SHOWN = 200
 
 _ANSWER_TIMEOUT_S = 1.5
+
+
+class AppOutline(msgspec.Struct):
+    name: str
+    shards: int
+    entities: dict[str, list[str]]
+    """The operations of each type."""
+    workflows: list[str]
+    collections: dict[str, list[str]]
+    windowed: list[str]
+    sources: list[str]
+
+
+class ActiveKeys(msgspec.Struct):
+    keys: dict[str, list[str]]
+    silent: list[str]
+    """The regions that listed none."""
+    partial: list[str]
+    """The types of which a region has more than it listed."""
+
+
+class CoordinatorEvents(msgspec.Struct):
+    events: list[dict[str, Any]]
+    total: int
+    """Of those that the log still holds."""
+
+
+DESCRIBED = [
+    Described("app", "/v1/app", "Read the app's types.", AppOutline),
+    Described(
+        "cluster",
+        "/v1/cluster",
+        "Read the regions and shards, pauses, the watermark, mirrors, schedules and limits.",
+        ClusterStatus,
+    ),
+    Described("active_keys", "/v1/cluster/keys", "List keys that are in memory.", ActiveKeys),
+    Described("events", "/v1/cluster/events", "Read the latest coordinator events.", CoordinatorEvents),
+    Described("home", "/v1/cluster/homes/{type}/{key}", "Find a key's shard and region.", Home),
+]
 
 
 class Inspection:
@@ -47,34 +89,45 @@ class Inspection:
 
     async def describe(self, _: Request) -> Response:
         app = self._app
-        entities = {name: list(declared.operations) for name, declared in app.own_entities.items()}
-        return json_response(
-            {
-                "name": app.name,
-                "shards": self._catalog.shards,
-                "entities": entities,
-                "workflows": list(app.workflows),
-            }
+        types = app.own_entities
+        outline = AppOutline(
+            app.name,
+            self._catalog.shards,
+            {name: list(declared.operations) for name, declared in types.items()},
+            list(app.workflows),
+            {name: list(declared.state.collections) for name, declared in types.items()},
+            [name for name, declared in types.items() if declared.window is not None],
+            list(app.sources),
         )
+        return Response(msgspec.json.encode(outline))
 
     async def _locate(self, request: Request) -> Response:
         home = await asyncio.to_thread(lambda: self._view.locate(*request.names))
         return Response(msgspec.json.encode(home))
 
-    def _ask(self, *, keys: bool) -> Any:
+    def _ask(self, *, keys: bool) -> ClusterStatus:
         return self._view.status(keys=keys, timeout_s=_ANSWER_TIMEOUT_S)
 
-    def _list_keys(self) -> Any:
+    def _list_keys(self) -> ActiveKeys:
         status = self._ask(keys=True)
         keys: dict[str, list[str]] = {}
+        listed: Counter[tuple[str | None, str]] = Counter()
         for shard in status.shards:
             for name, active in shard.keys.items():
                 keys.setdefault(name, []).extend(active)
-        return {"keys": {name: sorted(active) for name, active in keys.items()}, "silent": status.silent}
+                listed[shard.home, name] += len(active)
+        # A report comes without keys if its region is stalled, or if they are too large.
+        unlisted = {shard.home for shard in status.shards if shard.home and shard.active and not shard.keys}
+        return ActiveKeys(
+            {name: sorted(active) for name, active in keys.items()},
+            sorted({*status.silent, *unlisted}),
+            sorted({name for (_, name), count in listed.items() if count >= KEYS_SHOWN}),
+        )
 
-    def _read_events(self) -> Any:
+    def _read_events(self) -> CoordinatorEvents:
         with closing(self._view.events()) as entries:
-            return {"events": [entry.to_json() for entry in deque(entries, EVENTS_SHOWN)]}
+            latest = deque(enumerate(entries, 1), EVENTS_SHOWN)
+        return CoordinatorEvents([entry.to_json() for _, entry in latest], latest[-1][0] if latest else 0)
 
 
 class Shared:

@@ -6,7 +6,7 @@ from streamshard.client import AsyncClient
 from streamshard.client.items import key_in
 from streamshard.http import messages
 from streamshard.http.application import Route
-from streamshard.http.exchange import Request, Response, bad_request, json_response, not_found
+from streamshard.http.exchange import Request, Response, json_response, not_found
 from streamshard.model.app import App
 
 DEFAULT_LIMIT = 100
@@ -28,7 +28,8 @@ def route(app: App, client: AsyncClient) -> Route:
             else None
             for name in ("start", "stop")
         )
-        limit, reverse, timeout_s = _limit(request), _is_reverse(request), messages.timeout_of(request)
+        limit, reverse = request.number("limit", DEFAULT_LIMIT, 1, MOST_LIMIT), request.flag("reverse")
+        timeout_s = messages.timeout_of(request)
         pairs = await client.items(
             type_name, key, field, start=start, stop=stop, reverse=reverse, limit=limit + 1, timeout=timeout_s
         )
@@ -44,16 +45,3 @@ def route(app: App, client: AsyncClient) -> Route:
 def _with_plus(text: str, kind: str) -> str:
     """An unescaped plus sign arrives as a space."""
     return text[:11] + text[11:].replace(" ", "+") if kind == "datetime" else text
-
-
-def _limit(request: Request) -> int:
-    text = request.query.get("limit", str(DEFAULT_LIMIT))
-    if not (text.isascii() and text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MOST_LIMIT):
-        raise bad_request(f"The parameter limit must be a whole number from 1 to {MOST_LIMIT}.")
-    return int(text)
-
-
-def _is_reverse(request: Request) -> bool:
-    if (text := request.query.get("reverse", "false")) not in ("true", "false"):
-        raise bad_request("The parameter reverse must be true or false.")
-    return text == "true"

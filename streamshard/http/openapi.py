@@ -1,6 +1,7 @@
 """The OpenAPI 3.1 document of an app, from the same codecs that check its messages."""
 
 import inspect
+import re
 from functools import cache
 from importlib.metadata import version
 from typing import Any, TypeAlias
@@ -8,10 +9,11 @@ from typing import Any, TypeAlias
 import msgspec
 
 from streamshard.client.runs import STATES
-from streamshard.client.status import EntityStatus
-from streamshard.http import items, operating
+from streamshard.client.status import EntityStatus, StepStatus, WorkflowStatus
+from streamshard.http import inspection, items, letters, operating
 from streamshard.http.application import Route
 from streamshard.http.exchange import Request, Response
+from streamshard.http.workflows import RunLocks
 from streamshard.model.app import App
 from streamshard.model.entity_type import EntityType
 from streamshard.model.signature import Signature
@@ -20,6 +22,9 @@ from streamshard.model.workflow import Workflow
 Node: TypeAlias = dict[str, Any]
 
 _TEXT = {"type": "string"}
+_TIME = {"type": "string", "format": "date-time"}
+_NEXT = {"type": ["object", "null"], "description": "The parameter that gives the next page."}
+_DESCRIBED = [*inspection.DESCRIBED, *letters.DESCRIBED, *operating.DESCRIBED]
 _ERRORS = {
     "400": "The key, the arguments or a parameter do not fit. Nothing was sent.",
     "401": "The bearer token is missing or wrong.",
@@ -40,6 +45,16 @@ _PARAMETERS = {
     "type": ("path", "The entity's type."),
     "seconds": ("query", "How long to measure, up to 60. The default is 2."),
     "top.limit": ("query", "Rows in each list, up to 200. The default is 20."),
+    "position": ("path", "A dead letter's partition and offset, such as 3:17."),
+    "letters.type": ("query", "Only letters to this entity type or workflow, or from this source's topic."),
+    "letters.key": ("query", "Only letters with this key."),
+    "letters.cause": ("query", "Only letters with this text in their error, in any case."),
+    "letters.group": ("query", "Only letters of this one of `groups`."),
+    "letters.before": ("query", "The `next` of the last page."),
+    "letters.limit": ("query", "From 0 to 1,000. The default is 100."),
+    "letters.exact": ("query", "true waits until all are counted. Otherwise see `is_complete`."),
+    "windows.start": ("query", "Only windows that start at or after this RFC 3339 time."),
+    "traceback": ("query", "true adds the traceback of a failed run to its error."),
     "id": ("path", "The workflow's id. Write / as %2F."),
     "event": ("path", "The event's name."),
     "start": ("query", "The first key, or a log's first number. Write a tuple as a JSON array."),
@@ -71,16 +86,19 @@ def route(app: App, *, needs_token: bool) -> Route:
 
 
 def document(app: App, *, needs_token: bool) -> Node:
-    classes = [
-        EntityStatus,
-        *(cls for *_, body, answer in operating.DESCRIBED for cls in (body, answer) if cls),
-    ]
+    classes: list[Any] = [EntityStatus, WorkflowStatus, StepStatus, RunLocks]
+    classes += [cls for each in _DESCRIBED for cls in (each.body, each.answer) if cls]
     nodes, schemas = msgspec.json.schema_components(classes, ref_template="#/components/schemas/{name}")
-    entity_status, paths = nodes[0], _operating_paths(dict(zip(classes, nodes, strict=True)))
+    # Over HTTP, a run's path names it, and its error is as in any answer.
+    run = schemas["WorkflowStatus"]
+    run["required"] = [name for name in run["required"] if name not in ("workflow", "id")]
+    schemas["WorkflowFailure"]["required"].remove("traceback")
+    by_class = dict(zip(classes, nodes, strict=True))
+    paths = _fixed_paths(by_class)
     for entity_type in app.own_entities.values():
-        paths |= _entity_paths(entity_type, entity_status)
+        paths |= _entity_paths(entity_type, by_class[EntityStatus])
     for workflow in app.workflows.values():
-        paths |= _workflow_paths(workflow)
+        paths |= _workflow_paths(workflow, by_class)
     error = _object(type=_TEXT, message=_TEXT)
     error["properties"]["properties"] = {"type": "object", "description": "The exception's own attributes."}
     return {
@@ -106,14 +124,12 @@ def document(app: App, *, needs_token: bool) -> Node:
     }
 
 
-def _operating_paths(schemas: dict[Any, Node]) -> Node:
+def _fixed_paths(schemas: dict[Any, Node]) -> Node:
     paths = {}
-    for name, path, summary, body, answer in operating.DESCRIBED:
-        operation = _operation("streamshard", name, summary, ["type", "key"] * ("{key}" in path))
-        if body is None or "dead-letters" in path:
-            operation["parameters"].pop()  # It takes no timeout.
-        if name == "top":
-            operation["parameters"] += [_ref("parameters", each) for each in ("seconds", "top.limit")]
+    for name, path, summary, answer, body, parameters in _DESCRIBED:
+        names = (*re.findall(r"{(\w+)}", path), *parameters)
+        operation = _operation("streamshard", name, summary, [])
+        operation["parameters"] = [_ref("parameters", each) for each in names]
         codes = _READING if body is None else (*_SENDING, "404", "409")
         operation["responses"] = {"200": _response("OK.", schemas[answer]), **_errors(codes)}
         paths[path] = (
@@ -131,11 +147,14 @@ def _entity_paths(declared: EntityType, status: Node) -> Node:
         base: {"get": _reading(name, "read", "key", "Read committed state.", state)},
         f"{base}/status": {"get": _reading(name, "status", "key", "Read mailbox, timers and lock.", status)},
     }
+    if declared.window is not None:
+        window = _object(start=_TIME, end=_TIME, state=declared.state.json_schema())
+        page = _object(windows={"type": "array", "items": window}, next=_NEXT, total={"type": "integer"})
+        get = _reading(name, "windows", "key", "Page through its open windows, the earliest first.", page)
+        get["parameters"] += [_ref("parameters", each) for each in ("windows.start", "items.limit")]
+        paths[f"{base}/windows"] = {"get": get}
     for field, collection in declared.state.collections.items():
-        following = {"type": ["object", "null"], "description": "The parameter that gives the next page."}
-        page = _object(
-            items={"type": "array", "items": collection.items.record.json_schema()}, next=following
-        )
+        page = _object(items={"type": "array", "items": collection.items.record.json_schema()}, next=_NEXT)
         get = _operation(
             name,
             f"items_{field}",
@@ -151,10 +170,14 @@ def _entity_paths(declared: EntityType, status: Node) -> Node:
     return paths
 
 
-def _workflow_paths(declared: Workflow[..., Any]) -> Node:
+def _workflow_paths(declared: Workflow[..., Any], schemas: dict[Any, Node]) -> Node:
     name, base = declared.name, f"/v1/workflows/{declared.name}/{{id}}"
     call, send = _invoking(declared.signature, "id", ())
-    status = _reading(name, "status", "id", "Read its status and steps.", {"type": "object"})
+    status = _reading(name, "status", "id", "Read its status and steps.", schemas[WorkflowStatus])
+    status["parameters"].append(_ref("parameters", "traceback"))
+    locks = _reading(
+        name, "locks", "id", "Read its locks, and who has those it waits for.", schemas[RunLocks]
+    )
     result = _reading(name, "result", "id", "Wait for its result.", _result(declared.signature))
     result["responses"] |= _errors(("409", "422"))
     call["responses"] |= _errors(("409",))
@@ -165,7 +188,11 @@ def _workflow_paths(declared: Workflow[..., Any]) -> Node:
     from_step = {"type": "object", "properties": {"from_step": {"type": "integer", "minimum": 0}}}
     retry = _order(name, "retry", "Have a failed run go on. False if it has not failed.", flag)
     history = _reading(
-        name, "history", "id", "Read a page of steps. An empty one is the end.", _object(result=objects)
+        name,
+        "history",
+        "id",
+        "Read a page of steps. An empty one is the end.",
+        _object(result={"type": "array", "items": schemas[StepStatus]}),
     )
     history["parameters"].append(_ref("parameters", "first"))
     page = _object(workflows=objects)
@@ -181,6 +208,7 @@ def _workflow_paths(declared: Workflow[..., Any]) -> Node:
         f"{base}/start": {"post": start | {"requestBody": call["requestBody"]}},
         f"{base}/result": {"get": result},
         f"{base}/history": {"get": history},
+        f"{base}/locks": {"get": locks},
         f"{base}/cancel": {"post": _order(name, "cancel", "Cancel it. False if it was not running.", flag)},
         f"{base}/retry": {"post": retry | {"requestBody": _body(from_step)}},
         f"{base}/accept": {"post": _order(name, "accept", "Accept other arguments in its replay.", flag)},

@@ -12,8 +12,8 @@ from streamshard.codec import parse_json
 from streamshard.errors import InvalidData, RepairConflict
 from streamshard.http import messages
 from streamshard.http.application import Route
+from streamshard.http.described import Described
 from streamshard.http.exchange import HttpError, Request, Response, bad_request, not_found
-from streamshard.http.letters import Choice, Discarded, Redrive, Redriven
 from streamshard.model.app import App
 from streamshard.model.entity_type import EntityType
 from streamshard.model.repairs import values_of
@@ -55,24 +55,22 @@ class Repairs(msgspec.Struct):
 
 _ENTITY = "/v1/repairs/{type}/{key}"
 
-DESCRIBED: list[tuple[str, str, str, Any, Any]] = [
-    ("pause", "/v1/pause", "Pause the app, or one type.", PauseRequest, Paused),
-    ("resume", "/v1/resume", "Resume one type, or all that was paused.", PauseRequest, Paused),
-    ("top", "/v1/top", "Measure the busiest keys and the costliest operations.", None, Top),
-    ("repairs", _ENTITY, f"Read the latest {_SHOWN} records of an entity's repairs.", None, Repairs),
-    (
-        "repair",
-        f"{_ENTITY}/set",
-        "Set fields, if those of `expect` have their values.",
-        RepairRequest,
-        Repaired,
+DESCRIBED = [
+    Described("pause", "/v1/pause", "Pause the app, or one type.", Paused, PauseRequest, messages.WAITING),
+    Described("resume", "/v1/resume", "Resume one type, or all.", Paused, PauseRequest, messages.WAITING),
+    Described(
+        "top", "/v1/top", "Measure the busiest keys and operations.", Top, None, ("seconds", "top.limit")
     ),
-    ("delete", f"{_ENTITY}/delete", "Delete an entity.", Actor, Deleted),
-    ("erase", f"{_ENTITY}/erase", "Delete all that the app holds of an entity.", Actor, Erasure),
-    ("redrive", "/v1/dead-letters/redrive", "Send dead letters again.", Redrive, Redriven),
-    ("discard", "/v1/dead-letters/discard", "Give dead letters up.", Choice, Discarded),
+    Described("repairs", _ENTITY, f"Read the latest {_SHOWN} records of an entity's repairs.", Repairs),
+    Described(
+        *("repair", f"{_ENTITY}/set", "Set fields, if those of `expect` have their values."),
+        *(Repaired, RepairRequest, messages.WAITING),
+    ),
+    Described("delete", f"{_ENTITY}/delete", "Delete an entity.", Deleted, Actor, messages.WAITING),
+    Described(
+        "erase", f"{_ENTITY}/erase", "Delete all that is held of it.", Erasure, Actor, messages.WAITING
+    ),
 ]
-"""For the OpenAPI document: a name, the path, a summary, the body of a POST, and the answer."""
 
 
 class Operating:

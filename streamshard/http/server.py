@@ -13,7 +13,7 @@ import uvicorn
 
 from streamshard.client import AsyncClient
 from streamshard.clock import SystemClock
-from streamshard.http import items, openapi
+from streamshard.http import items, openapi, windows
 from streamshard.http.application import Application, Route
 from streamshard.http.availability import Availability
 from streamshard.http.connections import Connection
@@ -98,6 +98,7 @@ class _Server:
         needing_kafka = [
             *Entities(self._app, client, clock).routes(),
             items.route(self._app, client),
+            windows.route(self._app, client),
             *Workflows(self._app, client, clock).routes(),
             *inspection.routes(),
             *Letters(self._app, client, kafka, clock).routes(),

@@ -3,11 +3,12 @@
 import asyncio
 import heapq
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from streamshard.client import AsyncClient
-from streamshard.client.status import WorkflowSummary
+from streamshard.client.status import LockHolder, WorkflowSummary
 from streamshard.clock import Clock
 from streamshard.codec import dump_json, parse_json
 from streamshard.errors import DeclarationError, InvalidData
@@ -24,6 +25,28 @@ from streamshard.wire.messages import START as REPORTED_START
 SHOWN = 100
 MOST_SHOWN = 1_000
 _MOST_LISTINGS = 4
+_HOLDER_TIMEOUT_S = 1.0
+
+
+@dataclass
+class Holder:
+    workflow: str
+    id: str
+
+
+@dataclass
+class RunLock:
+    entity: str
+    key: str
+    held: bool
+    holder: Holder | None
+    answered: bool
+    """Otherwise its holder is unknown."""
+
+
+@dataclass
+class RunLocks:
+    locks: list[RunLock]
 
 
 class Workflows:
@@ -38,7 +61,8 @@ class Workflows:
         return [
             Route("POST", base, self._call, messages.WAITING),
             Route("POST", f"{base}/send", self._send, messages.SENDING),
-            Route("GET", base, self._status, messages.WAITING),
+            Route("GET", base, self._status, (*messages.WAITING, "traceback")),
+            Route("GET", f"{base}/locks", self._locks, messages.WAITING),
             Route("GET", f"{base}/result", self._result, messages.WAITING),
             Route("POST", f"{base}/events/{{event}}", self._notify, messages.SENDING),
             Route("POST", f"{base}/cancel", self._cancel, messages.WAITING),
@@ -60,14 +84,38 @@ class Workflows:
         )
 
     async def _status(self, request: Request) -> Response:
+        parts = ("type", "message", "properties", *["traceback"] * request.flag("traceback"))
+        status = await self._described(request)
+        if error := status["error"]:
+            status["error"] = {name: error[name] for name in parts}
+        return json_response(status)
+
+    async def _locks(self, request: Request) -> Response:
+        """Only an entity knows who has its lock. One that does not answer soon is left unknown."""
+        status, timeout_s = (
+            await self._described(request),
+            min(messages.timeout_of(request), _HOLDER_TIMEOUT_S),
+        )
+        own = LockHolder(request.names[0], request.names[1])
+
+        async def look_up(entity: str, key: str, held: bool) -> RunLock:
+            if held:
+                return RunLock(entity, key, True, Holder(own.workflow, own.id), True)
+            try:
+                holder = (await self._client.status(entity, key, timeout=timeout_s)).locked_by
+            except TimeoutError:
+                return RunLock(entity, key, False, None, False)
+            return RunLock(entity, key, holder == own, holder and Holder(holder.workflow, holder.id), True)
+
+        return json_response(RunLocks(await asyncio.gather(*(look_up(**each) for each in status["locks"]))))
+
+    async def _described(self, request: Request) -> Any:
         status = replies.parse(await self._ask(request, named(STATUS)))
         if status["state"] == "absent" and not status["events"]:
             name, id = request.names
             why = "It was never started, or its retention has passed."
             raise HttpError(404, "NoSuchWorkflow", f"There is no {name} with the id {id[:100]!r}. {why}")
-        if error := status["error"]:
-            status["error"] = {name: error[name] for name in ("type", "message", "properties")}
-        return json_response(status)
+        return status
 
     async def _result(self, request: Request) -> Response:
         return await messages.response_to(self._client, await self._ask(request, named(RESULT)))
@@ -111,7 +159,7 @@ class Workflows:
         return await self._order(request, RETRY)
 
     async def _history(self, request: Request) -> Response:
-        first = _number(request, "first", 0, 0, 2**31)
+        first = request.number("first", 0, 0, 2**31)
         return await messages.response_to(
             self._client, await self._ask(request, named(HISTORY, {"first": first}))
         )
@@ -119,7 +167,7 @@ class Workflows:
     async def _list(self, request: Request) -> Response:
         """Without a region it reads the engine topic, so only a few run at a time."""
         declared, query = self._type(request), request.query
-        limit = _number(request, "limit", SHOWN, 1, MOST_SHOWN)
+        limit = request.number("limit", SHOWN, 1, MOST_SHOWN)
         is_paged = "limit" in query or "after" in query
         if self._listings.locked():
             raise HttpError(503, "Overloaded", "Other requests are listing workflows.")
@@ -181,13 +229,6 @@ def _row(run: WorkflowSummary) -> dict[str, Any]:
         "suspended": run.suspended,
         "error": run.error and {"type": run.error.type, "message": run.error.message},
     }
-
-
-def _number(request: Request, name: str, default: int, least: int, most: int) -> int:
-    text = request.query.get(name, str(default))
-    if not (text.isascii() and text.isdigit() and len(text) < 12 and least <= int(text) <= most):
-        raise bad_request(f"The parameter {name} must be a whole number from {least:,} to {most:,}.")
-    return int(text)
 
 
 def _time(request: Request, name: str) -> datetime | None:

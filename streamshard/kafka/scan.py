@@ -1,6 +1,7 @@
 """Reading partitions to their end."""
 
-from collections.abc import Collection, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from streamshard.clock import Clock
@@ -38,9 +39,43 @@ def scan_between(
             if reached != positions:
                 deadline_s = clock.monotonic_s() + stall_timeout_s
             elif clock.monotonic_s() > deadline_s:
-                topic, number = min(positions)
-                raise Unavailable(
-                    f"Reading {topic}[{number}] made no progress for {stall_timeout_s:g} s. "
-                    "Its broker is away, or a transaction on it is still open."
-                )
+                raise _stalled(min(positions), stall_timeout_s)
             positions = {p: offset for p, offset in reached.items() if offset < end_offsets[p]}
+
+
+def scan_ranges(
+    kafka: Kafka,
+    clock: Clock,
+    ranges: Mapping[Partition, Sequence[tuple[int, int]]],
+    stall_timeout_s: float = STALL_TIMEOUT_S,
+) -> Iterator[Fetched]:
+    """The committed records from each range's start up to its stop, and no others."""
+    left = {p: [each for each in reversed(own) if each[0] < each[1]] for p, own in ranges.items()}
+    if not (positions := {p: own[-1][0] for p, own in left.items() if own}):
+        return
+    with closing(kafka.reader()) as reader:
+        reader.assign(positions)
+        deadline_s = clock.monotonic_s() + stall_timeout_s
+        while positions:
+            for topic, number, records in reader.poll(blocking_part(0.02), 5_000):
+                stop = bisect_left(records, left[topic, number][-1][1], key=lambda each: each.offset())
+                yield from [Fetched(topic, number, records[:stop])] * (stop > 0)
+            if (reached := reader.positions(positions)) != positions:
+                deadline_s = clock.monotonic_s() + stall_timeout_s
+            elif clock.monotonic_s() > deadline_s:
+                raise _stalled(min(positions), stall_timeout_s)
+            if ended := [p for p, offset in reached.items() if offset >= left[p][-1][1]]:
+                reader.unassign(ended)
+                for partition in ended:
+                    del reached[partition], left[partition][-1]
+                if starts := {p: left[p][-1][0] for p in ended if left[p]}:
+                    reader.assign(starts)
+                    reached |= starts
+            positions = reached
+
+
+def _stalled(partition: Partition, timeout_s: float) -> Unavailable:
+    return Unavailable(
+        f"Reading {partition[0]}[{partition[1]}] made no progress for {timeout_s:g} s. "
+        "Its broker is away, or a transaction on it is still open."
+    )

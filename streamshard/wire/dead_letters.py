@@ -1,6 +1,7 @@
 """A dead letter is the original key, value and headers, with its cause and source in further headers."""
 
 from dataclasses import dataclass
+from sys import intern
 from typing import Literal
 
 import msgspec
@@ -18,6 +19,10 @@ MARKER = "streamshard.redriven"
 """The only header of a record that is no letter, and says what became of earlier ones."""
 MARKER_VERSION = 1
 _KEPT_BYTES = 500_000
+_USUAL = tuple(
+    PREFIX + name
+    for name in ("version", "type", "cause", "traceback", "topic", "partition", "offset", "timestamp")
+)
 
 
 class Marker(msgspec.Struct, omit_defaults=True):
@@ -48,6 +53,19 @@ class DeadLetter:
     """The record was too large to keep whole. The original is at its source position."""
     is_copy: bool = False
     """It was written again, so that an erased letter behind it could be deleted."""
+
+
+class Heading(msgspec.Struct, order=True, gc=False):
+    """The parts of a `DeadLetter` that it is found by, which are quick to read and small to keep."""
+
+    failed_ms: int
+    position: tuple[int, int]
+    topic: str
+    key: bytes | None
+    type_name: str
+    cause: str
+    is_copy: bool
+    group: str = ""
 
 
 def encode(topic: str, shard: int, key: bytes | None, envelope: Envelope, failure: Failure) -> Outgoing:
@@ -121,3 +139,24 @@ def decode(partition: int, record: Incoming) -> DeadLetter | None:
         )
     except (KeyError, ValueError):
         return None
+
+
+def heading(partition: int, record: Incoming) -> Heading | None:
+    """As `decode` would have it."""
+    headers = headers_of(record) or []
+    if tuple([name for name, _ in headers[-len(_USUAL) :]]) == _USUAL:
+        _, error, cause, _, topic = [value or b"" for _, value in headers[-len(_USUAL) : -3]]
+        return Heading(
+            record.timestamp()[1],
+            (partition, record.offset()),
+            intern(topic.decode(errors="replace")),
+            record.key(),
+            intern(error.decode(errors="replace")),
+            cause.decode(errors="replace"),
+            False,
+        )
+    if (dead := decode(partition, record)) is None:
+        return None
+    return Heading(
+        dead.failed_ms, dead.position, dead.topic, dead.key, dead.type_name, dead.cause, dead.is_copy
+    )

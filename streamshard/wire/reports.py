@@ -2,15 +2,19 @@
 
 Anyone can ask: a record on the queries topic with the header `streamshard.reply` and the value
 `{"op": "status"}`, or `{"op": "status", "args": {"keys": true}}`. Every region answers on the replies
-topic, under that token, with `{"result": <RegionReport>}`.
+topic, under that token, with `{"result": <RegionReport>}`, and every proxy with `{"proxy": ...}`.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Annotated, Literal
 
 import msgspec
 
+from streamshard.errors import StreamshardError
 from streamshard.wire import formats
+from streamshard.wire.options import LATEST_MS, reply_options
+from streamshard.wire.records import Incoming, headers_of
 
 HOLD = "hold"
 """Asks regions to put off their next commit, for a backup's cut."""
@@ -18,6 +22,9 @@ LONGEST_HOLD_MS = 4_000
 STATUS = "status"
 KEYS_SHOWN = 1_000
 """The most active keys of one type that a region lists."""
+
+_MOST_ANSWERS = 100
+"""For each poll, so that a flood of questions cannot starve the shards."""
 
 COMMIT_BUCKETS_S = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 
@@ -115,6 +122,45 @@ class RegionReport(msgspec.Struct):
     schedules: list[ScheduleReport] = []
     limits: list[LimitReport] = []
     """Both only those whose built-in entity is in one of its shards."""
+    stalled_ms: int = 0
+    """If its loop is in one long piece of work, the age of this report. It then lists no keys."""
+
+
+class _Arguments(msgspec.Struct):
+    keys: bool = False
+    ms: Annotated[int, msgspec.Meta(ge=0, le=LATEST_MS)] = 0
+    from_ms: Annotated[int, msgspec.Meta(ge=0, le=LATEST_MS)] = 0
+
+
+class _Question(msgspec.Struct):
+    op: str
+    args: _Arguments = msgspec.field(default_factory=_Arguments)
+
+
+def questions_in(records: Iterable[Incoming]) -> list[tuple[tuple[int, bytes], bool]]:
+    """Where to answer each `status`, and whether with keys."""
+    found = []
+    for record, arguments in _asked(STATUS, records):
+        with suppress(StreamshardError):
+            if (reply := reply_options(headers_of(record) or []).reply) is not None:
+                found.append((reply, arguments.keys))
+    return found[-_MOST_ANSWERS:]
+
+
+def holds_in(records: Iterable[Incoming]) -> list[tuple[int, int]]:
+    """The `ms` and `from_ms` of each hold."""
+    return [(arguments.ms, arguments.from_ms) for _, arguments in _asked(HOLD, records)]
+
+
+def _asked(op: str, records: Iterable[Incoming]) -> Iterator[tuple[Incoming, _Arguments]]:
+    """Other records of the queries topic are ignored."""
+    for record in records:
+        try:
+            question = msgspec.json.decode(record.value() or b"", type=_Question)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            continue
+        if question.op == op:
+            yield record, question.args
 
 
 class _Answer(msgspec.Struct):

@@ -9,7 +9,7 @@ from streamshard import App, Entity, op
 from streamshard.admin.cluster import ClusterView
 from streamshard.client.core import UnknownType
 from streamshard.coordinator.encoding import encode
-from streamshard.coordinator.events import RegionTerminated, ShardHomeAllocated, Snapshot
+from streamshard.coordinator.events import ProxyRegistered, RegionTerminated, ShardHomeAllocated, Snapshot
 from streamshard.kafka import KafkaFailure
 from tests.support.counting import Load, build
 from tests.support.regions import assert_exact
@@ -195,12 +195,11 @@ def test_anyone_can_ask_for_a_keys_shard_and_home(stage):
         stage.view.locate("Countr", "alice")
 
 
-def test_proxy_is_listed_and_hosts_nothing(stage):
-    stage.share(a := stage.start("a"))
-    with stage.view.proxy("127.0.0.1:1") as killed, stage.view.proxy("127.0.0.1:1") as successor:
-        stage.advance(10)
-        assert [proxy.proxy for proxy in stage.view.status().proxies] == [successor] != [killed]
-        assert len(a.shards) == 4
+def test_proxy_that_does_not_answer_is_not_listed_and_is_retired(stage):
+    stage.share(stage.start("a"))
+    append(stage, encode(ProxyRegistered(0, "p-killed", "host", 1, "127.0.0.1:1")))
+    assert (list(stage.view.state().proxies), stage.view.status().proxies) == (["p-killed"], [])
+    stage.view.retire_silent_proxies()
     assert (stage.view.state().proxies, stage.view.state().skipped) == ({}, 0)
 
 

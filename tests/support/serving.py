@@ -30,3 +30,12 @@ def error_of(response, status):
     assert response.headers["content-type"] == "application/json"
     assert "traceback" not in response.text.lower()
     return response.json()["error"]
+
+
+def depot(brokers, directory, name, shards=4, **settings):
+    env = {
+        "DEPOT_APP": name,
+        "DEPOT_SHARDS": str(shards),
+        "DEPOT_DATABASE": f"sqlite:///{directory}/depot.db",
+    }
+    return Regions("tests.support.depot:app", brokers, directory, env=env, settings=settings)

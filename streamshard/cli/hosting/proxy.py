@@ -9,6 +9,7 @@ from streamshard.admin.cluster import ClusterView
 from streamshard.cli.common.apps import load_app
 from streamshard.cli.common.frame import Invocation, common, examples
 from streamshard.cli.hosting.serving import HTTP_FLAGS
+from streamshard.errors import StreamshardError
 from streamshard.http.hosting import announce
 from streamshard.http.port import open_port
 
@@ -38,7 +39,9 @@ def proxy(invocation: Invocation, app: str) -> None:
     with (
         suppress(KeyboardInterrupt),
         serving(loaded, settings, port) as ended,
-        ClusterView(invocation.kafka, invocation.clock, loaded.name).proxy(port.address),
+        (view := ClusterView(invocation.kafka, invocation.clock, loaded.name)).proxy(port.address),
     ):
         announce(port)
+        with suppress(StreamshardError):  # The next proxy to start does it.
+            view.retire_silent_proxies()
         ended.result()

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from streamshard.admin.cluster import STATUS_TIMEOUT_S, ClusterView
-from streamshard.admin.overview import ClusterStatus, RegionStatus, ShardStatus, WatermarkStatus
+from streamshard.admin.overview import ClusterStatus, RegionStatus, ShardStatus, TableStatus, WatermarkStatus
 from streamshard.cli.common.apps import app_or_name, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key
@@ -63,6 +63,10 @@ def status(
         note(f"No answer within {timeout:g} s from: {', '.join(found.silent)}.")
     if all(region.state == "gone" for region in found.regions):
         note(f"No region of {name} is running. Lag and counts are as of each shard's last commit.")
+    else:
+        for role in found.roles_without_region:
+            named, flag = (f"role {role}", f" --role {role}") if role else ("default role", "")
+            note(f"The {named} has no region, so its messages wait. Start one with `streamshard run{flag}`.")
     if found.format < formats.LATEST:
         note(
             f"{name} is stored in format {found.format}. {found.format_obstacle or 'That is about to rise.'}"
@@ -82,16 +86,12 @@ def _print_tables(found: ClusterStatus) -> None:
     _print([_region_row(region) for region in found.regions])
     _print([{"proxy": p.proxy, "host": p.host, "pid": p.pid, "http": p.http} for p in found.proxies])
     _print([_shard_row(shard) for shard in found.shards])
-    _print(_sql_rows(found))
+    _print([_table_row(table) for table in found.tables])
     _print([_schedule_row(schedule) for schedule in found.schedules])
     _print([_limit_row(limit) for limit in found.limits])
-    _print(
-        [
-            {"type": name, "entities": n}
-            for name, n in sorted(totals.items())
-            if not name.startswith("$") and name not in BUILT_IN
-        ]
-    )
+    is_partial = any(shard.active is None for shard in found.shards)
+    types = sorted(name for name in totals if not name.startswith("$") and name not in BUILT_IN)
+    _print([{"type": name, "entities": _amount(totals[name], is_partial)} for name in types])
     _print(
         [
             {"shard": shard.shard, "type": type_name, "active key": key}
@@ -106,7 +106,7 @@ def _headline(found: ClusterStatus) -> str:
     answering = counted(len(found.regions) - len(found.silent), "region")
     running = sum(shard.state == "running" for shard in found.shards)
     lags = [shard.lag for shard in found.shards if shard.lag is not None]
-    lag = f"{'' if len(lags) == len(found.shards) else 'at least '}{sum(lags):,}"
+    lag = f"{sum(lags):,}" if len(lags) == len(found.shards) else _amount(sum(lags), True)
     names = sorted({hold.name for hold in found.paused})
     paused = "" if not names else ", paused" if "" in names else f", paused: {', '.join(names)}"
     shards = counted(len(found.shards), "shard")
@@ -138,15 +138,19 @@ def _region_row(region: RegionStatus) -> dict[str, Any]:
     }
 
 
-def _sql_rows(found: ClusterStatus) -> list[dict[str, Any]]:
-    """A row for each mirror and sink, over all regions."""
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
-    for each in (table for region in found.regions if region.report for table in region.report.tables):
-        blank = {"table": each.table, "kind": each.kind, "topic": each.topic, "lag": 0, "problem": None}
-        row = rows.setdefault((each.table, each.topic), blank)
-        row["lag"] += each.lag
-        row["problem"] = row["problem"] or each.problem or None
-    return list(rows.values())
+def _table_row(table: TableStatus) -> dict[str, Any]:
+    lag = _amount(table.lag, table.is_partial)
+    return {
+        "table": table.table,
+        "kind": table.kind,
+        "topic": table.topic,
+        "lag": lag,
+        "problem": table.problem or None,
+    }
+
+
+def _amount(known: int, is_partial: bool) -> int | str:
+    return known if not is_partial else f"at least {known:,}" if known else "unknown"
 
 
 def _schedule_row(schedule: ScheduleReport) -> dict[str, Any]:

@@ -8,7 +8,7 @@ and its entry among the shard's timers stays where it is, to be moved when that 
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.intake import Intake
@@ -49,10 +49,12 @@ class NamedTimers:
             keyspaces.NAMED_TIMER, self._rest(key, name)
         )
 
-    def first(self, key: bytes, limit: int) -> list[tuple[str, NamedTimer]]:
+    def of(self, key: bytes) -> Iterator[tuple[str, NamedTimer]]:
         prefix = keys.NAMED_TIMER + self._rest(key, "")
-        names = [found[len(prefix) :].decode() for found, _ in self._store.scan(prefix, limit=limit)]
-        return [(name, timer) for name in names if (timer := self.get(key, name)) is not None]
+        for found, data in self._store.each(prefix):
+            name = found[len(prefix) :].decode()
+            put_off = self._put_off.get((key, name))
+            yield name, put_off or self._store.decode(found, data, keyspaces.NAMED_TIMER.codec)
 
     def apply(self, key: bytes, changes: Iterable[TimerChange]) -> None:
         for change in changes:

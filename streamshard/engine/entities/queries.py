@@ -91,6 +91,7 @@ class Queries:
         lanes = [mailbox.holder_mail, mailbox.mail] if mailbox is not None else []
         holder = mailbox.holder if mailbox is not None else None
         mail = [mailboxes.read(activation, lane, i) for lane in lanes for i in range(min(len(lane), _SHOWN))]
+        timers = sorted(self._timers.of(activation.key), key=lambda pair: pair[1].due_ms)
         return {
             "exists": self._activations.committed(activation) is not None,
             "active": activation.life is Life.ACTIVE,
@@ -100,10 +101,11 @@ class Queries:
             "waiting": (mailbox.waiting or None) if mailbox is not None else None,
             "failures": mailbox.failures if mailbox is not None else 0,
             "timers": [
-                {"name": name, "due_ms": timer.due_ms, "every_ms": timer.every_ms}
+                {"name": name, "due_ms": timer.due_ms, "every_ms": timer.every_ms, "is_event": timer.is_event}
                 | ({"cron": timer.cron.expression, "tz": timer.cron.tz} if timer.cron else {})
-                for name, timer in self._timers.first(activation.key, _SHOWN)
+                for name, timer in timers[:_SHOWN]
             ],
+            "timer_count": len(timers),
             "messages": [
                 {"id": e.id, "operation": self._operation(e), "timestamp_ms": e.timestamp_ms} for e in mail
             ],

@@ -58,12 +58,16 @@ def describe(instances: Instances, instance: WorkflowInstance, machine: Machine 
     ).steps
     latest = reversed(list(enumerate(recent, run.steps - len(recent))))
     pending = list(machine.pending.values())[:_SHOWN] if machine is not None else []
+    made = {step.command.step: step.at_ms for step in recent}
+    if any(step.command.step not in made for step in pending) and run.pages.next - run.pages.first > _PAGES:
+        whole = steps_made(joined(instances.entries(instance, run.pages.first))).steps
+        made = {step.command.step: step.at_ms for step in whole}
     return {
         **summary(run),
         "arguments": _arguments(instances.start_of(instance), schemas, _ARGUMENTS_BYTES),
         "result": _value(run.result, schemas),
         "history": list(_rows(latest, run, schemas))[::-1],
-        "waiting_for": [_waiting(step, schemas) for step in pending],
+        "waiting_for": [_waiting(step, schemas) | {"at_ms": made.get(step.command.step)} for step in pending],
     }
 
 
@@ -108,11 +112,12 @@ def _waiting(step: Step, schemas: Schemas) -> dict[str, Any]:
 def _row(position: int, step: MadeStep, run: Run, schemas: Schemas) -> dict[str, Any]:
     command, outcome = step.command, step.outcome
     failure = outcome.failure if outcome is not None else step.last_retry and step.last_retry.failure
+    ending = _outcome(step, run.state is not State.RUNNING)
     return {
         **_step(position, command, schemas),
         "at_ms": step.at_ms or None,
-        "ended_ms": outcome and (outcome.time_ms or None),
-        "outcome": _outcome(step, run.state is not State.RUNNING),
+        "ended_ms": _ended_ms(step, ending, run) or None,
+        "outcome": ending,
         "result": outcome and _value(outcome.value, schemas),
         "error": command.refusal[:500] or (failure and _error(failure)),
         "attempts": step.attempts,
@@ -138,6 +143,17 @@ def _outcome(step: MadeStep, has_ended: bool) -> str | None:
     if outcome is not None or command.kind not in _AWAITED:
         return "done"
     return "cancelled" if has_ended and command.kind is not Kind.CALL else None
+
+
+def _ended_ms(step: MadeStep, ending: str | None, run: Run) -> int:
+    """A step with no outcome of its own ends when the run stops waiting for it."""
+    if step.outcome is not None:
+        return step.outcome.time_ms
+    if ending is None or step.command.refusal or step.command.kind not in _AWAITED:
+        return 0
+    if step.note is not None:
+        return step.noted_ms
+    return step.section.ended_ms if step.section is not None and step.section.ended_ms else run.changed_ms
 
 
 def _error(failure: Failure) -> str:

@@ -18,6 +18,7 @@ class MadeStep:
     outcome_entry: int = -1
     last_retry: Entry | None = None
     note: Note | None = None
+    noted_ms: int = 0
     is_undo: bool = False
     section: "MadeSection | None" = None
 
@@ -31,6 +32,7 @@ class MadeSection:
     last: int | None = None
     """Its commit or its release."""
     is_committed: bool = False
+    ended_ms: int = 0
 
     @property
     def is_undone(self) -> bool:
@@ -68,11 +70,11 @@ def steps_made(entries: Iterable[Entry]) -> StepsMade:
                     step.at_ms, step.outcome, step.outcome_entry = old.due_ms, old, index
             if section is not None and command.kind in (Kind.COMMIT, Kind.RELEASE):
                 section.last, section.is_committed = len(found.steps), command.kind is Kind.COMMIT
-                section = None
+                section.ended_ms, section = entry.time_ms, None
             found.steps.append(step)
         for mark in entry.marks or ():
             if mark.step in by_number:
-                _take_note(by_number[mark.step], mark.note)
+                _take_note(by_number[mark.step], mark.note, entry.time_ms)
     return found
 
 
@@ -83,10 +85,10 @@ def _take_outcome(step: MadeStep, entry: Entry, index: int) -> None:
         step.attempts, step.outcome, step.outcome_entry = step.attempts + 1, entry, index
 
 
-def _take_note(step: MadeStep, note: Note) -> None:
+def _take_note(step: MadeStep, note: Note, time_ms: int) -> None:
     if note is Note.UNDO:
         step.is_undo = True
         return
-    step.note = None if note is Note.AWAITED else note
+    step.note, step.noted_ms = None if note is Note.AWAITED else note, time_ms
     if note is Note.RETURNED:
         step.outcome, step.attempts = None, 0

@@ -1,6 +1,7 @@
 """The loop of one region."""
 
 import logging
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -34,6 +35,7 @@ from streamshard.region.format_switch import FormatSwitch
 from streamshard.region.layout import Layout
 from streamshard.region.pausing import Pausing
 from streamshard.region.process import reporting
+from streamshard.region.process.broadcasts import Broadcasts
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
 from streamshard.region.resharding import Resharding
@@ -46,8 +48,8 @@ from streamshard.region.top import TopWatchers
 from streamshard.region.world import Identity, Job, World
 from streamshard.settings import Settings
 from streamshard.wire import moves
-from streamshard.wire.records import Partition
-from streamshard.wire.reports import RegionReport
+from streamshard.wire.records import Fetched, Incoming, Partition
+from streamshard.wire.reports import RegionReport, holds_in
 
 if TYPE_CHECKING:
     from streamshard.region.sql_tables import SqlTables
@@ -163,6 +165,7 @@ class Region:
             self._pausing.partition,
             *([self._rounds.partition] if self._rounds else []),
         ]
+        self.broadcasts = Broadcasts(kafka, world.clock, [self._queries, self._pausing.partition])
         self._listen(self._broadcasts)
 
     @property
@@ -264,6 +267,12 @@ class Region:
             watermark=self._rounds.report() if self._rounds else None,
         )
 
+    def stand_in(self, fetched: Fetched) -> None:
+        """For any thread: answers questions from the last report."""
+        if fetched.topic == self._queries[0]:
+            report = reporting.as_of(self.latest_report, self.world.clock.now_ms())
+            reporting.answer(fetched.records, lambda _: report, self._producer, self._hosting.layout)
+
     def close(self) -> None:
         self.is_stopped = True
         self._opened.close()
@@ -331,8 +340,12 @@ class Region:
         """Serves the group, and fetches once what was last fetched is done."""
         hosting, handoff = self._hosting, self._handoff
         changes, self._fetched = handoff.changes, 0
+        room = 0 if self._scheduler.has_input else _POLL_RECORDS
+        while self.broadcasts.relayed:
+            topic, _, records = self.broadcasts.relayed.popleft()
+            self._hear(topic, records)
         try:
-            batches = hosting.feed.reader.poll(wait_s, 0 if self._scheduler.has_input else _POLL_RECORDS)
+            batches = hosting.feed.reader.poll(wait_s, room)
         except OutOfRange as error:
             self._out_of_range(error)
             return True
@@ -346,11 +359,8 @@ class Region:
             raise handoff.error
         self._directory.expire()
         for topic, number, records in batches:
-            if topic == self._queries[0]:
-                reporting.answer(records, self.report, self._producer, hosting, self._batches.hold)
-                self._top.hear(records)
-            elif topic == self._pausing.partition[0]:
-                self._pausing.hear(records)
+            if topic == self._queries[0] or topic == self._pausing.partition[0]:
+                self._hear(topic, records)
             elif self._rounds is not None and topic == self._rounds.partition[0]:
                 self._rounds.hear(records)
             elif (run := hosting.runs.get(number % hosting.layout.shards)) is not None:
@@ -360,7 +370,19 @@ class Region:
                     run.shard.inbox.add((topic, number), records)
                 hosting.awake.wake(run)
                 self._fetched += len(records)
+        if self._fetched < room // 2:
+            self.broadcasts.caught_up_s = self.last_turn_s
         return bool(batches) or handoff.changes != changes
+
+    def _hear(self, topic: str, records: Sequence[Incoming]) -> None:
+        records = self.broadcasts.unheard(topic, records)
+        if topic == self._queries[0]:
+            reporting.answer(records, self.report, self._producer, self._hosting.layout)
+            self._top.hear(records)
+            for question in holds_in(records):
+                self._batches.hold(*question)
+        else:
+            self._pausing.hear(records)
 
     def _tend_shards(self) -> bool:
         hosting = self._hosting
@@ -482,7 +504,9 @@ class Region:
         before.close()
 
     def _listen(self, partitions: list[Partition]) -> None:
-        self._hosting.feed.reader.assign(self.world.kafka.admin.end_offsets(partitions))
+        ends = self.world.kafka.admin.end_offsets(partitions)
+        self._hosting.feed.reader.assign(ends)
+        self.broadcasts.start_at(ends)
 
     def _out_of_range(self, error: OutOfRange) -> None:
         if error.partition not in self._broadcasts:

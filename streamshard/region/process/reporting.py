@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from typing import Annotated
 
 import msgspec
 
@@ -10,25 +9,12 @@ from streamshard.errors import StreamshardError
 from streamshard.kafka.protocol import Producer
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.assignment.shards import ShardAssignment
-from streamshard.region.deaths import notes
+from streamshard.region.layout import Layout
 from streamshard.wire.limits import RECORD_BYTES
-from streamshard.wire.options import LATEST_MS, reply_options
-from streamshard.wire.records import Incoming, headers_of
-from streamshard.wire.reports import HOLD, KEYS_SHOWN, STATUS, RegionReport, ShardReport
+from streamshard.wire.records import Incoming
+from streamshard.wire.reports import KEYS_SHOWN, RegionReport, ShardReport, questions_in
 
-_MOST_ANSWERS = 100
-"""For each poll, so that a flood of questions cannot starve the shards."""
-
-
-class _Arguments(msgspec.Struct):
-    keys: bool = False
-    ms: Annotated[int, msgspec.Meta(ge=0, le=LATEST_MS)] = 0
-    from_ms: Annotated[int, msgspec.Meta(ge=0, le=LATEST_MS)] = 0
-
-
-class _Query(msgspec.Struct):
-    op: str
-    args: _Arguments = msgspec.field(default_factory=_Arguments)
+_STALLED_MS = 2_000
 
 
 def shard_reports(hosting: Hosting, with_keys: bool) -> list[ShardReport]:
@@ -44,26 +30,26 @@ def shard_reports(hosting: Hosting, with_keys: bool) -> list[ShardReport]:
 
 
 def answer(
-    records: Iterable[Incoming],
-    report: Callable[[bool], RegionReport],
-    producer: Producer,
-    hosting: Hosting,
-    hold: Callable[[int, int], None],
+    records: Iterable[Incoming], report: Callable[[bool], RegionReport], producer: Producer, layout: Layout
 ) -> None:
-    """A question that cannot be read, or answered, is ignored: its asker names this region as silent."""
-    layout = hosting.layout
-    questions = [record for record in records if not (record.key() or b"").startswith(notes.KEY_PREFIX)]
-    for record in questions[-_MOST_ANSWERS:]:
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, StreamshardError):
-            query = msgspec.json.decode(record.value() or b"", type=_Query)
-            reply = reply_options(headers_of(record) or []).reply
-            if query.op == HOLD:
-                hold(query.args.ms, query.args.from_ms)
-            elif query.op == STATUS and reply is not None and reply[0] < layout.shards:
-                value = msgspec.json.encode({"result": report(query.args.keys)})
+    """A question that cannot be answered is ignored: its asker names this region as silent."""
+    for (partition, token), with_keys in questions_in(records):
+        with contextlib.suppress(StreamshardError):
+            if partition < layout.shards:
+                value = msgspec.json.encode({"result": report(with_keys)})
                 if len(value) > RECORD_BYTES:
                     value = msgspec.json.encode({"result": report(False)})
-                producer.write((layout.topics.replies, value, reply[1], reply[0], None), lambda _: None)
+                producer.write((layout.topics.replies, value, token, partition, None), lambda _: None)
+
+
+def as_of(report: RegionReport, now_ms: int) -> RegionReport:
+    """The last report of a loop that cannot make a new one."""
+    age_ms, problem = max(now_ms - report.at_ms, 1), report.problem
+    if age_ms >= _STALLED_MS:
+        problem = (
+            f"One piece of work has held it up for {age_ms // 1000} s. Its figures are from before that."
+        )
+    return msgspec.structs.replace(report, stalled_ms=age_ms, problem=problem)
 
 
 def _shard_report(hosting: Hosting, assignment: ShardAssignment) -> ShardReport:

@@ -62,6 +62,7 @@ def serve(
         opened.enter_context(_tuned_interpreter())
         opened.enter_context(LastWords(region.witness))
         opened.enter_context(Watchdog(region, loop))
+        opened.enter_context(region.broadcasts.relaying(region.stand_in))
         log.info("Region %s of %s has started.", slot.name, app.name)
         if until_idle:
             _run_until_idle(region)
