@@ -74,7 +74,8 @@ class Announcement(msgspec.Struct):
     """A record of the event-time topic: what some shards of one role have committed for a round."""
 
     version: int
-    incarnation: str
+    layout: str
+    """The app's incarnation and its count of shards. Reports by another count cover other keys."""
     round: int
     role: str
     shards: list[int]

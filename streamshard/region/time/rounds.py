@@ -81,7 +81,7 @@ class Rounds:
     def hear(self, records: Iterable[Incoming]) -> None:
         for record in records:
             said = Announcement.decode(record.value())
-            if said is not None and (said.version, said.incarnation) == (_VERSION, self._env.incarnation):
+            if said is not None and (said.version, said.layout) == (_VERSION, self._layout):
                 self._must_answer |= said.is_asking
                 self._take(said)
 
@@ -133,6 +133,10 @@ class Rounds:
             {name: state for name, state in partitions.items() if state},
             self._env.is_backfill,
         )
+
+    @property
+    def _layout(self) -> str:
+        return f"{self._env.incarnation}/{self._env.app.shards}"
 
     @property
     def _is_wanted(self) -> bool:
@@ -257,7 +261,7 @@ class Rounds:
         report = reduce(TimeReport.merge, [time.committed[1] for time in latest.values()])
         said = Announcement(
             _VERSION,
-            env.incarnation,
+            self._layout,
             round,
             env.settings.role,
             sorted(latest),
