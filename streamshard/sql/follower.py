@@ -233,7 +233,9 @@ class Follower:
             else:
                 # They are older than all else in the batch, so they go first.
                 where = self.declared, self._rows, each, self._positions
-                records[:0] = letters.take_back(self._kafka, self._clock, *where)
+                records[:0], strays = letters.take_back(self._kafka, self._clock, *where)
+                if strays:
+                    self._refuse(strays)
         self.writer.write(replace(batch, fetched=records), moved.values())
         self._positions |= moved
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from streamshard.clock import Clock
+from streamshard.errors import Unavailable
 from streamshard.kafka.protocol import Kafka, Producer
 from streamshard.kafka.scan import scan_between
 from streamshard.model.source import RecordParts
@@ -42,8 +43,11 @@ def take_back(
     rows: MirrorRows | SinkRows,
     redriven: Fetched,
     positions: Mapping[Partition, Position],
-) -> list[Fetched]:
-    """This table's records among those redriven, as they first were, less those that a later one replaced."""
+) -> tuple[list[Fetched], list[Refusal]]:
+    """This table's records among those redriven, as they first were, less those that a later one replaced.
+
+    With those of a partition that is not this follower's, which become dead letters again.
+    """
     by_partition: dict[int, list[RecordParts]] = {}
     for record in redriven.records:
         headers = headers_of(record) or []
@@ -51,14 +55,22 @@ def take_back(
         topic, _, rest = (named.get(options.SOURCE) or b"").decode(errors="replace").partition(":")
         number, _, offset = rest.partition(":")
         is_ours = (named.get(dead_letters.TABLE), topic) == (table.label.encode(), table.topic)
-        if is_ours and number.isdecimal() and offset.isdecimal() and (topic, int(number)) in positions:
+        if is_ours and number.isdecimal() and offset.isdecimal():
             kept = [header for header in headers if header[0] not in (options.SOURCE, options.REDRIVE)]
             parts = RecordParts(record.key(), record.value(), kept, int(offset), record.timestamp()[1])
             by_partition.setdefault(int(number), []).append(parts)
     batch = [Fetched(table.topic, number, records) for number, records in by_partition.items()]
+    moved = Unavailable("A reshard gave its partition to another shard while it waited. Redrive it again.")
+    strays: list[Refusal] = [
+        (each._replace(records=[record]), moved)
+        for each in batch
+        if each[:2] not in positions
+        for record in each.records
+    ]
+    batch = [each for each in batch if each[:2] in positions]
     if table.key:
         batch = [_still_latest(kafka, clock, table, rows, each, positions[each[:2]]) for each in batch]
-    return [each for each in batch if each.records]
+    return [each for each in batch if each.records], strays
 
 
 def _still_latest(

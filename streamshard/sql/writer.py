@@ -72,6 +72,8 @@ class Writer:
             claimed = {}
             for fresh in wanted:
                 partition = fresh.topic, fresh.partition
+                if fresh.topic != self.declared.topic and any(_predates(e, fresh) for e in found.values()):
+                    fresh = replace(fresh, next_offset=0)
                 stored = found.get(partition, fresh)
                 if stored.era == fresh.era and stored.epoch > fresh.epoch:
                     raise Fenced
@@ -178,3 +180,11 @@ class Writer:
         stale = [each for each in filled if (each.topic_id, each.shards) != (own.topic_id, own.shards)]
         self._positions.delete(connection, stale)
         return {partition: each for partition, each in found.items() if each not in stale}
+
+
+def _predates(stored: Position, fresh: Position) -> bool:
+    """Whether a reshard added that partition after the table began, so that all of it is for this table."""
+    return (stored.topic, stored.topic_id) == (
+        fresh.topic,
+        fresh.topic_id,
+    ) and stored.shards <= fresh.partition
