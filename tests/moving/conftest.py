@@ -31,7 +31,7 @@ class Operator:
             cluster._wait_until_ready()
         return done
 
-    def restore(self, path, app, now, *, prepare=None, **plan):
+    def restore(self, path, app, now, *, prepare=None, options=None, **plan):
         """A new cluster, on which the app is still paused."""
 
         def with_app(clock):
@@ -45,7 +45,7 @@ class Operator:
 
         with self._monkeypatch.context() as patch:
             patch.setattr(clusters, "MemoryCluster", with_app)
-            return Cluster(app, now=now, regions=2)
+            return Cluster(app, now=now, regions=2, **(options or {}))
 
 
 @pytest.fixture

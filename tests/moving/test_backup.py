@@ -6,12 +6,14 @@ import pytest
 from streamshard import OperationError
 from streamshard.admin.backups.archive import Archive
 from streamshard.admin.backups.backup import back_up
-from streamshard.admin.backups.restore import Plan, restore, verify
-from streamshard.catalog.setup import open_app
+from streamshard.admin.backups.restore import Plan, restore, settled, verify
+from streamshard.catalog.changes import ARGUMENTS_CHECKED
+from streamshard.catalog.erasing import HAS_ERASED
+from streamshard.catalog.setup import open_app, open_by_name
 from streamshard.errors import ConfigurationError, InvalidData, Unavailable
 from streamshard.kafka import TopicSpec
 from streamshard.testing import Cluster
-from streamshard.testing.kafka import Crashed
+from streamshard.testing.kafka import Crashed, MemoryCluster
 from tests.support import midway
 from tests.support.treasury import declare
 
@@ -194,6 +196,50 @@ def test_a_copy_writes_only_where_it_was_told_to(cluster, operator):
             [],
             [{"amount": 5}],
         ]
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs"), [("staging", {}), ("third", {"staging-ledger": "third-ledger"})]
+)
+def test_a_backup_of_a_copy_does_not_write_to_the_first_apps_outputs(cluster, operator, name, outputs):
+    def production(memory):
+        memory.connect().admin.create([TopicSpec(LEDGER, 1), TopicSpec("undeclared", 1)])
+
+    path, redirect = operator.back_up(cluster), {LEDGER: "staging-ledger"}
+    with operator.restore(path, declare("staging"), cluster.now, outputs=redirect) as copy:
+        path = operator.back_up(copy, "second")
+    with operator.restore(path, declare(name), cluster.now, prepare=production, outputs=outputs) as copy:
+        copy.resume()
+        copy.send(copy.app.Account.deposit("a", 5))
+        with pytest.raises(OperationError, match="neither redirected nor kept"):
+            copy.call(copy.app.Account.shout("a", "undeclared"))
+        assert (copy.emitted(LEDGER), copy.emitted(f"{name}-ledger")) == ([], [{"amount": 5}])
+
+
+def test_the_catalogs_marks_are_restored_in_their_place_among_the_releases(cluster, operator):
+    before, kafka = cluster.core.catalog, MemoryCluster(cluster.clock).connect()
+    before.publish([HAS_ERASED])
+    restore(kafka, cluster.clock, Archive(operator.back_up(cluster)), Plan())
+    after = open_by_name(kafka, cluster.clock, "treasury")
+    entries = [HAS_ERASED, ARGUMENTS_CHECKED, *before.releases]
+    assert all(map(after.has, entries))
+    assert sorted(entries, key=after.order) == sorted(entries, key=before.order) != entries
+
+
+def test_an_output_cannot_go_to_a_name_that_kafka_refuses(cluster, operator):
+    with pytest.raises(ConfigurationError, match="cannot go to 'a b'"):
+        settled(Archive(operator.back_up(cluster)).header, Plan("copy", outputs={LEDGER: "a b"}))
+
+
+def test_large_waiting_input_is_split_into_frames_that_can_be_read(cluster, operator, monkeypatch):
+    monkeypatch.setattr("streamshard.admin.backups.backup._FRAME_BYTES", 1_000)
+    cluster.pause()
+    for number in range(1, 101):
+        cluster.send(cluster.app.Account.count("a", "client", number), wait=False)
+    frames = [frame for frame in Archive(operator.back_up(cluster)).frames() if frame.kind == "input"]
+    assert max(len(frame.records) for frame in frames) < 20
+    values = [row[1] for frame in frames for row in frame.records]
+    assert len(set(values)) == len(values) == 100
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ docs/backup.md describes the frames.
 import contextlib
 import hashlib
 import os
+import secrets
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,6 +45,25 @@ class Header(msgspec.Struct):
     outputs: list[str] | None
     """The topics and tables that its code declares. None if no code has said."""
     catalog: list[tuple[bytes, bytes]]
+    original: str
+    """The app that it is a copy of, or else its own name."""
+    redirects: dict[str, str]
+    """What takes the place of each output that its code names, if a restore redirected any."""
+
+
+class LetterRow(msgspec.Struct, array_like=True):
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+    type_name: str
+    cause: str
+    traceback: str
+    failed_ms: int
+    truncated: bool
 
 
 class Frame(msgspec.Struct, array_like=True):
@@ -80,11 +100,15 @@ class Writer:
 @contextmanager
 def create(path: str) -> Iterator[Writer]:
     """The file gets its name only once it is whole."""
-    partial = f"{path}.partial"
-    with _reported(path, "written"):
-        system = _file_system(path)
+    partial = f"{path}.{secrets.token_hex(4)}.partial"
+
+    def check_name() -> None:
         if system.exists(path):
             raise ConfigurationError(f"{path} exists, and a backup replaces nothing. Name a new file.")
+
+    with _reported(path, "written"):
+        system = _file_system(path)
+        check_name()
         try:
             with system.open(partial, "wb") as file:
                 yield (writer := Writer(file))
@@ -92,6 +116,7 @@ def create(path: str) -> Iterator[Writer]:
                 if system is _Disk:
                     file.flush()
                     os.fsync(file.fileno())
+            check_name()
             system.mv(partial, path)
         except BaseException:
             with contextlib.suppress(OSError):
@@ -157,7 +182,17 @@ class Archive:
 class _Disk:
     """What is used of an fsspec file system, for a plain path."""
 
-    exists, mv, rm = os.path.lexists, os.replace, os.unlink
+    exists, rm = os.path.lexists, os.unlink
+
+    @staticmethod
+    def mv(old: str, new: str) -> None:
+        os.replace(old, new)
+        with contextlib.suppress(OSError):  # Not every system can sync a directory.
+            directory = os.open(Path(new).parent, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
 
     @staticmethod
     def open(path: str, mode: str) -> IO[bytes]:

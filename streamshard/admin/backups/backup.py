@@ -1,12 +1,15 @@
 """Writes an app as of one cut: its compacted topics reduced, and the input and letters that were open."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
+
+from msgspec import msgpack
 
 from streamshard.admin.backups import archive, sources
-from streamshard.admin.backups.archive import Frame, Header
+from streamshard.admin.backups.archive import Frame, Header, LetterRow
 from streamshard.admin.backups.cut import Cut, Follower
 from streamshard.admin.dead_letters import DeadLetters
 from streamshard.admin.moving.new_shards import offsets_in
@@ -29,7 +32,7 @@ from streamshard.wire.messages import Failure
 from streamshard.wire.records import Incoming, Partition, headers_of
 
 _MOST_CUTS = 10
-_LETTERS_BYTES = 4 << 20
+_FRAME_BYTES = 4 << 20
 _NOT_COPIED = (b"manifest/", b"upgrade/", b"reshard/", b"restore/", b"pause/", b"outputs/")
 _TOO_LARGE = Failure("InvalidValue", "The record was too large to be restored to its inbox.")
 
@@ -173,17 +176,9 @@ class _Copy:
         key, value, headers, time_ms = record.key(), record.value(), headers_of(record), record.timestamp()[1]
         if headers is None or record_size(key, value, headers) > RESENT_BYTES:
             failure = UNREADABLE_HEADERS if headers is None else _TOO_LARGE
-            place = topic, shard, record.offset(), time_ms
-            return "letters", (
-                *place,
-                key,
-                value,
-                headers or [],
-                failure.type_name,
-                failure.message,
-                "",
-                self._clock.now_ms(),
-                False,
+            place, cause = (topic, shard, record.offset(), time_ms), (failure.type_name, failure.message, "")
+            return "letters", LetterRow(
+                *place, key, value, headers or [], *cause, self._clock.now_ms(), False
             )
         if topic not in self._app.inboxes:
             return "input", (key, value, headers)
@@ -195,13 +190,10 @@ class _Copy:
 
     def _spool_letters(self, cut: Cut, spool: Spool, attempt: int) -> None:
         for letter in DeadLetters(self._kafka, self._clock, self._catalog).open_at(cut.ends):
-            dead = letter.dead
-            place = dead.topic, dead.partition, dead.offset, dead.timestamp_ms
-            cause = dead.type_name, dead.cause, dead.traceback, dead.failed_ms, dead.truncated
-            spool.add(
-                (attempt, "letters", "", dead.position[0]),
-                [(*place, dead.key, dead.value, dead.headers, *cause)],
-            )
+            # A mirror fills again after a restore, and makes its own letters anew.
+            if (dead := letter.dead).topic not in self._app.changelogs:
+                row = LetterRow(*(getattr(dead, name) for name in LetterRow.__struct_fields__))
+                spool.add((attempt, "letters", "", dead.position[0]), [row])
         for partition, first in self._kafka.admin.first_offsets(cut.first_letters).items():
             if first != cut.first_letters[partition]:
                 raise OutOfRange(partition)
@@ -232,6 +224,8 @@ class _Copy:
             },
             outputs=sorted({name for each in declared for name in each.names}) if declared else None,
             catalog=list(entries.items()),
+            original=catalog.restored.original if catalog.restored else app.topics.app,
+            redirects=catalog.redirects,
         )
 
     def _check_layout(self) -> None:
@@ -243,7 +237,7 @@ class _Copy:
             )
 
     def _frames(self, spool: Spool, attempt: int) -> Iterator[Frame]:
-        app, shards = self._app, range(self._app.shards)
+        app = self._app
         for topic, shard in app.partitions(app.compacted):
             for table in spool.latest((topic, shard)):
                 if topic in app.engines:
@@ -254,19 +248,30 @@ class _Copy:
         for kind, (topic, shard) in (
             (k, p) for k in ("input", "misplaced") for p in app.partitions(app.inputs)
         ):
-            for rows in spool.batches((attempt, kind, topic, shard)):
+            for rows in _regrouped(spool.batches((attempt, kind, topic, shard))):
                 if topic in app.inboxes:
                     yield Frame("input", app.inboxes[topic].name, shard, rows)
                 else:
                     yield Frame("redriven", "", shard, rows)
-        for shard in shards:
-            letters, size = [], 0
-            for rows in spool.batches((attempt, "letters", "", shard)):
-                letters += rows
-                if (
-                    size := size + sum(len(row[5] or b"") + len(row[9]) + 200 for row in rows)
-                ) > _LETTERS_BYTES:
-                    yield Frame("letters", "", shard, letters)
-                    letters, size = [], 0
-            if letters:
-                yield Frame("letters", "", shard, letters)
+        for shard in range(app.shards):
+            for rows in _regrouped(spool.batches((attempt, "letters", "", shard))):
+                yield Frame("letters", "", shard, rows)
+
+
+def _regrouped(batches: Iterable[list[Any]]) -> Iterator[list[Any]]:
+    """In the same order, in frames of about one size, however large or small the rows are."""
+    rows: list[Any] = []
+    size = 0
+    for batch in batches:
+        batch_size = len(msgpack.encode(batch))
+        if batch_size <= _FRAME_BYTES:
+            parts = [(batch, batch_size)]
+        else:
+            parts = [([row], len(msgpack.encode(row))) for row in batch]
+        for part, part_size in parts:
+            rows += part
+            if (size := size + part_size) > _FRAME_BYTES:
+                yield rows
+                rows, size = [], 0
+    if rows:
+        yield rows

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from streamshard.admin.backups import sources
-from streamshard.admin.backups.archive import Archive, Frame, Header
+from streamshard.admin.backups.archive import Archive, Frame, Header, LetterRow
 from streamshard.admin.backups.backup import Contents
 from streamshard.admin.backups.sources import Choice
 from streamshard.admin.moving.new_shards import NewShards
@@ -23,14 +23,14 @@ from streamshard.admin.moving.transactions import Transactions
 from streamshard.admin.positions import last_value
 from streamshard.catalog import Catalog, entries, pauses
 from streamshard.catalog.creation import create_topics
-from streamshard.catalog.entries import FORMAT, Manifest, Placement, Restore
+from streamshard.catalog.entries import FORMAT, Manifest, Outputs, Placement, Restore
 from streamshard.catalog.setup import new_incarnation
 from streamshard.catalog.topics import first_specs, placed_specs
 from streamshard.clock import Clock
 from streamshard.errors import ConfigurationError, InvalidValue
 from streamshard.kafka import Kafka
 from streamshard.model.app import MOST_SHARDS
-from streamshard.model.names import check_name
+from streamshard.model.names import check_name, is_topic_name
 from streamshard.wire import dead_letters, formats, keys, stored
 from streamshard.wire.limits import decode_key
 from streamshard.wire.records import Outgoing, Partition
@@ -74,6 +74,15 @@ def settled(header: Header, plan: Plan) -> Plan:
     shards = header.shards if plan.shards is None else plan.shards
     if not 1 <= shards <= MOST_SHARDS:
         raise ConfigurationError(f"An app has from 1 to {MOST_SHARDS:,} shards, not {shards:,}.")
+    for old, new in plan.outputs.items():
+        if header.redirects.get(old, old) != old and old not in header.redirects.values():
+            raise ConfigurationError(
+                f"In {header.app}, {old} already goes to {header.redirects[old]}. Name that one instead."
+            )
+        if not is_topic_name(new) and (is_topic_name(old) or not new.isprintable() or new.endswith(".")):
+            raise ConfigurationError(
+                f"{old} cannot go to {new!r}. Use ASCII letters, digits, dots, hyphens and underscores."
+            )
     if name != header.app and header.outputs is None:
         raise ConfigurationError(
             f"This backup does not say what {header.app} writes to, so a copy could write there too. "
@@ -119,11 +128,14 @@ def _begin(kafka: Kafka, clock: Clock, archive: Archive, plan: Plan) -> tuple[Ca
     if Topics(name).schemas in found:
         catalog.refresh()
     if catalog.restoring is None:
+        if catalog.restored is not None and catalog.restored.token == token:
+            raise _exists(name, " This same restore made it, and finished. It may have changed since.")
         if catalog.manifest is not None or found.keys() - {each.name for each in first_specs(name, None)}:
             raise _exists(name)
         create_topics(kafka.admin, first_specs(name, plan.replication))
         incarnation = new_incarnation(kafka, clock, catalog)
-        catalog.publish([Restore(FORMAT, "begun", token, incarnation, header.app, outputs)])
+        original = header.original if name == header.app else header.app
+        catalog.publish([Restore(FORMAT, "begun", token, incarnation, original, _redirects(header, plan))])
     if (begun := catalog.restoring) is None:
         raise _exists(name)
     if begun.token != token:
@@ -140,17 +152,25 @@ def _begin(kafka: Kafka, clock: Clock, archive: Archive, plan: Plan) -> tuple[Ca
             if not catalog.has_key(key):
                 producer.write((catalog.topics.schemas, value, key, 0, None))
         producer.flush(_FLUSH_TIMEOUT_S)
+    if header.outputs is not None:
+        catalog.publish([Outputs(FORMAT, tuple(sorted({plan.outputs.get(n, n) for n in header.outputs})))])
     create_topics(kafka.admin, specs)
     return catalog, begun
+
+
+def _redirects(header: Header, plan: Plan) -> tuple[tuple[str, str], ...]:
+    """By the names in the code. A backup of a copy writes where the copy did, unless told otherwise."""
+    earlier = {old: plan.outputs.get(new, new) for old, new in header.redirects.items()}
+    return tuple(sorted({**plan.outputs, **earlier}.items()))
 
 
 def _entry(key: bytes, value: bytes) -> object:
     return entries.decode(key, value) if key.startswith(b"placement/") else None
 
 
-def _exists(name: str) -> ConfigurationError:
+def _exists(name: str, how: str = "") -> ConfigurationError:
     return ConfigurationError(
-        f"This cluster already has an app named {name}, and a restore never touches one. Choose another "
+        f"This cluster already has an app named {name}, and a restore never touches one.{how} Choose another "
         f"name with --as, or delete it first with `streamshard reset {name} --yes`."
     )
 
@@ -167,7 +187,7 @@ class _Writing:
     ) -> None:
         self._kafka, self._clock, self._header, self._plan = kafka, clock, header, plan
         self._app = app = StoredApp(catalog)
-        self._transactions = transactions
+        self._transactions, self._cluster_id = transactions, kafka.admin.cluster_id()
         self._relocation = relocation = Relocation(
             catalog, kafka.partition_for, header.app, header.shards, app.shards, header.last_sequence
         )
@@ -232,7 +252,7 @@ class _Writing:
             case "redriven":
                 return [(topics.redriven, value, key, nearest, _pairs(h)) for key, value, h in frame.records]
             case "letters":
-                return [self._letter(nearest, row) for row in frame.records]
+                return [self._letter(nearest, row) for row in msgspec.convert(frame.records, list[LetterRow])]
 
     def _engine_records(self, frame: Frame) -> Iterable[Outgoing]:
         topic, shards = self._app.topics.engine(frame.name), self._roles[frame.name]
@@ -249,37 +269,13 @@ class _Writing:
         except InvalidValue:
             return otherwise
 
-    def _letter(self, shard: int, row: list) -> Outgoing:  # type: ignore[type-arg]
-        (
-            topic,
-            partition,
-            offset,
-            time_ms,
-            key,
-            value,
-            headers,
-            error,
-            cause,
-            trace,
-            failed_ms,
-            is_truncated,
-        ) = row
-        topic = self._plan.outputs.get(topic) or self._relocation.topic(topic)
-        dead = dead_letters.DeadLetter(
-            (shard, -1),
-            failed_ms,
-            topic,
-            partition,
-            offset,
-            time_ms,
-            key,
-            value,
-            _pairs(headers),
-            error,
-            cause,
-            trace,
-            is_truncated,
-        )
+    def _letter(self, shard: int, row: LetterRow) -> Outgoing:
+        topic = self._plan.outputs.get(row.topic) or self._relocation.topic(row.topic)
+        is_row = any(name == dead_letters.TABLE for name, _ in row.headers)
+        if is_row and (topic, self._cluster_id) != (row.topic, self._header.cluster_id):
+            row.offset = 0  # Redriven, a sink's row then replaces none that the topic here has for its key.
+        row.topic = topic
+        dead = dead_letters.DeadLetter((shard, -1), **msgspec.structs.asdict(row))
         return dead_letters.copy(self._app.topics.dead_letters, dead)
 
     def _own_records(self) -> tuple[list[Outgoing], list[str]]:
@@ -287,6 +283,7 @@ class _Writing:
         app, records, notes = self._app, list[Outgoing](), []
         for engine, role in app.engines.items():
             offsets: dict[Partition, int] = {}
+            reread = set[str]()
             topic_ids = {engine: self._kafka.admin.describe([engine])[engine].id}
             for topic in (topic for topic, each in app.sources.items() if each == role):
                 was = self._header.sources.get(topic)
@@ -294,7 +291,12 @@ class _Writing:
                     offsets |= start.next_offsets
                     topic_ids[topic] = start.topic_id
                     notes.append(start.note)
-            own = self._roles[role].records(offsets, topic_ids)
+                    reread |= set() if start.keeps_times else {topic}
+                if (new := self._plan.outputs.get(topic, topic)) != topic:
+                    notes.append(
+                        f"What is emitted to {topic} goes to {new}, but its source still reads {topic}."
+                    )
+            own = self._roles[role].records(offsets, topic_ids, reread)
             records += [(engine, value, key, shard, None) for shard, key, value in own]
         return records, notes
 

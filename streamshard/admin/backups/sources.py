@@ -25,6 +25,8 @@ class Start:
     topic_id: str
     next_offsets: dict[Partition, int]
     note: str
+    keeps_times: bool = False
+    """Whether the latest event of each partition so far still says what is late in it."""
 
 
 def position(
@@ -78,7 +80,7 @@ def start(kafka: Kafka, topic: str, was: SourcePosition | None, choice: Choice) 
         note = f"The source {topic} goes on from the same offsets."
         if gone := sum(max(firsts[each] - offset, 0) for each, offset in offsets.items()):
             note += f" {gone:,} of those to come were deleted, so regions will need skip_missing_input=true."
-        return Start(found.id, offsets, note)
+        return Start(found.id, offsets, note, keeps_times=True)
     earliest_ms = min(was.times_ms)
     times_ms = was.times_ms if len(was.times_ms) == found.partitions else [earliest_ms] * found.partitions
     offsets = {}
@@ -90,4 +92,5 @@ def start(kafka: Kafka, topic: str, was: SourcePosition | None, choice: Choice) 
         offsets,
         f"The source {topic} is another topic here, so its positions were found by time, from {since}. "
         "Records near that time may be read again, and one whose timestamp is out of order may be missed.",
+        keeps_times=len(was.times_ms) == found.partitions,
     )

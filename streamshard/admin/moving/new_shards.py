@@ -4,7 +4,8 @@ Counts are taken from the records, so they are right however many of those had m
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from streamshard.admin.moving.relocation import Relocation
 from streamshard.codec import Schemas
@@ -87,9 +88,12 @@ class NewShards:
         return ((shard, *record) for shard in range(len(self.counts)) for record in self._erasures.items())
 
     def records(
-        self, next_offsets: Mapping[Partition, int], topic_ids: dict[str, str]
+        self, next_offsets: Mapping[Partition, int], topic_ids: dict[str, str], reread: Collection[str] = ()
     ) -> Iterator[tuple[int, bytes, bytes]]:
-        """Each with its shard. A partition of any input belongs to its number modulo the count."""
+        """Each with its shard. A partition of any input belongs to its number modulo the count.
+
+        The sources in `reread` forget their partitions' latest events, as after `sources seek`.
+        """
         count, sequence = len(self.counts), self._relocation.last_sequence + 1
         offsets: list[dict[str, int]] = [{} for _ in range(count)]
         for (topic, number), offset in sorted(next_offsets.items()):
@@ -97,10 +101,11 @@ class NewShards:
         shared = {key: stored.APPLIED_TTL.encode(_merged(each), _FORMAT) for key, each in self._ttls.items()}
         # No code of format 1 can read this, so none starts the shard.
         shared[keys.ORIGINS] = stored.ORIGINS.encode(Origins(topic_ids, _FORMAT), _FORMAT)
-        if self._progress:
-            shared[keys.EVENT_PROGRESS] = event_time.PROGRESS.encode(
-                event_time.merged(self._progress), _FORMAT
-            )
+        progress = event_time.merged(self._progress)
+        latest_ms: list[dict[str, int]] = [{} for _ in range(count)]
+        for name, event_ms in progress.latest_ms.items():
+            topic, _, partition = name.rpartition(":")
+            latest_ms[int(partition) % count][name] = 0 if topic in reread else event_ms
         sweeps = Counter[str]()
         if self._sweep_ms is not None:
             sweep = Timer(TimerKind.WAKE, id_expiry.NAME, b"")
@@ -111,6 +116,9 @@ class NewShards:
         for shard, counts in enumerate(self.counts):
             checkpoint = Checkpoint(epoch, "", True, time_ms, sequence, offsets[shard], dict(counts + sweeps))
             yield from ((shard, key, value) for key, value in shared.items())
+            if self._progress:
+                own = replace(progress, latest_ms=latest_ms[shard])
+                yield shard, keys.EVENT_PROGRESS, event_time.PROGRESS.encode(own, _FORMAT)
             yield shard, keys.CHECKPOINT, stored.CHECKPOINT.encode(checkpoint, _FORMAT)
 
 

@@ -31,6 +31,8 @@ _REWRITTEN = (
     keys.RUN_PART,
 )
 _IDS = (keys.SEEN, keys.SEEN_BY_OPERATION)
+_BY_BARE_KEY = (*_IDS, keys.SESSION, keys.REPAIR)
+"""Even for a type with windows. Such a key may itself end as a window's does."""
 
 
 class Relocation:
@@ -80,7 +82,10 @@ class Relocation:
         """Its shard, key and value. None if it is the shard's own, and belongs to no entity or workflow."""
         if (owner := keyspaces.owner_of(key, value, self._catalog)) is None:
             return None
-        (target,), prefix = self.shards_of(owner[0], [owner[1]]), key[:2]
+        if (prefix := key[:2]) in _BY_BARE_KEY:
+            target = self._partition_for(owner[1].decode(), self.new_shards)
+        else:
+            (target,) = self.shards_of(owner[0], [owner[1]])
         if self._is_same or not (prefix in _REWRITTEN or prefix in _IDS):
             return target, key, value
         shift = (shard - target) % self.old_shards // self._stride * self._span
