@@ -12,7 +12,7 @@ _SMALL: dict[tuple[str, ...], tuple[int, ...]] = {
         "region.commit.batches.BATCH_BYTES",
         "region.commit.local_signals.BATCH_BYTES",
     ): (300,),
-    ("engine.shard._READY_LOW",): (1,),
+    ("engine.work_runner._READY_LOW",): (1,),
     ("engine.time.timers._WINDOW",): (1, 2),
     ("engine.workflows.backlog._BURST",): (1, 2),
     ("engine.workflows.instances._TAIL_BYTES",): (1, 200),

@@ -25,6 +25,7 @@ from streamshard.engine.time.id_expiry import IdExpiry
 from streamshard.engine.time.ordering import OrderedHost
 from streamshard.engine.time.parked_events import EventMailboxes
 from streamshard.engine.time.shard_time import EventOutbox
+from streamshard.engine.work_runner import WorkRunner
 from streamshard.engine.workflows.acquisition import Acquirer
 from streamshard.engine.workflows.carried import Carried
 from streamshard.engine.workflows.steps import Fiber
@@ -38,6 +39,7 @@ from streamshard.region.restore.replica import Replica
 from streamshard.region.restore.store_checkpoint import StoreCheckpoint
 from streamshard.testing.kafka.admin import MemoryAdmin
 from streamshard.testing.kafka.producers import MemoryTransactor
+from streamshard.wire import keys
 
 Wrapper = Callable[..., Any]
 
@@ -142,10 +144,10 @@ def checkpoint_stops_before_a_commit_marker(*_: Any) -> None:
     pass
 
 
-@_bug(Shard, "_due_timer", "", "later deposit")
-def timers_rounded_to_the_second(shard: Any, real: Any) -> Any:
-    key = shard.timers.first()
-    return key if key is not None and shard.next_due_ms // 1000 <= shard.horizon_ms // 1000 else None
+@_bug(WorkRunner, "_due_timer", "", "later deposit")
+def timers_rounded_to_the_second(runner: Any, real: Any) -> Any:
+    key = runner._timers.first()
+    return key if key is not None and keys.due_ms(key) // 1000 <= runner.horizon_ms // 1000 else None
 
 
 @_bug(NamedTimers, "apply", "", "arm close")

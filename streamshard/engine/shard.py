@@ -1,9 +1,8 @@
 """One shard: its inputs, its hosts and its checkpoint."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeAlias
 
 from streamshard.engine import built_ins
 from streamshard.engine.effects import Effects
@@ -15,7 +14,7 @@ from streamshard.engine.messaging.paused import paused_topics
 from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.meter import Meter, MeteredReceiver
 from streamshard.engine.permits import GrantReceiver, Permits
-from streamshard.engine.probation import VERDICT, Note, Watch, Witness
+from streamshard.engine.probation import Note, Watch, Witness
 from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time import id_expiry
@@ -24,19 +23,14 @@ from streamshard.engine.time.ordering import OrderedHost
 from streamshard.engine.time.shard_time import ShardTime
 from streamshard.engine.time.timers import Timers
 from streamshard.engine.time.windowing import WindowHost
-from streamshard.engine.work import Host, Receiver, TimerTarget, WorkQueue
+from streamshard.engine.work import Host, Receiver, WorkQueue
+from streamshard.engine.work_runner import WorkRunner
 from streamshard.engine.workflows.host import WorkflowHost
 from streamshard.model.entity_type import EntityType
 from streamshard.wire import keys, keyspaces, repairs
-from streamshard.wire.messages import Failure
 from streamshard.wire.notes import ShardNote
 from streamshard.wire.records import Incoming, Partition
 from streamshard.wire.topics import LIMITS
-
-_READY_LOW = 1_000
-_DIRECT_READY = 10
-
-_Phase: TypeAlias = Callable[[int, Failure | None], int]
 
 
 class Shard:
@@ -68,8 +62,6 @@ class Shard:
         queue.watch = Watch.resume(
             witness, number, checkpoint.epoch + 1, checkpoint.probation, death, wall_ms, queue
         )
-        self.horizon_ms = -1
-        """All input that reached the shard before this time has been taken, so timers may fire up to it."""
         self.is_dirty = True
         self.on_set_time: Callable[[], None] | None = None
         checkpoint.epoch += 1
@@ -98,24 +90,15 @@ class Shard:
         self.hosts: dict[str, Host] = {**entities, **workflows}
         self.residents = env.active.members[others:]
         self._entities = {env.topics.inbox(name): host for name, host in entities.items()}
-        self._receivers = self._plain_receivers()
-        running = {name: host for name, host in self.hosts.items() if not env.pauses.covers(name)}
-        self._timer_targets: dict[str, TimerTarget] = (
-            {} if env.pauses.is_whole else {**running, id_expiry.NAME: ids}
-        )
         self._meter: Meter | None = None
         self._sources = SourceHost(env, clock, inbox, outbox, time)
-        self._recovery: Iterator[bool] | None = itertools.chain(*(h.recover() for h in running.values()))
-        self._recovery_ms = 0
-        self._phases: list[tuple[_Phase, Callable[[], str | None]]] = [
-            (self._run_ready, self._next_ready),
-            (self._run_timers, self._next_timer),
-            (self._run_input, self._next_input),
-            (self._run_recovery, lambda: "recovery" if self._is_recovery_due else None),
-        ]
-        """Each with what names its next piece of work, the same way in every process."""
-        if time is not None:
-            self._phases.append((time.release, time.next_release))
+        running = {name: host for name, host in self.hosts.items() if not env.pauses.covers(name)}
+        self.runner = WorkRunner(
+            *(env, number, clock, timers, inbox, queue, time, store.topic, self._sources),
+            receivers=self._plain_receivers(),
+            timer_targets={} if env.pauses.is_whole else {**running, id_expiry.NAME: ids},
+            recovery=itertools.chain(*(host.recover() for host in running.values())),
+        )
         self._was_busy = False
         permits.open()
         built_ins.declare_schedules(env, outbox)
@@ -134,7 +117,7 @@ class Shard:
         """When there may be work, without any new input."""
         times = [
             self.next_due_ms,
-            self._recovery_ms if self._recovery else None,
+            self.runner.next_recovery_ms,
             *self.inbox.stalled.values(),
             None if self.time is None else self.time.next_wake_ms,
         ]
@@ -142,12 +125,7 @@ class Shard:
 
     @property
     def has_work(self) -> bool:
-        if self.queue.is_stopping:
-            return False
-        if self.time is not None and self.time.has_work:
-            return True
-        has_input = self.inbox.size > 0 and self.inbox.next() is not None
-        return has_input or bool(self.queue.ready) or self._is_recovery_due or self._due_timer() is not None
+        return self.runner.has_work
 
     @property
     def is_busy(self) -> bool:
@@ -158,7 +136,10 @@ class Shard:
         queue = self.queue
         has_tasks = any(task.timeout_ms is not None for task in queue.running)
         return (
-            has_tasks or bool(queue.ready) or self.store.counts["$waiting"] > 0 or self._recovery is not None
+            has_tasks
+            or bool(queue.ready)
+            or self.store.counts["$waiting"] > 0
+            or self.runner.next_recovery_ms is not None
         )
 
     @property
@@ -175,7 +156,7 @@ class Shard:
         self.clock.set(wall_ms, self.env.active.turn)
         if self.queue.watch is not None:
             self.queue.watch.wall_ms = wall_ms
-        self._recovery_ms = min(self._recovery_ms, wall_ms + self._recovery_pause_ms)
+        self.runner.follow_clock()
         if self.inbox.stalled:
             self.inbox.stalled = {
                 topic: until for topic, until in self.inbox.stalled.items() if until > wall_ms
@@ -183,13 +164,7 @@ class Shard:
 
     def work(self, limit: int) -> int:
         """Does up to `limit` pieces of work, or fewer if `budget.halt` is set. Returns how many."""
-        budget, done = self.env.budget, 0
-        self._phases.append(self._phases.pop(0))
-        for phase, next_id in self._phases:
-            if (watch := self.queue.watch) is not None and watch.is_open:
-                done += self._work_watched(watch, phase, next_id, limit - done)
-            elif done < limit and not budget.halt:
-                done += phase(limit - done, None)
+        done = self.runner.run(limit)
         self.is_dirty |= done > 0
         return done
 
@@ -202,22 +177,13 @@ class Shard:
 
     def take_directly(self, topic: str, record: Incoming) -> bool:
         """Takes a record from the same batch, and does the work that it frees. False if it cannot."""
-        if (
-            topic in self.inbox.paused
-            or self.inbox.stalled
-            or not self._receivers[topic].receive(topic, self.number, (record,))
-        ):
-            return False
-        self.env.counters["messages"] += 1
-        self.is_dirty = True
-        for _ in range(_DIRECT_READY if self.queue.ready else 0):
-            if self.queue.new_tasks or not self._run_ready(1):
-                break
-        return True
+        is_taken = self.runner.take_directly(topic, record)
+        self.is_dirty |= is_taken
+        return is_taken
 
     def review(self, watch: Watch, *, has_reached_death: bool) -> None:
         """`has_reached_death` says that it has taken the input and the timers from before it started."""
-        is_caught_up = has_reached_death and not self.queue.ready and not self._is_recovery_due
+        is_caught_up = has_reached_death and not self.queue.ready and not self.runner.is_recovery_due
         self.is_dirty |= watch.review(is_caught_up=is_caught_up)
         if watch.is_over:
             self._end_watch()
@@ -232,16 +198,14 @@ class Shard:
         if meter is self._meter:
             return
         self._meter, topics = meter, self.env.topics
-        self._receivers = self._plain_receivers()
+        self.runner.receivers = receivers = self._plain_receivers()
         for host in self._entities.values():
             host.measure(meter)
         if meter is not None:
             for name in self.hosts.keys() & self.env.app.workflows.keys():
                 topic = topics.inbox(name)
-                self._receivers[topic] = MeteredReceiver(meter, self._receivers[topic], name)
-            self._receivers |= dict.fromkeys(
-                self.env.app.sources, MeteredReceiver(meter, self._sources, None)
-            )
+                receivers[topic] = MeteredReceiver(meter, receivers[topic], name)
+            receivers |= dict.fromkeys(self.env.app.sources, MeteredReceiver(meter, self._sources, None))
 
     def touch_changelogs(self, wall_ms: int) -> None:
         """Kafka rolls a segment, and so can compact it, only when a record comes. This changes no state."""
@@ -327,15 +291,6 @@ class Shard:
         if self.time is not None:
             self.time.landed()
 
-    @property
-    def _is_recovery_due(self) -> bool:
-        is_due = self._recovery is not None and self._recovery_ms <= self.clock.wall_ms
-        return is_due and len(self.queue.ready) < _READY_LOW
-
-    @property
-    def _recovery_pause_ms(self) -> int:
-        return round(self.env.settings.remember_interval * 1000)
-
     def _plain_receivers(self) -> dict[str, Receiver]:
         has_limits, inbox = LIMITS in self.env.app.entities, self.env.topics.inbox
         return {
@@ -343,97 +298,9 @@ class Shard:
             for name, host in self.hosts.items()
         }
 
-    def _due_timer(self) -> bytes | None:
-        key = self.timers.first()
-        return key if key is not None and keys.due_ms(key) <= self.horizon_ms else None
-
-    def _timer_id(self, key: bytes) -> str:
-        return self.env.message_id(f"{self.store.topic}:{self.number}:timer:{int.from_bytes(key[10:])}")
-
     def _end_watch(self) -> None:
         if self.queue.watch is not None:
             self.queue.watch.is_over, self.queue.watch = True, None
-
-    def _work_watched(
-        self, watch: Watch, phase: _Phase, next_id: Callable[[], str | None], limit: int
-    ) -> int:
-        env, done = self.env, 0
-        while done < limit and not env.budget.halt and (work_id := next_id()) is not None:
-            suspect = watch.suspect(work_id)
-            # Naming the work loads its entity, which may fill the batch. The work must still be done.
-            is_full, env.budget.halt = env.budget.halt, False
-            env.is_postponing = watch.is_postponed(suspect)
-            try:
-                count = watch.run(suspect, phase, 1, VERDICT if watch.is_guilty(suspect) else None)
-            finally:
-                env.is_postponing = False
-                env.budget.halt |= is_full
-            if not count:
-                break
-            done += count
-        return done
-
-    def _next_ready(self) -> str | None:
-        if not self.queue.ready:
-            return None
-        host, key = self.queue.ready[0]
-        return host.next_id(key)
-
-    def _next_timer(self) -> str | None:
-        return None if (key := self._due_timer()) is None else self._timer_id(key)
-
-    def _next_input(self) -> str | None:
-        if (waiting := self.inbox.next()) is None:
-            return None
-        (topic, number), records = waiting
-        return self.env.message_id(f"{topic}:{number}:{records[0].offset()}")
-
-    def _run_ready(self, limit: int, verdict: Failure | None = None) -> int:
-        queue, budget, done = self.queue, self.env.budget, 0
-        while done < limit and queue.ready and not budget.halt:
-            host, key = queue.pop_ready()
-            host.resume(key, verdict)
-            done += 1
-        return done
-
-    def _run_timers(self, limit: int, verdict: Failure | None = None) -> int:
-        timers, env, done = self.timers, self.env, 0
-        while done < limit and not env.budget.halt and (key := self._due_timer()) is not None:
-            timer, due_ms = timers.read(key), keys.due_ms(key)
-            if (target := self._timer_targets.get(timer.type_name)) is None:
-                timers.skip(key)
-            else:
-                timers.remove(key)
-                env.counters["timers_fired"] += 1
-                env.counters["timer_delay_ms"] += max(self.clock.wall_ms - due_ms, 0)
-                target.fire(timer, due_ms, self._timer_id(key), verdict)
-            done += 1
-        return done
-
-    def _run_input(self, limit: int, verdict: Failure | None = None) -> int:
-        env, done = self.env, 0
-        while done < limit and not env.budget.halt and (waiting := self.inbox.next()) is not None:
-            partition, records = waiting
-            receiver = self._receivers.get(partition[0], self._sources)
-            if verdict is not None:
-                count = int(receiver.convict(*partition, records[0], verdict))
-            else:
-                count = receiver.receive(*partition, records[: limit - done])
-            self.inbox.took(partition, count)
-            done += count
-        env.counters["messages"] += done
-        return done
-
-    def _run_recovery(self, limit: int, _: Failure | None = None) -> int:
-        done = 0
-        while done < limit and self._recovery and self._is_recovery_due and not self.env.budget.halt:
-            pause = next(self._recovery, None)
-            if pause is None:
-                self._recovery = None
-            elif pause:
-                self._recovery_ms = self.clock.wall_ms + self._recovery_pause_ms
-            done += 1
-        return done
 
 
 def _host_class(entity_type: EntityType, time: ShardTime | None) -> Callable[..., EntityHost]:

@@ -114,7 +114,7 @@ class WindowHost(OrderedHost):
         touched, nobody, window = self._activations.cache.touched, self._nobody, self._window
         plain = set(self._type.operations.values()) - self._ordered - {self._close}
         start_ms, end_ms, suffix = 0, 0, b""
-        usual: object = self
+        usual: Any = self
         with closing(deliveries):
             for delivery in deliveries:
                 options: Any = delivery.options

@@ -99,7 +99,7 @@ class Feed:
 
     def advance_horizon(self, run: RunningShard) -> None:
         if run.horizon is not None and self.has_reached(run, run.horizon[1]):
-            run.shard.horizon_ms, run.horizon = run.horizon[0], None
+            run.shard.runner.horizon_ms, run.horizon = run.horizon[0], None
 
     def look(self, waiting: Iterable[RunningShard]) -> bool:
         """Looks up the ends for runs whose timers are due, and now and then for all. Says whether it did."""

@@ -119,8 +119,8 @@ class Scheduler:
         shard.set_time(now_ms)
         if run.horizon is not None:
             feed.advance_horizon(run)
-        if shard.horizon_ms > now_ms:
-            shard.horizon_ms = now_ms
+        if shard.runner.horizon_ms > now_ms:
+            shard.runner.horizon_ms = now_ms
         has_work = shard.has_work
         if (watch := shard.queue.watch) is not None:
             shard.review(watch, has_reached_death=watch.is_open and self._has_reached_start(run))
@@ -146,7 +146,7 @@ class Scheduler:
     def _note_wake(self, run: RunningShard, wake_ms: int, now_ms: int) -> None:
         if wake_ms > now_ms:
             self.next_wake_ms = min(wake_ms, self.next_wake_ms or wake_ms)
-        elif (due_ms := run.shard.next_due_ms) is not None and run.shard.horizon_ms < due_ms <= now_ms:
+        elif (due_ms := run.shard.next_due_ms) is not None and run.shard.runner.horizon_ms < due_ms <= now_ms:
             self.awaits_horizon = True
             if run.horizon is None and run not in self.due:
                 self.due.append(run)
