@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from streamshard.devbroker import warden
+from streamshard.devbroker import launcher
 from streamshard.errors import Unavailable
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,13 +26,13 @@ class RegionProcess:
         self.state_dir = directory / name
         self.log_path = directory / f"{name}.log"
         self._brokers = brokers
-        self._warden: subprocess.Popen[bytes] | None = None
+        self._launcher: subprocess.Popen[bytes] | None = None
         self._pid = 0
 
     @property
     def exit_code(self) -> int | None:
         """Of a process that ended unasked."""
-        return None if self._warden is None else self._warden.poll()
+        return None if self._launcher is None else self._launcher.poll()
 
     def start(self) -> None:
         """Returns once it runs. One that finds no broker exits, and is started again, as by a supervisor."""
@@ -54,11 +54,11 @@ class RegionProcess:
         env = {name: value for name, value in os.environ.items() if not name.startswith("STREAMSHARD_")}
         env["PYTHONFAULTHANDLER"] = "1"
         with self.log_path.open("ab") as log:
-            self._warden = subprocess.Popen(
+            self._launcher = subprocess.Popen(
                 [
                     sys.executable,
                     "-I",
-                    warden.__file__,
+                    launcher.__file__,
                     str(os.getpid()),
                     "",
                     *command,
@@ -72,7 +72,7 @@ class RegionProcess:
                 stderr=log,
                 start_new_session=True,
             )
-        self._pid = int(self._warden.stdout.readline()) if self._warden.stdout else 0
+        self._pid = int(self._launcher.stdout.readline()) if self._launcher.stdout else 0
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -86,16 +86,16 @@ class RegionProcess:
     def wait(self) -> int | None:
         """Returns the exit code. If it takes too long, kills the process and returns None."""
         try:
-            return self._warden.wait(_STOP_TIMEOUT_S) if self._warden else None
+            return self._launcher.wait(_STOP_TIMEOUT_S) if self._launcher else None
         except subprocess.TimeoutExpired:
             return None
         finally:
             self.kill()
 
     def kill(self) -> None:
-        child, self._warden = self._warden, None
+        child, self._launcher = self._launcher, None
         if child is not None:
-            child.communicate()  # The warden kills its command when its input closes.
+            child.communicate()  # The launcher kills its command when its input closes.
 
     def lose_stores(self) -> None:
         """Its identity stays."""
@@ -103,6 +103,6 @@ class RegionProcess:
             shutil.rmtree(stores)
 
     def _signal(self, number: int) -> None:
-        if self._warden is not None and self._warden.poll() is None:
+        if self._launcher is not None and self._launcher.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, number)

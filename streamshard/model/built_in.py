@@ -1,17 +1,19 @@
 """What the entity types that streamshard itself adds to an app have in common."""
 
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import Any, Protocol, cast
 
 from streamshard.model.context import EntityContext
 from streamshard.model.entity import Entity
 
-if TYPE_CHECKING:
-    from streamshard.model.app import App
+
+class Declarations(Protocol):
+    shards: int
+    schedules: dict[str, Any]
 
 
 class BuiltInContext(EntityContext, Protocol):
     @property
-    def app(self) -> "App":
+    def app(self) -> Declarations:
         """As the code of this region declares it."""
 
     @property

@@ -2,7 +2,7 @@
 
 from streamshard.engine.state.activations import Stamp
 
-MOST_SKEW_MS = 5_000
+_MOST_SKEW_MS = 10_000
 
 
 class ShardClock:
@@ -20,5 +20,5 @@ class ShardClock:
     def set(self, wall_ms: int, turn: int) -> None:
         self.wall_ms = wall_ms
         self.now_ms = max(self.now_ms, wall_ms)
-        self.delays_from_ms = self.now_ms if self.now_ms - wall_ms <= MOST_SKEW_MS else wall_ms
+        self.delays_from_ms = self.now_ms if self.now_ms - wall_ms <= _MOST_SKEW_MS else wall_ms
         self.stamp = (turn, self.now_ms)

@@ -6,13 +6,14 @@ import logging
 from collections.abc import Callable
 from datetime import datetime
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 from uuid import UUID
 
 from streamshard.engine.environment import RECORD_OVERHEAD_BYTES
 from streamshard.engine.messaging import sending
 from streamshard.engine.workflows import arguments, rules
 from streamshard.engine.workflows.arguments import copied
+from streamshard.engine.workflows.execution import Execution
 from streamshard.engine.workflows.groups import Gather, Race
 from streamshard.engine.workflows.log import WorkflowLog
 from streamshard.engine.workflows.saga import Saga
@@ -38,11 +39,6 @@ from streamshard.wire.messages import Caller, Failure
 from streamshard.wire.options import LATEST_MS, Options
 from streamshard.wire.records import Outgoing
 
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.machine import Machine
-
-_MOST_SKEW_MS = 10_000
-
 
 @dataclasses.dataclass(slots=True)
 class Job:
@@ -59,7 +55,7 @@ class Job:
 class WorkflowContext:
     __slots__ = ("_machine",)
 
-    def __init__(self, machine: "Machine") -> None:
+    def __init__(self, machine: Execution[Block]) -> None:
         self._machine = machine
 
     @property
@@ -73,7 +69,8 @@ class WorkflowContext:
     @property
     def log(self) -> WorkflowLog:
         workflow = self._machine.workflow
-        return WorkflowLog(self, logging.getLogger(workflow.signature.function.__module__), workflow.name)
+        logger = logging.getLogger(workflow.signature.function.__module__)
+        return WorkflowLog(logger, workflow.name, self.id, lambda: self.is_replaying)
 
     def now(self) -> datetime:
         return to_datetime(self._machine.time_ms)
@@ -266,13 +263,7 @@ class WorkflowContext:
 
     def _timed(self, command: StepCommand, wait_ms: int | None) -> StepCommand:
         if wait_ms is not None and (live := self._machine.live) is not None:
-            # So `now` moves on by the whole wait, unless a clock that was far ahead would prolong that.
-            start_ms = (
-                live.clock.now_ms
-                if live.clock.now_ms - live.clock.wall_ms <= _MOST_SKEW_MS
-                else live.clock.wall_ms
-            )
-            command.due_ms = min(start_ms + wait_ms, LATEST_MS)
+            command.due_ms = min(live.clock.delays_from_ms + wait_ms, LATEST_MS)
             command.sequence = live.next_sequence()
         return command
 

@@ -2,7 +2,6 @@
 
 import traceback
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.cancellation import Abort, being_handled
@@ -10,9 +9,6 @@ from streamshard.errors import Cancelled, OperationError
 from streamshard.wire import failures
 from streamshard.wire.journal import Kind, Resumption, StepCommand
 from streamshard.wire.messages import Failure
-
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.steps import Step
 
 _ORIGIN = "_streamshard_origin"
 _MOST_HANDLED = 16
@@ -75,8 +71,8 @@ def _cause(error: BaseException) -> BaseException | None:
     return None if is_handled else context
 
 
-def raised_by(step: "Step", error: BaseException) -> BaseException:
-    vars(error)[_ORIGIN] = Origin(step.position, step.command, step.section)
+def with_origin(error: BaseException, origin: Origin) -> BaseException:
+    vars(error)[_ORIGIN] = origin
     return error
 
 

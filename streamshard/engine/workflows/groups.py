@@ -1,19 +1,16 @@
 """`ctx.gather` and `ctx.race`. A group ends only after its coroutines have, so none outlives its block."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamshard.engine.workflows.cancellation import Cancellation
-from streamshard.engine.workflows.steps import PASSIVE, Promise, Step
+from streamshard.engine.workflows.steps import PASSIVE, Owner, Promise, Step
 from streamshard.errors import Cancelled
-
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.machine import Machine
 
 
 class Group(Promise):
     __slots__ = ("_members", "_open", "_outcome")
 
-    def __init__(self, machine: "Machine", members: list[Promise]) -> None:
+    def __init__(self, machine: Owner, members: list[Promise]) -> None:
         super().__init__(machine)
         self._members = members
         """Those whose values it may yet give to the code."""
@@ -111,7 +108,7 @@ class Gather(Group):
 class Race(Group):
     __slots__ = ("_first", "_names")
 
-    def __init__(self, machine: "Machine", members: dict[str, Promise]) -> None:
+    def __init__(self, machine: Owner, members: dict[str, Promise]) -> None:
         self._names = list(members)
         self._first: Promise | None = None
         super().__init__(machine, list(members.values()))

@@ -11,7 +11,8 @@ from streamshard.engine.permits import Permit, Permits
 from streamshard.engine.state.activations import ActivationCache, Stamp
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time.clock import ShardClock
-from streamshard.engine.workflows.machine import Live, Machine
+from streamshard.engine.workflows.execution import Live
+from streamshard.engine.workflows.machine import Machine
 from streamshard.engine.workflows.steps import Step
 from streamshard.model.workflow import Workflow
 from streamshard.wire import journal, keys

@@ -1,20 +1,20 @@
 """`ctx.log`: a logger that is silent while its workflow replays."""
 
 import logging
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.context import WorkflowContext
+from collections.abc import Callable
+from typing import Any
 
 
 class WorkflowLog(logging.LoggerAdapter[logging.Logger]):
-    def __init__(self, context: "WorkflowContext", logger: logging.Logger, workflow: str) -> None:
+    def __init__(
+        self, logger: logging.Logger, workflow: str, id: str, is_replaying: Callable[[], bool]
+    ) -> None:
         super().__init__(logger)
-        self._context = context
-        self._own = {"workflow": workflow, "workflow_id": context.id}
+        self._is_replaying = is_replaying
+        self._own = {"workflow": workflow, "workflow_id": id}
 
     def isEnabledFor(self, level: int) -> bool:
-        return not self._context.is_replaying and super().isEnabledFor(level)
+        return not self._is_replaying() and super().isEnabledFor(level)
 
     def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
         return msg, kwargs | {"extra": self._own | (kwargs.get("extra") or {})}

@@ -5,104 +5,28 @@ with no `fault`. A machine with a fault is of no more use.
 """
 
 import asyncio
-import contextvars
-import sys
-from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from threading import get_ident
-from typing import Any, NoReturn
+from typing import Any
 
-from streamshard.codec import Schemas, decode_to_json
-from streamshard.engine.environment import RECORD_OVERHEAD_BYTES, USER_ERRORS, Environment
-from streamshard.engine.time.clock import ShardClock
+from streamshard.engine.environment import USER_ERRORS
 from streamshard.engine.workflows import rules
-from streamshard.engine.workflows.cancellation import Abort, Cancellation, Request
+from streamshard.engine.workflows.cancellation import Abort, Cancellation
 from streamshard.engine.workflows.context import WorkflowContext
-from streamshard.engine.workflows.errors import Errors, cancelled, raised_by, timed_out
-from streamshard.engine.workflows.recorder import Recorder
+from streamshard.engine.workflows.errors import Errors, cancelled, timed_out
+from streamshard.engine.workflows.execution import Execution
 from streamshard.engine.workflows.rules import ContinueAsNew, Halt
-from streamshard.engine.workflows.saga import Saga
 from streamshard.engine.workflows.sections import Block
 from streamshard.engine.workflows.steps import NEVER, Fiber, Promise, Step
 from streamshard.errors import Cancelled, InvalidData, InvalidValue, NeedsNewerCode, TryLater
-from streamshard.model.app import App
-from streamshard.model.table import IN_WORKFLOW
-from streamshard.model.workflow import Workflow
-from streamshard.wire import failures, messages
-from streamshard.wire.journal import Cause, Entry, Kind, Note, Run, Section, StepCommand, joined
-from streamshard.wire.records import Outgoing
+from streamshard.wire.journal import Cause, Entry, Kind, joined
 
 _ENDINGS = (*USER_ERRORS, ContinueAsNew, Halt, Abort, TryLater)
-_MOST_HALTS = 20
 _get_loop, _set_loop = asyncio._get_running_loop, asyncio._set_running_loop
 
 
-@dataclass(frozen=True, slots=True)
-class Live:
-    """What it takes to make new steps."""
-
-    env: Environment
-    clock: ShardClock
-    next_sequence: Callable[[], int]
-    check_type: Callable[[str, str], None]
-
-
-class Machine:
-    """Without `live` it can only replay. `context` has the context variables that its code starts with."""
-
-    def __init__(
-        self,
-        app: App,
-        workflow: Workflow[..., Any],
-        schemas: Schemas,
-        id: str,
-        run: Run,
-        live: Live | None,
-        context: contextvars.Context,
-    ) -> None:
-        self.app, self.workflow, self.schemas, self.context = app, workflow, schemas, context
-        if app.tables:
-            context.run(IN_WORKFLOW.set, True)
-        self.id, self.run_id, self.trace, self.version = id, run.id, run.trace, run.version
-        self.recorder = Recorder(app, workflow, id, run)
-        self.errors = Errors()
-        self.time_ms = 0
-        self.count = 0
-        """The steps that the code has made."""
-        self.request: Request = (Kind.SLEEP, "", "", b"")
-        """The last of them."""
-        self.fault: BaseException | None = None
-        self.thread = 0
-        """The thread that runs its code right now."""
-        self.main: Fiber | None = None
-        self.current: Fiber | None = None
-        self.fibers: dict[Fiber, None] = {}
-        self.ready: deque[tuple[Fiber, BaseException | None]] = deque()
-        self.pending: dict[int, Step] = {}
-        self.waits: dict[int, Step] = {}
-        self.runnable: dict[int, Step] = {}
-        self.retrying = 0
-        self.block: Block | None = None
-        self.section: Section | None = None
-        self.undone: set[int] = set()
-        """The transactions that were undone."""
-        self.sagas: list[Saga] = []
-
-        self.live: Live | None = None
-        """Set while a new entry is made, and None in a replay."""
-        self.records: list[Outgoing] = []
-        self.output_bytes = 0
-        self.timers: list[tuple[Step, int, int]] = []
-        """Timers that may have to be set or cancelled, with their due time and sequence."""
-        self.abandoned: list[Step] = []
-        """Steps of `ctx.run` whose tasks are no longer wanted."""
-        self.returned: list[tuple[int, str, bytes]] = []
-        """Events that go back to their queues: when each came, its name and its value."""
-        self._home = live
-        self._wakings = self._halts = 0
-
+class Machine(Execution[Block]):
     def replay(self, entries: Iterable[Entry], *, may_end: bool = False) -> None:
         recorder = self.recorder
         for entry in joined(entries):
@@ -133,141 +57,19 @@ class Machine:
         """Python runs the code's `finally` blocks, and every step that they try raises `Halt`."""
         self.fault, self.live = self.fault or Halt(), None
         if self.fibers:
-            with rules.Unwinding(self):
+            self.thread = get_ident()
+            with rules.Unwinding():
                 for fiber in self.fibers:
                     fiber.awaited = None
                     with suppress(*_ENDINGS):
                         fiber.context.run(fiber.coroutine.close)
                     del fiber.coroutine
+            self.thread = 0
         for collection in (self.fibers, self.ready, self.pending, self.waits, self.runnable, self.timers):
             collection.clear()
         self.main = self.current = self.block = None
         self.sagas.clear()
         self.errors = Errors()
-
-    def check(self, *, is_blocking: bool = False) -> bool:
-        """Comes first in every method of `ctx`. False for code that catches whatever is raised to end it."""
-        if self.fault is not None:
-            self._halts += 1
-            if self._halts > _MOST_HALTS:
-                return False
-            raise Halt
-        if self.thread != get_ident():
-            raise rules.broken(rules.OUTSIDE)
-        if (fiber := self.current) is None:
-            return True
-        if is_blocking and self.version < 2 and fiber.owed is not None and not fiber.is_undoing:
-            fiber.owed = None
-            raise cancelled()
-        return not fiber.cancellations or not any(each.is_ignored for each in fiber.cancellations)
-
-    def make(
-        self, kind: Kind, name: str, key: str, arguments: bytes = b"", former_names: Collection[str] = ()
-    ) -> StepCommand:
-        """Journals a step, or in a replay checks it against the journal."""
-        self.request = request = kind, name, key, arguments
-        if (fiber := self.current) is not None and (fiber.was_cancelled or fiber.parent is not None):
-            fiber.admit(request)
-        if sys.exception() is not None:
-            self.errors.note_handling(self.count)
-        if self.live is not None:
-            command = self.recorder.record(request, former_names)
-        else:
-            try:
-                command = self.recorder.verify(request, former_names, self.count)
-            except rules.Mismatch as mismatch:
-                self.fault = mismatch.with_traceback(None)
-                raise Halt from None
-        self.count += 1
-        if kind is Kind.RELEASE and self.block is not None and self.block.is_transaction:
-            self.undone.add(self.block.step)
-        if command.refusal:
-            raise InvalidValue(command.refusal)
-        return command
-
-    def refuse(self, command: StepCommand, error: BaseException) -> NoReturn:
-        """For a step that could not be made. That may depend on the world, so the journal must say it."""
-        if isinstance(error, TryLater):
-            self.fault = error
-            raise Halt
-        command.refusal = failures.capture(error, with_traceback=False).message or type(error).__name__
-        raise InvalidValue(command.refusal) from None
-
-    def tell(self, type_name: str, key: str, value: bytes) -> None:
-        if self.live is not None:
-            env = self.live.env
-            partition = env.partition_for(key, env.app.shards)
-            self.records.append((env.topics.inbox(type_name), value, key.encode(), partition, None))
-            self.output_bytes += len(value) + RECORD_OVERHEAD_BYTES
-
-    def mark(self, step: Step, note: Note) -> None:
-        """Says for the history what became of a step."""
-        step.note = note if note in (Note.LOST, Note.CANCELLED, Note.RETURNED) else None
-        if self.live is not None:
-            self.recorder.mark(step.command.step, note)
-
-    def open(self, step: Step) -> None:
-        number = step.command.step
-        self.pending[number] = step
-        if step.sequence:
-            self.timers.append((step, step.due_ms, step.sequence))
-        if step.command.kind is Kind.WAIT:
-            self.waits[number] = step
-        elif step.command.kind is Kind.RUN:
-            self.runnable[number] = step
-
-    def shut(self, step: Step) -> None:
-        number, kind = step.command.step, step.command.kind
-        if self.pending.pop(number, None) is None:
-            return
-        if step.sequence:
-            self.timers.append((step, step.due_ms, step.sequence))
-        if kind is Kind.WAIT:
-            del self.waits[number]
-        elif kind is Kind.RUN and self.runnable.pop(number, None) is None:
-            self.retrying -= 1
-
-    def complete(self, step: Step, entry: Entry) -> None:
-        """Settles a step with the outcome that an entry holds."""
-        data, value, error = entry.value, None, None
-        if entry.failure is not None:
-            error = raised_by(step, failures.rebuild(entry.failure))
-        elif data is not None and step.codec is None:
-            value = decode_to_json(data, self.schemas).get("value")
-        elif data is not None and step.codec is not None:
-            value = step.codec.decode(data, self.schemas)[0]
-            if step.command.kind is Kind.WAIT:
-                step.event = self._wakings, data
-        self.shut(step)
-        if error is not None and step.is_dismissed and not step.watchers:
-            step.is_done, step.error = True, error
-        else:
-            step.settle(value, error)
-
-    def give_back(self, step: Step) -> None:
-        """The code will never see this wait's event, so the wait is as if none had come."""
-        if step.event is not None and self.version >= 2:
-            if self.live is not None and not self.recorder.has_mark(step.command.step, Note.RETURNED):
-                self.returned.append((step.event[0], step.command.name, step.event[1]))
-            self.mark(step, Note.RETURNED)
-            step.is_done, step.is_received, step.value, step.event = False, False, None, None
-
-    def abandon(self, step: Step) -> None:
-        """Stops the work of a step whose last watcher was cancelled."""
-        if step.watchers or step.is_done:
-            return
-        if step.command.kind is Kind.RUN:
-            self.shut(step)
-            self.abandoned.append(step)
-            step.settle(None, cancelled())
-        else:
-            self.cancel_child(step)
-
-    def cancel_child(self, step: Step) -> None:
-        command = step.command
-        if command.is_child and self.live is not None and not step.is_undo:
-            parent = {"parent": [self.workflow.name, self.id, self.run_id]}
-            self.tell(command.name.partition(".")[0], command.key, messages.named(messages.CANCEL, parent))
 
     def _differ(self, how: str) -> None:
         self.fault = rules.mismatch(self.count, how)
@@ -304,7 +106,7 @@ class Machine:
         else:
             self.shut(step)
             is_sleep = step.command.kind is Kind.SLEEP
-            step.settle(None, None if is_sleep else raised_by(step, timed_out(step.command)))
+            step.settle(None, None if is_sleep else step.raised(timed_out(step.command)))
 
     def _retry(self, step: Step, entry: Entry) -> None:
         if entry.cause is Cause.RETRY:

@@ -2,15 +2,11 @@
 
 import asyncio
 import sys
-from threading import get_ident
 from types import CoroutineType, FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from streamshard.errors import BrokenRule
 from streamshard.wire.journal import StepCommand
-
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.machine import Machine
 
 NOT_DURABLE = (
     "A workflow may await only the steps of its ctx, since nothing else survives a crash. "
@@ -52,14 +48,11 @@ class ContinueAsNew(BaseException):
 class Unwinding:
     """Around the closing of a machine's coroutines. Python would report each that catches `GeneratorExit`."""
 
-    def __init__(self, machine: "Machine") -> None:
-        self._machine, self._hook = machine, sys.unraisablehook
-
     def __enter__(self) -> None:
-        self._machine.thread, sys.unraisablehook = get_ident(), self._report
+        self._hook, sys.unraisablehook = sys.unraisablehook, self._report
 
     def __exit__(self, *_: object) -> None:
-        self._machine.thread, sys.unraisablehook = 0, self._hook
+        sys.unraisablehook = self._hook
 
     def _report(self, unraisable: Any) -> None:
         if not isinstance(unraisable.object, CoroutineType):

@@ -4,19 +4,23 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from streamshard.engine.workflows import rules
 from streamshard.engine.workflows.arguments import copied
+from streamshard.engine.workflows.execution import Execution
+from streamshard.engine.workflows.sections import Block
 from streamshard.engine.workflows.steps import Fiber, Step
 from streamshard.errors import InvalidValue
 from streamshard.model import step as steps
 from streamshard.model.call import Call
 from streamshard.wire.journal import Note
 
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.context import WorkflowContext
-    from streamshard.engine.workflows.machine import Machine
+
+class _StepMaker(Protocol):
+    def call(self, call: Call[Any]) -> Any: ...
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
 
 
 @dataclass(slots=True)
@@ -28,7 +32,7 @@ class _Undo:
 
 
 class Saga:
-    def __init__(self, context: "WorkflowContext", machine: "Machine") -> None:
+    def __init__(self, context: _StepMaker, machine: Execution[Block]) -> None:
         self._context = context
         self._machine = machine
         self._undos: list[_Undo] = []
@@ -60,7 +64,7 @@ class Saga:
                 raise InvalidValue("A call has its own arguments: saga.undo(Stock.add(item, 2)).")
             call = copy.copy(action)
             call.arguments = copied(call.arguments)
-            call.encode()  # Wrong arguments are an error now, while the run can still be mended.
+            call.encode()  # Wrong arguments are an error now, while the run can still be fixed.
             if machine.block is not None and machine.block.is_transaction:
                 transaction = machine.block.step
             undo = _Undo(lambda: context.call(call), transaction)

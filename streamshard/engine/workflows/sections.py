@@ -1,10 +1,11 @@
 """A workflow's side of a lock, and of a transaction."""
 
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamshard.engine.messaging import sending
 from streamshard.engine.workflows import lock_requests, rules
+from streamshard.engine.workflows.execution import Execution
 from streamshard.engine.workflows.steps import Fiber, Promise, Step
 from streamshard.errors import Cancelled, InvalidValue, TryLater
 from streamshard.model.durations import Duration, duration_ms
@@ -16,9 +17,6 @@ from streamshard.wire.messages import Caller, EntityId, Release
 from streamshard.wire.options import LATEST_MS
 from streamshard.wire.stored import Send
 
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.machine import Machine
-
 _REQUEST_BYTES = 200_000
 _MOST_REFUSALS = 100
 
@@ -27,7 +25,11 @@ class Block:
     """What `ctx.lock` and `ctx.transaction` give to `async with`."""
 
     def __init__(
-        self, machine: "Machine", pairs: tuple[Any, ...], timeout: Duration | None, is_transaction: bool
+        self,
+        machine: Execution["Block"],
+        pairs: tuple[Any, ...],
+        timeout: Duration | None,
+        is_transaction: bool,
     ) -> None:
         if not pairs:
             raise InvalidValue("Name at least one entity to lock, such as (Account, 'alice').")

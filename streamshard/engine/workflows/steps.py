@@ -6,15 +6,14 @@ nothing and can be awaited again. An event whose value never reaches the code go
 
 import contextvars
 import decimal
+from collections import deque
 from collections.abc import Coroutine, Generator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from streamshard.codec import RecordCodec
 from streamshard.engine.workflows.cancellation import Cancellation, Request, is_handling_cancel
+from streamshard.engine.workflows.errors import Errors, Origin, with_origin
 from streamshard.wire.journal import Kind, Note, StepCommand
-
-if TYPE_CHECKING:
-    from streamshard.engine.workflows.machine import Machine
 
 PASSIVE = (Kind.SLEEP, Kind.WAIT)
 
@@ -23,10 +22,41 @@ class Watcher(Protocol):
     def notice(self, promise: "Promise") -> None: ...
 
 
+class OpenBlock(Protocol):
+    step: int
+    is_transaction: bool
+
+
+class Owner(Protocol):
+    """What steps and coroutines need of their run."""
+
+    version: int
+    context: contextvars.Context
+    errors: Errors
+    count: int
+    request: Request
+    current: "Fiber | None"
+    fibers: dict["Fiber", None]
+    ready: deque[tuple["Fiber", BaseException | None]]
+
+    @property
+    def block(self) -> OpenBlock | None: ...
+
+    def open(self, step: "Step") -> None: ...
+
+    def shut(self, step: "Step") -> None: ...
+
+    def mark(self, step: "Step", note: Note) -> None: ...
+
+    def give_back(self, step: "Step") -> None: ...
+
+    def abandon(self, step: "Step") -> None: ...
+
+
 class Promise:
     __slots__ = ("error", "is_awaited", "is_done", "is_received", "machine", "value", "watchers")
 
-    def __init__(self, machine: "Machine") -> None:
+    def __init__(self, machine: Owner) -> None:
         self.machine = machine
         self.is_done = self.is_awaited = self.is_received = False
         self.value: Any = None
@@ -86,7 +116,7 @@ class Step(Promise):
         *("position", "request", "section", "sequence"),
     )
 
-    def __init__(self, machine: "Machine", command: StepCommand, codec: RecordCodec | None = None) -> None:
+    def __init__(self, machine: Owner, command: StepCommand, codec: RecordCodec | None = None) -> None:
         """For the command that the machine has just made."""
         self.machine, self.command, self.codec = machine, command, codec
         self.is_done = self.is_awaited = self.is_received = self.is_dismissed = self.is_undo = False
@@ -129,6 +159,9 @@ class Step(Promise):
         if self.holds_event and not self.groups:
             self.machine.give_back(self)
 
+    def raised(self, error: BaseException) -> BaseException:
+        return with_origin(error, Origin(self.position, self.command, self.section))
+
     def leave(self, watcher: Watcher, cancellation: Cancellation, *, stop_work: bool) -> None:
         """One of its watchers was cancelled."""
         self.unwatch(watcher)
@@ -148,7 +181,7 @@ class Fiber(Promise):
         *("parent", "sagas", "skips_sleep", "waits", "was_cancelled"),
     )
 
-    def __init__(self, machine: "Machine", coroutine: Coroutine[Any, Any, Any]) -> None:
+    def __init__(self, machine: Owner, coroutine: Coroutine[Any, Any, Any]) -> None:
         super().__init__(machine)
         self.coroutine = coroutine
         self.parent = parent = machine.current
