@@ -67,7 +67,7 @@ def broker(pytestconfig):
         pytest.skip(answer["skip"])
     if "fail" in answer:
         pytest.fail(answer["fail"], pytrace=False)
-    return Running(answer["address"])
+    return Running(**answer)
 
 
 @pytest.fixture

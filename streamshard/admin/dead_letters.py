@@ -47,6 +47,8 @@ class Filter:
     """Text within the error's name or message, in any case."""
     since_ms: int | None = None
     positions: Collection[tuple[int, int]] = ()
+    last_offsets: Mapping[int, int] | None = None
+    """By partition. Later letters do not match."""
 
     def matches(self, letter: Letter) -> bool:
         return self.selects(letter.dead, letter.type_name)
@@ -58,6 +60,7 @@ class Filter:
             and (self.cause is None or self.cause.casefold() in f"{dead.type_name}: {dead.cause}".casefold())
             and (self.since_ms is None or dead.failed_ms >= self.since_ms)
             and (not self.positions or dead.position in self.positions)
+            and (self.last_offsets is None or dead.position[1] <= self.last_offsets.get(dead.position[0], -1))
         )
 
 
@@ -124,15 +127,24 @@ class DeadLetters:
             lambda: self.list(only), lambda letter: ([self._marker(letter.dead, "discarded")], None), dry_run
         )
 
-    def purge(self) -> Generator[None]:
-        """Deletes the erased letters. Only a log's start can go, so open ones there are copied first."""
+    def purge(self, old_before_ms: int = 0) -> Generator[None]:
+        """Deletes the erased letters. Only a log's start can go, so open ones there are copied first.
+
+        An open letter keeps its whole segment on the broker's disk, with the deleted letters before it.
+        So those written before `old_before_ms` are copied too.
+        """
+        admin, topic = self._kafka.admin, self._topics.dead_letters
+        partitions = [(topic, shard) for shard in range(self._shards)]
+        young = admin.offsets_at(partitions, old_before_ms)
+        has_old = any(first < young[each] for each, first in admin.first_offsets(partitions).items())
         ends: dict[int, int] = {}
         has_open, must_copy = set[int](), False
-        for count, letter in enumerate(self._all(only_if_erased=True)):
+        for count, letter in enumerate(self._all(only_if_erased=not has_old)):
             partition, offset = letter.dead.position
             if letter.fate == "open":
                 has_open.add(partition)
-            elif letter.fate == "erased":
+            is_old = letter.fate == "open" and offset < young.get((topic, partition), 0)
+            if is_old or letter.fate == "erased":
                 ends[partition], must_copy = offset + 1, must_copy or partition in has_open
             if not count % _BATCH_LETTERS:
                 yield
@@ -143,13 +155,13 @@ class DeadLetters:
             )
 
         def copy(letter: Letter) -> Settled:
-            copied = dead_letters.copy(self._topics.dead_letters, letter.dead)
+            copied = dead_letters.copy(topic, letter.dead)
             return [copied, self._marker(letter.dead, "copied")], None
 
         for _ in self._settle(survivors, copy, False) if must_copy else ():
             yield
         if ends:
-            self._kafka.admin.delete_before({(self._topics.dead_letters, n): end for n, end in ends.items()})
+            admin.delete_before({(topic, number): end for number, end in ends.items()})
 
     def _all(
         self,

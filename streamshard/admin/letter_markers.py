@@ -1,7 +1,7 @@
 """The records among the dead letters that say what became of earlier ones."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 
@@ -12,6 +12,7 @@ from streamshard.wire.dead_letters import MARKER, MARKER_VERSION, DeadLetter, He
 from streamshard.wire.records import Fetched, Incoming, headers_of
 
 Fate: TypeAlias = Literal["open", "redriven", "discarded", "copied", "erased"]
+_FATES: tuple[Fate, ...] = get_args(Fate)
 
 
 def marker_in(record: Incoming) -> Marker | None:
@@ -29,7 +30,8 @@ def marker_in(record: Incoming) -> Marker | None:
 
 class Fates:
     def __init__(self, catalog: Catalog, batches: Iterable[Fetched]) -> None:
-        self._closed: dict[tuple[int, int], Fate] = {}
+        self._closed: dict[int, tuple[int, bytearray]] = {}
+        """By partition, its first offset, and a byte for each from there on: an index of `_FATES`."""
         self._erasures: dict[str, list[tuple[int, int, int]]] = {}
         """By an entity's digest, each marker's partition, offset and time."""
         topics, entities = catalog.topics, [n for n, p in catalog.placements.items() if p.kind == "entity"]
@@ -42,25 +44,30 @@ class Fates:
     def add(self, batches: Iterable[Fetched]) -> None:
         for _, partition, records in batches:
             for record in records:
+                if partition not in self._closed:
+                    self._closed[partition] = record.offset(), bytearray()
                 if (marker := marker_in(record)) is not None and marker.erased:
                     place = partition, record.offset(), record.timestamp()[1]
                     self._erasures.setdefault(marker.erased, []).append(place)
-                elif marker is not None:
-                    self._closed[partition, marker.offset] = marker.action
+                elif marker is not None and self._closed[partition][0] <= marker.offset < record.offset():
+                    first, closed = self._closed[partition]
+                    closed += bytes(max(marker.offset - first + 1 - len(closed), 0))
+                    closed[marker.offset - first] = _FATES.index(marker.action)
 
     @property
     def has_erasures(self) -> bool:
         return bool(self._erasures)
 
     def open_among(self, headings: Iterable[Heading]) -> Iterable[Heading]:
-        if self._erasures:
+        if self._erasures or any(closed for _, closed in self._closed.values()):
             return (each for each in headings if self.of(each) == "open")
-        return (each for each in headings if each.position not in self._closed) if self._closed else headings
+        return headings
 
     def of(self, dead: DeadLetter | Heading) -> Fate:
-        return (
-            "erased" if self._erasures and self._is_erased(dead) else self._closed.get(dead.position, "open")
-        )
+        if self._erasures and self._is_erased(dead):
+            return "erased"
+        first, closed = self._closed.get(dead.position[0], (0, b""))
+        return _FATES[closed[index]] if 0 <= (index := dead.position[1] - first) < len(closed) else "open"
 
     def _is_erased(self, dead: DeadLetter | Heading) -> bool:
         """A row that a mirror refused holds the entity's state, and so is erased with it."""

@@ -22,6 +22,7 @@ _KAFKA_DEFAULTS = {
     "delete.retention.ms": 86_400_000,
     "max.compaction.lag.ms": -1,
     "retention.ms": -1,
+    "file.delete.delay.ms": 60_000,
 }
 
 
@@ -29,17 +30,27 @@ def step_ms(within_ms: int) -> int:
     return max(within_ms // PURGE_STEPS, 1)
 
 
-def meet_deadline(admin: Admin, catalog: Catalog, within_ms: int) -> list[str]:
+def trimmed_topics(catalog: Catalog) -> list[str]:
+    """Those whose records regions delete, where they may. Some may not exist."""
+    topics = catalog.topics
+    return [*map(topics.inbox, catalog.placements), topics.redriven, topics.dead_letters]
+
+
+def meet_deadline(admin: Admin, catalog: Catalog, within_ms: int, now_ms: int) -> list[str]:
     """Lowers each setting that would keep old bytes for too long. Returns what is still in the way."""
     topics, step, placements = catalog.topics, step_ms(within_ms), catalog.placements
     compacted = [topics.changelog(name) for name, each in placements.items() if each.kind == "entity"]
     compacted += map(topics.engine, catalog.roles)
-    trimmed = [*map(topics.inbox, placements), topics.redriven, topics.dead_letters]
-    expiring = [topics.replies, topics.queries, topics.redriven_rows]
-    found = admin.describe([*compacted, *trimmed, *expiring])
-    obstacles = []
+    expiring = [topics.replies, topics.queries, topics.redriven_rows, topics.event_time]
+    found = admin.describe([*compacted, *trimmed_topics(catalog), *expiring])
+    obstacles = [
+        f"{hold.name or topics.app} has been paused for so long that its waiting input keeps older "
+        "records on the brokers' disks. Resume it."
+        for hold in catalog.pauses.holds
+        if hold.at_ms < now_ms - 2 * step and hold.name not in catalog.source_placements
+    ]
     for topic, config in sorted(admin.configs(list(found)).items()):
-        bounds = {"segment.ms": step}
+        bounds = {"segment.ms": step, "file.delete.delay.ms": step}
         if topic in compacted:
             bounds |= {"max.compaction.lag.ms": step, "delete.retention.ms": step}
         elif topic in expiring:

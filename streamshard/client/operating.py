@@ -111,8 +111,8 @@ def erasure(link: Link, reply: bytes) -> Erasure:
     """The entity is erased by now, so a failure here only leaves the deadline in doubt."""
     result = replies.parse(reply)
     try:
-        link.core.catalog.refresh()
-        obstacles = erasing.meet_deadline(link.kafka.admin, link.core.catalog, result["within_ms"])
+        (catalog := link.core.catalog).refresh()
+        obstacles = erasing.meet_deadline(link.kafka.admin, catalog, result["within_ms"], result["at_ms"])
     except StreamshardError as error:
         obstacles = [f"The topics' settings could not be checked. {error}"]
     return Erasure(result["existed"], to_datetime(result["at_ms"] + result["within_ms"]), obstacles)

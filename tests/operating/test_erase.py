@@ -153,6 +153,26 @@ def test_it_says_when_the_deadline_cannot_be_met(cluster):
     assert any(obstacle in region.report().problem for region in cluster.regions.values())
 
 
+def test_long_pause_is_an_obstacle(cluster):
+    cluster.pause("Till")
+    assert cluster.erase(Customer, KEY).obstacles == []
+    cluster.advance(8 * DAY_S)
+    (obstacle,) = cluster.erase(Customer, KEY).obstacles
+    assert "Till has been paused" in obstacle
+
+
+def test_discarded_letters_are_deleted_like_redriven_ones():
+    with Cluster(app, settings={"keep_input": 3_600}) as cluster:
+        cluster.send(Customer.deposit(KEY, -1, EMAIL))
+        for _ in range(3):
+            cluster.advance(3_600)
+        assert "customers.dead-letters" in topics_with(cluster, EMAIL)
+        assert cluster.discard(key=KEY) == 1
+        for _ in range(3):
+            cluster.advance(3_600)
+        assert topics_with(cluster, EMAIL) == set()
+
+
 def test_app_that_never_erases_keeps_its_topics_settings(cluster):
     admin = cluster.kafka.connect("operator").admin
     before = admin.configs(["customers.engine"])

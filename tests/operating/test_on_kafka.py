@@ -180,7 +180,7 @@ def test_async_client_has_the_same_methods(shop, broker):
     asyncio.run(main())
 
 
-def test_old_bytes_leave_the_topics_and_the_store_files(broker, tmp_path):
+def test_old_bytes_leave_the_topics_and_the_files_of_broker_and_stores(broker, tmp_path):
     key, email = secrets.token_urlsafe(15), secrets.token_urlsafe(15)
     with running(broker, tmp_path, erase_within=ERASE_WITHIN_S) as shop:
         client, kafka = shop.client, shop.regions.kafka
@@ -191,25 +191,32 @@ def test_old_bytes_leave_the_topics_and_the_store_files(broker, tmp_path):
                 for topic in kafka.admin.list_topics()
                 if topic.startswith(f"{shop.name}.") and _holds(committed(kafka, topic), key, email)
             }
+            folders = {"store": tmp_path / "state"}
+            if broker.data_dir:
+                folders |= {each.name: each for each in Path(broker.data_dir, "logs").glob(f"{shop.name}.*")}
             return found | {
-                "store"
-                for data in _files(tmp_path / "state")
-                if key.encode() in data or email.encode() in data
+                name
+                for name, folder in folders.items()
+                if any(key.encode() in data or email.encode() in data for data in _files(folder))
             }
 
+        shard_of = client.core.shard_of
+        neighbour = next(f"other-{n}" for n in range(6, 99) if shard_of(f"other-{n}") == shard_of(key))
         for number in range(6):
             client.send(message("deposit", f"other-{number}", amount=-1))
         client.call(message("register", key, email=email), id=email)
         client.call(message("remind", key, text=email, after_s=3_600))
         client.send(message("deposit", key, amount=-1, memo=email))
+        client.send(message("deposit", neighbour, amount=-1))  # It stays open, in the same segment.
         client.erase("Customer", "someone-else")  # From now on the stores are flushed often.
         everywhere = {"Customer", "Customer.changelog", "engine", "dead-letters", "store"}
         seen = set()
         wait_for(lambda: seen.update(places()) or seen >= everywhere, what="the traces to show")
         assert client.erase("Customer", key).obstacles == []
-        wait_for(lambda: not places(), 4 * ERASE_WITHIN_S)
-        letters = invoke("dead-letters", "list", shop.name, "--json", brokers=broker.address).rows
-        assert sorted(letter["key"] for letter in letters) == [f"other-{number}" for number in range(6)]
+        wait_for(lambda: not places(), 4 * ERASE_WITHIN_S, what="the old bytes to go")
+    letters = invoke("dead-letters", "list", shop.name, "--json", brokers=broker.address).rows
+    expected = [neighbour, *(f"other-{number}" for number in range(6))]
+    assert sorted(letter["key"] for letter in letters) == sorted(expected)
 
 
 def _holds(records, *texts):
@@ -219,5 +226,7 @@ def _holds(records, *texts):
 def _files(directory):
     for folder, _, names in os.walk(directory):
         for name in names:
+            if name.partition(".")[2].startswith(("index", "timeindex")):
+                continue  # Only offsets, in large sparse files.
             with suppress(FileNotFoundError):
                 yield Path(folder, name).read_bytes()

@@ -24,6 +24,8 @@ TEST_PROPERTIES = {
 
 class Running(NamedTuple):
     address: str
+    data_dir: str | None = None
+    """None if it runs in a container."""
 
 
 class SharedBroker:
@@ -66,7 +68,8 @@ class SharedBroker:
     def _start(self):
         problem = java_problem()
         if problem is None:
-            return {"address": self._cleanup.enter_context(Broker(properties=TEST_PROPERTIES)).address}
+            broker = self._cleanup.enter_context(Broker(properties=TEST_PROPERTIES))
+            return {"address": broker.address, "data_dir": str(broker.data_dir)}
         if _docker_answers():
             return {"address": self._start_container()}
         return {"skip": f"{problem} No Docker engine answers either."}

@@ -1,21 +1,25 @@
 """A progress line on standard error, drawn only on a terminal."""
 
 import sys
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from streamshard.cli.common.output import printable
 
 if TYPE_CHECKING:
     import rich.progress
 
+T = TypeVar("T")
+
 
 class Progress:
     """`with Progress("Sending", total=n, unit="rows") as progress: progress.advance(100)`
 
     Without a total it counts. It leaves nothing behind, and `close` may end it early, before data is printed.
+    With `unit=None` it shows only the time.
     """
 
-    def __init__(self, description: str, total: int | None = None, unit: str = "") -> None:
+    def __init__(self, description: str, total: int | None = None, unit: str | None = "") -> None:
         self._display = _display(unit) if sys.stderr.isatty() else None
         if self._display is not None:
             self._task = self._display.add_task(printable(description), total=total)
@@ -45,7 +49,16 @@ class Progress:
             display.stop()
 
 
-def _display(unit: str) -> "rich.progress.Progress":
+def with_progress(description: str, rows: Iterable[T], unit: str) -> Iterator[T]:
+    """Counts rows that are about to be printed. On a terminal, they take the line's place once they come."""
+    is_terminal = sys.stdout.isatty()
+    with Progress(description, unit=unit) as progress:
+        for row in rows:
+            progress.close() if is_terminal else progress.advance()
+            yield row
+
+
+def _display(unit: str | None) -> "rich.progress.Progress":
     from rich import progress
     from rich.console import Console
 
@@ -53,7 +66,7 @@ def _display(unit: str) -> "rich.progress.Progress":
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.TextColumn(f"{{task.completed:,.0f}} {unit}", markup=False),
+        progress.TextColumn("" if unit is None else f"{{task.completed:,.0f}} {unit}", markup=False),
         progress.TimeElapsedColumn(),
         console=Console(stderr=True, markup=False, highlight=False, emoji=False),
         transient=True,

@@ -12,6 +12,7 @@ from streamshard.cli.common.failures import DEAD_LETTERS
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.messages import check_key, declared_type, json_object
 from streamshard.cli.common.output import json_text, note, print_json
+from streamshard.cli.common.progress import Progress, with_progress
 from streamshard.client import Client, UnknownType, operating
 from streamshard.errors import ConfigurationError, InvalidValue
 from streamshard.model.app import App
@@ -105,7 +106,8 @@ def erase(
     client = _confirmed(invocation, app, entity, key, action, yes)
     if _queued(invocation, client, entity, key, repairs.ERASE, by):
         return
-    done = client.erase(entity, key, by=by, timeout=timeout)
+    with Progress("Erasing", unit=None):
+        done = client.erase(entity, key, by=by, timeout=timeout)
     note(f"Erased {entity} {key!r}{'' if done.existed else ', which had no state'}.")
     deadline = f"{done.deadline:%Y-%m-%d %H:%M:%S} UTC"
     if done.obstacles:
@@ -132,7 +134,7 @@ def repairs_(invocation: Invocation, app: str, entity: str | None, key: str | No
         check_key(key)
     records = invocation.client(name_of_app(app_or_name(app))).repairs(entity, key)
     rows = (asdict(each) | {"at": each.at.isoformat(timespec="seconds")} for each in records)
-    if not invocation.print_rows(rows) and not invocation.as_json:
+    if not invocation.print_rows(with_progress("Reading", rows, "records")) and not invocation.as_json:
         note("There is no record of a repair.")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +18,7 @@ from streamshard.cli.common.failures import DEAD_LETTERS
 from streamshard.cli.common.frame import Invocation, common, examples
 from streamshard.cli.common.messages import json_object
 from streamshard.cli.common.output import counted, note
+from streamshard.cli.common.progress import Progress, with_progress
 from streamshard.client import UnknownType
 from streamshard.config.fields import parse_duration, suggestion
 from streamshard.model.app import App
@@ -68,7 +70,8 @@ def list_(invocation: Invocation, app: str, with_closed: bool, **filters: Any) -
         "error",
         "cause",
     ]
-    count = invocation.print_rows((row(letter, catalog) for letter in letters), columns)
+    rows = (row(letter, catalog) for letter in with_progress("Reading", letters, "letters"))
+    count = invocation.print_rows(rows, columns)
     if not count and not invocation.as_json:
         note("There are no dead letters." if only == Filter() else "No dead letter matches.")
 
@@ -123,11 +126,17 @@ def discard(invocation: Invocation, app: str, dry_run: bool, yes: bool, **filter
     catalog, only = _select(invocation, app, filters)
     letters = DeadLetters(invocation.kafka, invocation.clock, catalog)
     if not yes and not dry_run:
-        # Only those that were counted, and none that fails while the question waits.
-        if not (positions := {letter.dead.position for letter in letters.list(only)}):
+        count, last_offsets = 0, dict[int, int]()
+        with Progress("Counting", unit="letters") as progress:
+            for letter in letters.list(only):
+                count += 1
+                last_offsets.update([letter.dead.position])
+                progress.advance()
+        if not count:
             return note("No dead letter matches.")
-        confirm(f"discard {counted(len(positions), 'dead letter')} for good", yes)
-        only = Filter(positions=positions)
+        confirm(f"discard {counted(count, 'dead letter')} for good", yes)
+        # Only those that were counted, and none that fails while the question waits.
+        only = replace(only, last_offsets=last_offsets)
     done, counts = "would discard" if dry_run else "discarded", Counter[str]()
     rows = _outcome_rows(letters.discard(only, dry_run=dry_run), done, counts)
     invocation.print_rows(rows, ["position", "type", "key", "outcome"])
@@ -170,7 +179,7 @@ def _position(text: str) -> tuple[int, int]:
 
 
 def _outcome_rows(outcomes: Iterable[Outcome], done: str, counts: Counter[str]) -> Iterator[dict[str, Any]]:
-    for outcome in outcomes:
+    for outcome in with_progress(done.capitalize(), outcomes, "letters"):
         status = "skipped" if outcome.obstacle else done
         counts[status] += 1
         yield {**identity(outcome.letter), "outcome": status, "reason": outcome.obstacle}

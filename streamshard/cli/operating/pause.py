@@ -7,6 +7,7 @@ import click
 from streamshard.cli.common.apps import app_or_name, name_of_app
 from streamshard.cli.common.frame import Invocation, Seconds, common, examples
 from streamshard.cli.common.output import note, print_json
+from streamshard.cli.common.progress import Progress
 from streamshard.model.durations import to_datetime
 from streamshard.wire.pauses import OPERATOR, Hold
 
@@ -26,7 +27,9 @@ def pause(invocation: Invocation, app: str, name: str | None, timeout: float) ->
     Input and timers wait, and nothing is lost. Reads still answer. It needs no running region.
     """
     client = invocation.client(name_of_app(app_or_name(app)))
-    _report(invocation, client.core.topics.app, client.pause(name, timeout=timeout))
+    with Progress("Waiting for the shards to pause", unit=None):
+        holds = client.pause(name, timeout=timeout)
+    _report(invocation, client.core.topics.app, holds)
 
 
 @click.command(epilog=examples("streamshard resume bank", "streamshard resume bank:app Account"))
@@ -37,7 +40,9 @@ def pause(invocation: Invocation, app: str, name: str | None, timeout: float) ->
 def resume(invocation: Invocation, app: str, name: str | None, timeout: float) -> None:
     """Resume one type, or all that was paused. It needs no running region."""
     client = invocation.client(name_of_app(app_or_name(app)))
-    _report(invocation, client.core.topics.app, client.resume(name, timeout=timeout))
+    with Progress("Waiting for the shards to resume", unit=None):
+        holds = client.resume(name, timeout=timeout)
+    _report(invocation, client.core.topics.app, holds)
 
 
 def note_holds(app_name: str, holds: Sequence[Hold]) -> None:

@@ -159,7 +159,9 @@ class Hosting:
                 return self.fail(number, error)
         if not self.is_restoring and self.restorer.disconnect_if_idle():
             return None
-        expired_s = self._world.clock.monotonic_s() - self._settings.keep_files
+        # A closed store is never purged of an erased entity.
+        keep_s = min(self._settings.keep_files, self._settings.erase_within / 2)
+        expired_s = self._world.clock.monotonic_s() - keep_s
         for number, left_s in self._left_s.items():
             if is_ready and number not in self.assignments and left_s <= expired_s:
                 del self._left_s[number]

@@ -4,24 +4,29 @@ From then on it goes by age alone, in every shard: after a reshard, an entity's 
 
 - Compacted topics and the stores drop what was overwritten. Both need a write now and then to look again.
 - `Trimmer` deletes processed input early enough.
-- One region, that of the first shard, deletes the erased dead letters.
+- One region, that of the first shard, deletes the erased dead letters, and has quiet topics start new
+  segments: a broker keeps the file of the newest one, even when all its records are deleted.
 """
 
 import logging
 from concurrent.futures import Future
+from contextlib import closing
 
 from streamshard.admin.dead_letters import DeadLetters
-from streamshard.catalog import Catalog, erasing
+from streamshard.catalog import Catalog, erasing, safety
 from streamshard.engine.environment import Environment
 from streamshard.errors import StoreError, StreamshardError
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.retention.trimmer import Trimmer
 from streamshard.region.world import Job, World
+from streamshard.wire.records import Partition
+from streamshard.wire.repairs import TOUCH_KEY
 
 log = logging.getLogger("streamshard.region")
 
 _MOST_INTERVAL_S = 3_600.0
 _LEAST_INTERVAL_S = 0.25
+_TRANSACTION_TIMEOUT_S = 15
 
 
 class Purger:
@@ -33,6 +38,7 @@ class Purger:
         self._within_ms = round(env.settings.erase_within * 1000)
         self._step_s = erasing.step_ms(self._within_ms) / 1000
         self._due_s = 0.0
+        self._roll_s = 0.0
         self._future: Future[list[str]] | None = None
         self._obstacles: list[str] = []
 
@@ -67,16 +73,36 @@ class Purger:
         self._future = self._world.runner.submit("trim", self._purge(is_first))
 
     def _purge(self, is_first: bool) -> Job[list[str]]:
-        kafka, catalog = self._world.kafka, self._catalog
+        kafka, clock, catalog = self._world.kafka, self._world.clock, self._catalog
         catalog.publish([erasing.HAS_ERASED])
         if not is_first:
             return []
         yield
         catalog.refresh()
-        obstacles = erasing.meet_deadline(kafka.admin, catalog, self._within_ms)
+        obstacles = erasing.meet_deadline(kafka.admin, catalog, self._within_ms, clock.now_ms())
         yield
-        yield from DeadLetters(kafka, self._world.clock, catalog).purge()
+        found = kafka.admin.describe(erasing.trimmed_topics(catalog))
+        configs = kafka.admin.configs(list(found))
+        trimmed = [topic for topic in sorted(found) if safety.is_trimmed(catalog, topic, configs[topic])]
+        if (now_s := clock.monotonic_s()) >= self._roll_s:
+            self._roll([(topic, number) for topic in trimmed for number in range(found[topic].partitions)])
+            self._roll_s = now_s + self._step_s / 4
+            yield
+        # Where letters expire instead, a copy would outlive the retention that an operator chose.
+        old_ms = clock.now_ms() - round(2_000 * self._step_s) if catalog.topics.dead_letters in trimmed else 0
+        yield from DeadLetters(kafka, clock, catalog).purge(max(old_ms, 0))
         return obstacles
+
+    def _roll(self, partitions: list[Partition]) -> None:
+        """A segment that is due rolls at the next write. This one is aborted, so no region reads it."""
+        transactional_id = self._catalog.topics.transactional_id("purge")
+        with closing(self._world.kafka.transactor(transactional_id, _TRANSACTION_TIMEOUT_S)) as transactor:
+            transactor.begin()
+            try:
+                transactor.write_tracked((topic, None, TOUCH_KEY, n, None) for topic, n in partitions)
+                transactor.flush()
+            finally:
+                transactor.abort()
 
     def _collect(self, future: Future[list[str]]) -> None:
         self._future, before = None, self._obstacles
