@@ -31,7 +31,7 @@ def marker_in(record: Incoming) -> Marker | None:
 class Fates:
     def __init__(self, catalog: Catalog, batches: Iterable[Fetched]) -> None:
         self._closed: dict[int, tuple[int, bytearray]] = {}
-        """By partition, its first offset, and a byte for each from there on: an index of `_FATES`."""
+        """By partition, the first closed offset, and a byte for each from there on: an index of `_FATES`."""
         self._erasures: dict[str, list[tuple[int, int, int]]] = {}
         """By an entity's digest, each marker's partition, offset and time."""
         topics, entities = catalog.topics, [n for n, p in catalog.placements.items() if p.kind == "entity"]
@@ -44,22 +44,26 @@ class Fates:
     def add(self, batches: Iterable[Fetched]) -> None:
         for _, partition, records in batches:
             for record in records:
-                if partition not in self._closed:
-                    self._closed[partition] = record.offset(), bytearray()
                 if (marker := marker_in(record)) is not None and marker.erased:
                     place = partition, record.offset(), record.timestamp()[1]
                     self._erasures.setdefault(marker.erased, []).append(place)
-                elif marker is not None and self._closed[partition][0] <= marker.offset < record.offset():
-                    first, closed = self._closed[partition]
-                    closed += bytes(max(marker.offset - first + 1 - len(closed), 0))
-                    closed[marker.offset - first] = _FATES.index(marker.action)
+                elif marker is not None and 0 <= marker.offset < record.offset():
+                    self._close(partition, marker.offset, marker.action)
+
+    def _close(self, partition: int, offset: int, fate: Fate) -> None:
+        first, closed = self._closed.get(partition) or (offset, bytearray())
+        if offset < first:
+            first, closed = offset, bytearray(first - offset) + closed
+        closed += bytes(max(offset - first + 1 - len(closed), 0))
+        closed[offset - first] = _FATES.index(fate)
+        self._closed[partition] = first, closed
 
     @property
     def has_erasures(self) -> bool:
         return bool(self._erasures)
 
     def open_among(self, headings: Iterable[Heading]) -> Iterable[Heading]:
-        if self._erasures or any(closed for _, closed in self._closed.values()):
+        if self._erasures or self._closed:
             return (each for each in headings if self.of(each) == "open")
         return headings
 

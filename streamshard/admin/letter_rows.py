@@ -6,6 +6,7 @@ from typing import Any
 from streamshard.admin.dead_letters import Letter, Mend, source_of
 from streamshard.catalog import Catalog
 from streamshard.codec import NO_SCHEMAS, decode_to_json, dump_arguments, parse_json
+from streamshard.config.fields import suggestion
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode
 from streamshard.model.app import App
 from streamshard.model.durations import to_datetime
@@ -45,7 +46,7 @@ def row(letter: Letter, catalog: Catalog) -> dict[str, Any]:
 def mending(arguments: dict[str, Any], catalog: Catalog, app: App | None) -> Mend:
     """These replace a letter's own arguments of the same names, or the fields of a source's JSON record.
 
-    One that its operation has never had is left out. With the app's code, the result is checked.
+    One of its own that its operation has never had is left out. With the app's code, the result is checked.
     """
 
     def mend(letter: Letter) -> bytes:
@@ -62,6 +63,10 @@ def mending(arguments: dict[str, Any], catalog: Catalog, app: App | None) -> Men
         about, own = {"kind": "operation", "type": name, "name": operation}.items(), message.get("args")
         known = [each.shape.fields for each in catalog.schemas.values() if about <= each.about.items()]
         names = {field.name for fields in known for field in fields}
+        if known and (unknown := sorted(arguments.keys() - names)):
+            raise InvalidValue(
+                f"{name}.{operation} has no argument {unknown[0]!r}.{suggestion(unknown[0], sorted(names))}"
+            )
         kept = {k: v for k, v in own.items() if k in names or not known} if isinstance(own, dict) else {}
         mended = dump_arguments({"op": operation, "args": kept | arguments})
         if app is not None and name in app.types and known:

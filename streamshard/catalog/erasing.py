@@ -30,19 +30,14 @@ def step_ms(within_ms: int) -> int:
     return max(within_ms // PURGE_STEPS, 1)
 
 
-def trimmed_topics(catalog: Catalog) -> list[str]:
-    """Those whose records regions delete, where they may. Some may not exist."""
-    topics = catalog.topics
-    return [*map(topics.inbox, catalog.placements), topics.redriven, topics.dead_letters]
-
-
 def meet_deadline(admin: Admin, catalog: Catalog, within_ms: int, now_ms: int) -> list[str]:
     """Lowers each setting that would keep old bytes for too long. Returns what is still in the way."""
     topics, step, placements = catalog.topics, step_ms(within_ms), catalog.placements
     compacted = [topics.changelog(name) for name, each in placements.items() if each.kind == "entity"]
     compacted += map(topics.engine, catalog.roles)
+    trimmed = [*map(topics.inbox, placements), topics.redriven, topics.dead_letters]
     expiring = [topics.replies, topics.queries, topics.redriven_rows, topics.event_time]
-    found = admin.describe([*compacted, *trimmed_topics(catalog), *expiring])
+    found = admin.describe([*compacted, *trimmed, *expiring])
     obstacles = [
         f"{hold.name or topics.app} has been paused for so long that its waiting input keeps older "
         "records on the brokers' disks. Resume it."

@@ -35,6 +35,8 @@ class Pausing:
         self._read_s: float | None = None
         own = {**env.app.types, **env.app.sources}
         self._names = {WHOLE_APP, *(name for name, each in own.items() if each.role == env.settings.role)}
+        if self._own(env.pauses):
+            self._announce(env.pauses)
 
     @property
     def is_behind(self) -> bool:
@@ -58,18 +60,20 @@ class Pausing:
         env, pauses = self._env, self._catalog.pauses
         if pauses is env.pauses:
             return False
-        if (names := self._own(pauses)) != self._own(env.pauses):
+        if self._own(pauses) != self._own(env.pauses):
             numbers = self._handoff.assigned_numbers
             self._handoff.hand_off(numbers)
             self._hosting.assign(numbers)
-            log.info(
-                "Paused here: %s.", "everything" if pauses.is_whole else ", ".join(sorted(names)) or "nothing"
-            )
+            self._announce(pauses)
         env.pauses = pauses
         for run in self._hosting.runs.values():
             run.shard.set_time(self._clock.now_ms())
             run.shard.is_dirty = True
         return True
+
+    def _announce(self, pauses: Pauses) -> None:
+        names = ", ".join(sorted(self._own(pauses)))
+        log.info("Paused here: %s.", "everything" if pauses.is_whole else names or "nothing")
 
     def _own(self, pauses: Pauses) -> frozenset[str]:
         return frozenset({WHOLE_APP}) if pauses.is_whole else pauses.names & self._names

@@ -100,8 +100,21 @@ def test_commands_that_destroy_need_yes_and_mistakes_change_nothing(shop, run):
     conflict = setting('{"balance": 1}', "--if", '{"balance": 2}')
     assert (conflict.code, "has balance = 3" in conflict.err) == (1, True)
     assert run("dead-letters", "redrive", shop.name, "--args", '{"amount": 1}').code == 2
+    typo = run("dead-letters", "redrive", shop.name, "--key", "kept", "--args", '{"amout": 1}')
+    assert (typo.code, "Did you mean amount?" in typo.out) == (3, True)
     assert shop.client.read("Customer", "kept") == before
     assert len(run("dead-letters", "discard", shop.name, "--key", "kept", "--yes", "--json").rows) == 1
+
+
+def test_erasure_that_times_out_names_the_lock_and_still_happens(shop, run):
+    client = shop.client
+    assert run("workflow", "start", shop.name, "hold", "h-1", '{"key": "locked"}').code == 0
+    wait_for(lambda: client.status("Customer", "locked").locked_by)
+    waited = run("state", "erase", shop.name, "Customer", "locked", "--yes", "--timeout", "1s")
+    assert (waited.code, "locked by the workflow hold 'h-1'" in waited.err) == (1, True)
+    assert run("workflow", "notify", shop.name, "hold", "h-1", "go", "null").code == 0
+    wait_for(lambda: [each.action for each in client.repairs("Customer", "locked")] == ["erase"])
+    assert client.read("Customer", "locked") is None
 
 
 @pytest.mark.parametrize("form", ["--json", "--csv"])

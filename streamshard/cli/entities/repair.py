@@ -1,6 +1,7 @@
 """`streamshard state set`, `delete`, `erase` and `repairs`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -14,11 +15,13 @@ from streamshard.cli.common.messages import check_key, declared_type, json_objec
 from streamshard.cli.common.output import json_text, note, print_json
 from streamshard.cli.common.progress import Progress, with_progress
 from streamshard.client import Client, UnknownType, operating
-from streamshard.errors import ConfigurationError, InvalidValue
+from streamshard.errors import ConfigurationError, InvalidValue, StreamshardError
 from streamshard.model.app import App
 from streamshard.model.entity_type import EntityType
 from streamshard.model.repairs import values_of
 from streamshard.wire import messages, repairs
+
+_STATUS_S = 2.0
 
 
 def _one_entity(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,7 +67,8 @@ def set_(
     client = invocation.client(name_of_app(target))
     if _queued(invocation, client, entity, key, repairs.REPAIR, by, set=values, expect=expected):
         return
-    done = client.repair(entity, key, values, expect=expected, by=by, timeout=timeout)
+    with _waiting(client, entity, key):
+        done = client.repair(entity, key, values, expect=expected, by=by, timeout=timeout)
     if done.before is None:
         note(f"{entity} {key!r} did not exist, and was created.")
     for name, value in done.after.items():
@@ -85,7 +89,8 @@ def delete(
     client = _confirmed(invocation, app, entity, key, f"delete {entity} {key!r}", yes)
     if _queued(invocation, client, entity, key, messages.DELETE, by):
         return
-    existed = client.delete(entity, key, by=by, timeout=timeout)
+    with _waiting(client, entity, key):
+        existed = client.delete(entity, key, by=by, timeout=timeout)
     note(f"Deleted {entity} {key!r}." if existed else f"{entity} {key!r} does not exist.")
     if invocation.as_json:
         print_json({"deleted": existed})
@@ -106,7 +111,7 @@ def erase(
     client = _confirmed(invocation, app, entity, key, action, yes)
     if _queued(invocation, client, entity, key, repairs.ERASE, by):
         return
-    with Progress("Erasing", unit=None):
+    with _waiting(client, entity, key):
         done = client.erase(entity, key, by=by, timeout=timeout)
     note(f"Erased {entity} {key!r}{'' if done.existed else ', which had no state'}.")
     deadline = f"{done.deadline:%Y-%m-%d %H:%M:%S} UTC"
@@ -136,6 +141,29 @@ def repairs_(invocation: Invocation, app: str, entity: str | None, key: str | No
     rows = (asdict(each) | {"at": each.at.isoformat(timespec="seconds")} for each in records)
     if not invocation.print_rows(with_progress("Reading", rows, "records")) and not invocation.as_json:
         note("There is no record of a repair.")
+
+
+@contextmanager
+def _waiting(client: Client, entity: str, key: str) -> Iterator[None]:
+    """After a timeout, it asks the entity what the change waits for."""
+    try:
+        with Progress(f"Waiting for {entity} {key!r}", unit=None):
+            yield
+    except TimeoutError as error:
+        try:
+            status = client.status(entity, key, timeout=_STATUS_S)
+        except (TimeoutError, StreamshardError):
+            raise error from None
+        if (holder := status.locked_by) is not None:
+            cause = f"is locked by the workflow {holder.workflow} {holder.id!r}"
+        elif status.mailbox:
+            cause = f"is busy with an earlier message{f' ({status.waiting})' if status.waiting else ''}"
+        else:
+            raise
+        raise StreamshardError(
+            f"{entity} {key!r} {cause}. The change waits in its mailbox, so do not send it again. "
+            "`streamshard state repairs` shows it once it is done."
+        ) from None
 
 
 def _declared(app: App | str, entity: str, key: str) -> EntityType | None:

@@ -77,10 +77,13 @@ def serve(
 def _run_until_idle(region: Region) -> None:
     world, env = region.world, region.env
     check: Future[bool] | None = None
-    next_check_s = 0.0
+    next_check_s, has_warned = 0.0, False
     while not region.is_stopped:
         if region.latest_report.is_refused:
             raise ConfigurationError(f"This region will never be idle. {region.latest_report.problem}")
+        if env.pauses.holds and not has_warned:
+            has_warned, names = True, ", ".join(sorted(name or env.app.name for name in env.pauses.names))
+            log.warning("Paused: %s. While input waits there, --until-idle waits for a resume.", names)
         if region.turn(_WAIT_S / 4) or not region.is_quiet:
             continue
         if check is not None and check.done():

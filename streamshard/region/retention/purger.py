@@ -4,8 +4,8 @@ From then on it goes by age alone, in every shard: after a reshard, an entity's 
 
 - Compacted topics and the stores drop what was overwritten. Both need a write now and then to look again.
 - `Trimmer` deletes processed input early enough.
-- One region, that of the first shard, deletes the erased dead letters, and has quiet topics start new
-  segments: a broker keeps the file of the newest one, even when all its records are deleted.
+- The region of each role's first shard has its inboxes start new segments: a broker keeps the file of the
+  newest one, even when all its records are deleted. That of the first role deletes the erased dead letters.
 """
 
 import logging
@@ -15,11 +15,11 @@ from contextlib import closing
 from streamshard.admin.dead_letters import DeadLetters
 from streamshard.catalog import Catalog, erasing, safety
 from streamshard.engine.environment import Environment
+from streamshard.engine.messaging.paused import paused_topics
 from streamshard.errors import StoreError, StreamshardError
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.retention.trimmer import Trimmer
 from streamshard.region.world import Job, World
-from streamshard.wire.records import Partition
 from streamshard.wire.repairs import TOUCH_KEY
 
 log = logging.getLogger("streamshard.region")
@@ -69,33 +69,36 @@ class Purger:
                     run.shard.touch_changelogs(self._world.clock.now_ms())
             except StoreError as error:
                 hosting.fail(number, error)
-        is_first = 0 in hosting.runs and self._env.settings.role == self._env.app.roles[0]
-        self._future = self._world.runner.submit("trim", self._purge(is_first))
+        self._future = self._world.runner.submit("trim", self._purge(0 in hosting.runs))
 
-    def _purge(self, is_first: bool) -> Job[list[str]]:
+    def _purge(self, has_first_shard: bool) -> Job[list[str]]:
         kafka, clock, catalog = self._world.kafka, self._world.clock, self._catalog
         catalog.publish([erasing.HAS_ERASED])
-        if not is_first:
+        if not has_first_shard:
             return []
         yield
         catalog.refresh()
         obstacles = erasing.meet_deadline(kafka.admin, catalog, self._within_ms, clock.now_ms())
         yield
-        found = kafka.admin.describe(erasing.trimmed_topics(catalog))
-        configs = kafka.admin.configs(list(found))
-        trimmed = [topic for topic in sorted(found) if safety.is_trimmed(catalog, topic, configs[topic])]
+        letters, paused = catalog.topics.dead_letters, paused_topics(self._env)
+        configs = kafka.admin.configs([*self._hosting.layout.inboxes, letters])
+        trimmed = [topic for topic in sorted(configs) if safety.is_trimmed(catalog, topic, configs[topic])]
         if (now_s := clock.monotonic_s()) >= self._roll_s:
-            self._roll([(topic, number) for topic in trimmed for number in range(found[topic].partitions)])
+            # In a topic that nobody reads, the write would count as lag.
+            self._roll([topic for topic in trimmed if topic not in paused])
             self._roll_s = now_s + self._step_s / 4
             yield
-        # Where letters expire instead, a copy would outlive the retention that an operator chose.
-        old_ms = clock.now_ms() - round(2_000 * self._step_s) if catalog.topics.dead_letters in trimmed else 0
-        yield from DeadLetters(kafka, clock, catalog).purge(max(old_ms, 0))
+        if self._env.settings.role == self._env.app.roles[0]:
+            # Where letters expire instead, a copy would outlive the retention that an operator chose.
+            old_ms = clock.now_ms() - round(2_000 * self._step_s) if letters in trimmed else 0
+            yield from DeadLetters(kafka, clock, catalog).purge(max(old_ms, 0))
         return obstacles
 
-    def _roll(self, partitions: list[Partition]) -> None:
+    def _roll(self, topics: list[str]) -> None:
         """A segment that is due rolls at the next write. This one is aborted, so no region reads it."""
-        transactional_id = self._catalog.topics.transactional_id("purge")
+        layout = self._hosting.layout
+        partitions = [(topic, number) for topic in topics for number in range(layout.shards)]
+        transactional_id = layout.topics.transactional_id(f"purge-{layout.group}")
         with closing(self._world.kafka.transactor(transactional_id, _TRANSACTION_TIMEOUT_S)) as transactor:
             transactor.begin()
             try:
