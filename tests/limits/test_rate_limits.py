@@ -192,6 +192,19 @@ def test_those_that_wait_leave_memory_and_keep_the_cluster_busy():
         assert not any(shard.is_busy for shard in region.shards.values())
 
 
+def test_a_long_queue_of_steps_is_on_disk_by_default():
+    shop = build(rate=300, per=60)
+    with start(shop) as cluster:
+        for n in range(600):
+            cluster.send(shop.pay(f"p{n}", 2), wait=False)
+        cluster.flush()
+        cluster.advance(1)
+        [region] = cluster.regions.values()
+        assert (report(cluster).waiting, region.report().active <= 210) == (900, True)
+        cluster.advance(200)
+        assert len(set(shop.ids)) == len(shop.ids) == 1_200
+
+
 def test_a_deploy_changes_a_limit_for_those_that_wait():
     shop, slower = build(rate=5, per=10), build(rate=1, per=10)
     with start(shop) as cluster:

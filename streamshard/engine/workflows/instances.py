@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _TAIL_BYTES = 1_000
 _FRESH = 8
+_FEW_PERMITS, _FEW_STEPS, _FEW_RUNS = 8, 200, 50
 _ROOM = 1 << 32
 _ENTRY_BYTES = 1_200_000
 _INSTANCE_BYTES = 800
@@ -220,6 +221,9 @@ class Instances:
         for instance in residents.touched.values():
             if instance.run.state is not State.RUNNING:
                 residents.remove(instance)
+            elif instance.asked and self._should_wait_on_disk(instance):
+                self.unload(instance)
+                residents.remove(instance)
         residents.touched.clear()
 
     def close(self) -> None:
@@ -248,6 +252,11 @@ class Instances:
         # The code's variables cannot be measured. Its largest input stands for them.
         if _INSTANCE_BYTES + entry_bytes > instance.size:
             self.residents.resize(instance, _INSTANCE_BYTES + entry_bytes)
+
+    def _should_wait_on_disk(self, instance: WorkflowInstance) -> bool:
+        """A queue for a limit may be long. But each permit then costs a replay, so that must be short."""
+        is_short = len(instance.asked) <= _FEW_PERMITS and instance.run.steps <= _FEW_STEPS
+        return is_short and not instance.tasks and len(self.residents) > _FEW_RUNS
 
     def _release(self, instance: WorkflowInstance) -> bool:
         if not instance.tasks:
