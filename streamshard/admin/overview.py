@@ -11,7 +11,14 @@ from streamshard.coordinator.state import ClusterState
 from streamshard.model.durations import to_datetime
 from streamshard.wire import formats
 from streamshard.wire.pauses import Hold
-from streamshard.wire.reports import LimitReport, RegionReport, ScheduleReport, ShardReport, ShardState
+from streamshard.wire.reports import (
+    LimitReport,
+    RegionReport,
+    ScheduleReport,
+    ShardReport,
+    ShardState,
+    entity_counts,
+)
 
 RegionState = Literal["ready", "starting", "silent", "gone"]
 """The last two did not answer. A silent region is still in its group, and one that is gone is not."""
@@ -188,7 +195,7 @@ def _reported(shard: Shard, region: str, report: ShardReport) -> ShardStatus:
             report.counts,
             report.keys,
         )
-        status.entities = sum(count for name, count in report.counts.items() if not name.startswith("$"))
+        status.entities = sum(entity_counts(report.counts).values())
         status.dead_letters = report.counts.get("$dead_letters", 0)
         status.kept_workflows = report.counts.get("$kept", 0)
         status.suspended_workflows = report.counts.get("$suspended", 0)

@@ -103,6 +103,8 @@ class StepStatus:
     """Those that have ended."""
     is_undo: bool = False
     """A saga made it."""
+    limit: str | None = None
+    """The limit whose permit it waits for."""
 
 
 @dataclass(frozen=True)

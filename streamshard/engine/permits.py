@@ -6,6 +6,7 @@ and goes back unless that starts the attempt with it.
 
 import hashlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -29,13 +30,18 @@ T = TypeVar("T")
 class Permit:
     """For one attempt."""
 
-    __slots__ = ("_clock", "_grant", "_has_begun", "_is_released", "_task", "_tell", "_ticket", "_work")
-
     def __init__(
-        self, grant: Grant, ticket: str, clock: ShardClock, work: WorkQueue, tell: Callable[..., None]
+        self,
+        grant: Grant,
+        ticket: str,
+        clock: ShardClock,
+        work: WorkQueue,
+        on_start: Callable[..., None],
+        on_release: Callable[[bool], None],
     ) -> None:
         self._grant, self._ticket, self._clock, self._work = grant, ticket, clock, work
-        self._tell = partial(tell, grant.limit, ticket=ticket, number=grant.number)
+        self.number = grant.number
+        self._on_start, self._on_release = on_start, on_release
         self._task: Task | None = None
         self._has_begun = self._is_released = False
 
@@ -68,7 +74,7 @@ class Permit:
 
     def release(self, *, is_used: bool) -> None:
         self._is_released, self._task = True, None
-        self._tell("release", is_used=is_used)
+        self._on_release(is_used)
 
     @property
     def _is_due(self) -> bool:
@@ -76,7 +82,14 @@ class Permit:
 
     def _report(self, at_ms: int) -> None:
         if not self._is_released:
-            self._tell("started", at_ms=at_ms)
+            self._on_start(at_ms=at_ms)
+
+
+@dataclass(slots=True)
+class _Held:
+    number: int
+    request: limiter.Request | None = None
+    """It is asked for once this permit has gone back."""
 
 
 class Permits:
@@ -87,6 +100,8 @@ class Permits:
         self._place = f"{env.settings.role}/{outbox.shard}"
         self._layout = f"{env.incarnation}/{env.app.shards}"
         self._session = f"{self._layout}/{self._place}/{store.checkpoint.epoch}"
+        self._held: dict[tuple[str, str], _Held] = {}
+        """By limit and ticket."""
         self._offer: tuple[str, str, Permit] | None = None
         declared = env.app.entities.get(LIMITS)
         is_host = declared is not None and declared.role == env.settings.role
@@ -117,9 +132,13 @@ class Permits:
         ticket = _ticket(type_name, owner.decode(), step)
         if self._offer is not None and self._offer[:2] == (limit.name, ticket):
             permit, self._offer = self._offer[2], None
+            self._held[limit.name, ticket] = _Held(permit.number)
             return permit
         request = limiter.Request(ticket, self._place, type_name, key.decode(), owner.decode(), step)
-        self._tell(limit.name, "ask", request=request)
+        if (held := self._held.get((limit.name, ticket))) is not None:
+            held.request = request  # An attempt that was cancelled has yet to end.
+        else:
+            self._tell(limit.name, "ask", request=request)
         return None
 
     def withdraw(self, name: str, type_name: str, owner: bytes, step: str) -> None:
@@ -127,13 +146,28 @@ class Permits:
 
     def offer(self, grant: Grant, type_name: str, host: Host) -> None:
         ticket = _ticket(type_name, grant.owner, grant.step)
-        permit = Permit(grant, ticket, self._clock, self._work, self._tell)
+        started = partial(self._tell, grant.limit, "started", ticket=ticket, number=grant.number)
+        permit = Permit(
+            grant, ticket, self._clock, self._work, started, partial(self._released, grant, ticket)
+        )
         self._offer = grant.limit, ticket, permit
-        if grant.session == self._session and not self._work.is_stopping:
+        if grant.session != self._session:
+            self._give_back()  # Its attempt may have asked while this was on its way, and so asks again.
+        if not self._work.is_stopping:
             host.use_permit(grant.owner.encode(), grant.step)
+        self._give_back()
+
+    def _give_back(self) -> None:
         if self._offer is not None:
-            self._offer = None
+            permit, self._offer = self._offer[2], None
             permit.release(is_used=False)
+
+    def _released(self, grant: Grant, ticket: str, is_used: bool) -> None:
+        self._tell(grant.limit, "release", ticket=ticket, number=grant.number, is_used=is_used)
+        if (held := self._held.get((grant.limit, ticket))) is not None and held.number == grant.number:
+            del self._held[grant.limit, ticket]
+            if held.request is not None:
+                self._tell(grant.limit, "ask", request=held.request)
 
     def _tell(self, name: str, operation: str, /, **arguments: object) -> None:
         self._outbox.tell(LIMITS, name, messages.named(operation, arguments))

@@ -30,6 +30,7 @@ from streamshard.model.entity_type import EntityType
 from streamshard.wire import keys, keyspaces, repairs
 from streamshard.wire.notes import ShardNote
 from streamshard.wire.records import Incoming, Partition
+from streamshard.wire.reports import entity_counts
 from streamshard.wire.topics import LIMITS
 
 
@@ -273,7 +274,7 @@ class Shard:
         self.is_dirty, self._was_busy = False, self.is_busy
         note = ShardNote(
             *(1, checkpoint.epoch, checkpoint.region, self._was_busy, self.next_due_ms),
-            entities=sum(count for name, count in checkpoint.counts.items() if name[0] != "$"),
+            entities=sum(entity_counts(checkpoint.counts).values()),
             dead_letters=store.counts["$dead_letters"],
             kept_workflows=store.counts["$kept"],
             suspended_workflows=store.counts["$suspended"],

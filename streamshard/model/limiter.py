@@ -3,7 +3,7 @@
 - A request has a ticket, which is the same whoever asks for it. So a shard stores nothing: when it starts
   it asks again for all that waits, and each request keeps its place.
 - A permit is good for one start of one shard, its session. A new session frees the permits of the last.
-- Every grant is answered with `release`, used or not.
+- Every grant is answered with `release`, used or not. Until then its ticket cannot ask again.
 - There are `rate` turns. A turn comes again `per` after the attempt that had it really started, which its
   shard reports. So no delay between a grant and its start can bunch the starts.
 - A turn is granted a little before it comes, with its time, so the trip through Kafka costs no rate.
@@ -56,8 +56,6 @@ class Permit:
     replaced_ms: int | None
     """The earlier start whose turn it took before that had come."""
     has_started: bool = False
-    next_request: Request | None = None
-    """Its ticket was asked for again meanwhile."""
 
 
 class Limiter(Entity):
@@ -88,14 +86,12 @@ class Limiter(Entity):
             # It may have started unreported, and its attempt may still be wanted.
             self._start(permit, context_of(self).wall_ms)
             del self.permits[permit.request.ticket]
-            self._enqueue(permit.next_request or permit.request, permit.position)
+            self._enqueue(permit.request, permit.position)
         self._grant()
 
     @op
     def ask(self, request: Request) -> None:
-        if (permit := self.permits.get(request.ticket)) is not None:
-            permit.next_request = request
-        else:
+        if request.ticket not in self.permits:
             self._enqueue(request, self.positions.get(request.ticket))
             self._grant()
 
@@ -122,8 +118,6 @@ class Limiter(Entity):
         else:
             self.turns_taken -= 1
         del self.permits[ticket]
-        if permit.next_request is not None:
-            self._enqueue(permit.next_request, None)
         self._grant()
 
     @op

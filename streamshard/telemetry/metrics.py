@@ -18,6 +18,7 @@ from streamshard.wire.reports import (
     ShardReport,
     ShardState,
     TableReport,
+    entity_counts,
 )
 
 _PREFIX = "streamshard_"
@@ -130,9 +131,8 @@ def _shards(report: RegionReport) -> Iterator[Sample]:
 
 def _entities(report: RegionReport) -> Iterator[Sample]:
     for shard in _hosted(report):
-        for name, count in sorted(shard.counts.items()):
-            if not name.startswith("$"):
-                yield Sample(count, {"shard": shard.shard, "type": name})
+        for name, count in sorted(entity_counts(shard.counts).items()):
+            yield Sample(count, {"shard": shard.shard, "type": name})
 
 
 def _commit_seconds(report: RegionReport) -> Iterator[Sample]:

@@ -15,6 +15,7 @@ from streamshard.errors import StreamshardError
 from streamshard.wire import formats
 from streamshard.wire.options import LATEST_MS, reply_options
 from streamshard.wire.records import Incoming, headers_of
+from streamshard.wire.topics import BUILT_IN
 
 HOLD = "hold"
 """Asks regions to put off their next commit, for a backup's cut."""
@@ -165,6 +166,11 @@ def _asked(op: str, records: Iterable[Incoming]) -> Iterator[tuple[Incoming, _Ar
 
 class _Answer(msgspec.Struct):
     result: RegionReport
+
+
+def entity_counts(counts: Mapping[str, int]) -> dict[str, int]:
+    """Of a shard's counts, those of the app's own entity types."""
+    return {name: count for name, count in counts.items() if name[0] != "$" and name not in BUILT_IN}
 
 
 def report_in(value: bytes | None) -> RegionReport | None:

@@ -134,6 +134,7 @@ def test_a_cancel_gives_up_its_place_or_its_permit():
         for id in "abc":
             cluster.send(shop.pay(id))
         assert (report(cluster).held, report(cluster).waiting) == (1, 2)
+        assert [cluster.status(shop.pay, id).waiting_for[0].limit for id in "ab"] == [None, "payments"]
         cluster.cancel(shop.pay, "b")
         assert report(cluster).waiting == 1
         cluster.cancel(shop.pay, "a")
@@ -203,6 +204,36 @@ def test_a_long_queue_of_steps_is_on_disk_by_default():
         assert (report(cluster).waiting, region.report().active <= 210) == (900, True)
         cluster.advance(200)
         assert len(set(shop.ids)) == len(shop.ids) == 1_200
+
+
+def test_a_retry_gets_a_permit_though_the_cancelled_attempt_has_yet_to_end():
+    app, starts, broken = App("shop", shards=2), [], [True]
+
+    @step(limit=app.limit("payments", concurrency=5))
+    async def slow() -> None:
+        starts.append(cluster.clock.now_ms())
+        try:
+            await asyncio.sleep(2)
+        finally:
+            await asyncio.sleep(3)
+
+    @app.workflow
+    async def pay(ctx: Context) -> str:
+        pending = ctx.run(slow)
+        await ctx.sleep(1)
+        if broken:
+            raise KeyError("currency")
+        await pending
+        return "paid"
+
+    with Cluster(app) as cluster:
+        cluster.send(pay("p"))
+        cluster.advance(1.5)
+        broken.clear()
+        cluster.retry(pay, "p")
+        cluster.advance(20)
+        assert (cluster.status(pay, "p").state, len(starts)) == ("completed", 2)
+        assert (report(cluster).held, report(cluster).waiting) == (0, 0)
 
 
 def test_a_deploy_changes_a_limit_for_those_that_wait():

@@ -16,8 +16,7 @@ from streamshard.cli.common.output import counted, note, print_json, print_table
 from streamshard.cli.operating.pause import note_holds
 from streamshard.model.durations import to_datetime
 from streamshard.wire import formats
-from streamshard.wire.reports import LimitReport, ScheduleReport
-from streamshard.wire.topics import BUILT_IN
+from streamshard.wire.reports import LimitReport, ScheduleReport, entity_counts
 
 
 @click.command(
@@ -90,7 +89,7 @@ def _print_tables(found: ClusterStatus) -> None:
     _print([_schedule_row(schedule) for schedule in found.schedules])
     _print([_limit_row(limit) for limit in found.limits])
     is_partial = any(shard.active is None for shard in found.shards)
-    types = sorted(name for name in totals if not name.startswith("$") and name not in BUILT_IN)
+    types = sorted(entity_counts(totals))
     _print([{"type": name, "entities": _amount(totals[name], is_partial)} for name in types])
     _print(
         [

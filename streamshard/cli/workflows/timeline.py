@@ -67,7 +67,8 @@ def tell(status: WorkflowStatus, obstacles: list[Obstacle]) -> None:
     for step in status.waiting_for:
         until = f", until {moment(step.due_ms)}" if step.due_ms else ""
         retries = f". It has failed {counted(step.failures, 'time')}: {step.error}" if step.failures else ""
-        _say(f"It waits for step {step.step}: {_what(step)}{until}{retries}")
+        permit = f", which needs a permit of the limit {step.limit}" if step.limit else ""
+        _say(f"It waits for step {step.step}: {_what(step)}{permit}{until}{retries}")
     for obstacle in obstacles:
         _say(f"  {obstacle.entity} {obstacle.key!r} {obstacle.why}")
     if held := [f"{lock.entity} {lock.key!r}" for lock in status.locks if lock.held]:

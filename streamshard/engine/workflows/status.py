@@ -67,7 +67,9 @@ def describe(instances: Instances, instance: WorkflowInstance, machine: Machine 
         "arguments": _arguments(instances.start_of(instance), schemas, _ARGUMENTS_BYTES),
         "result": _value(run.result, schemas),
         "history": list(_rows(latest, run, schemas))[::-1],
-        "waiting_for": [_waiting(step, schemas) | {"at_ms": made.get(step.command.step)} for step in pending],
+        "waiting_for": [
+            _waiting(instance, step, schemas) | {"at_ms": made.get(step.command.step)} for step in pending
+        ],
     }
 
 
@@ -102,8 +104,11 @@ def _step(position: int, command: StepCommand, schemas: Schemas) -> dict[str, An
     return {"step": position, "kind": kind, "name": name, "key": command.key[:1_100], "arguments": arguments}
 
 
-def _waiting(step: Step, schemas: Schemas) -> dict[str, Any]:
+def _waiting(instance: WorkflowInstance, step: Step, schemas: Schemas) -> dict[str, Any]:
     shown = {**_step(step.position, step.command, schemas), "due_ms": step.due_ms if step.sequence else None}
+    if step.job is not None and (limit := step.job.policy.limit) is not None:
+        has_asked = step.command.step in step.machine.runnable and step.command.step not in instance.tasks
+        shown["limit"] = limit.name if has_asked else None
     if step.job is not None and (failure := step.job.last_failure) is not None:
         shown |= {"failures": step.job.failures, "attempts": step.job.failures, "error": _error(failure)}
     return shown
