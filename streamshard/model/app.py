@@ -111,6 +111,14 @@ class App:
         roles |= {source.role for source in self.sources.values()}
         return sorted(roles or ({""} if self.sql_tables else ()))
 
+    def check_role(self, role: str) -> None:
+        if not self.roles:
+            raise ConfigurationError(f"{self.name} declares no entity type, workflow or source to run.")
+        if role not in self.roles:
+            ways = " or ".join(f"with --role {each}" if each else "without --role" for each in self.roles)
+            lacking = f"the role {role!r}" if role else "the default role"
+            raise ConfigurationError(f"Nothing in {self.name} has {lacking}. Run it {ways}.")
+
     def sql_tables_of(self, role: str) -> list[SqlTable]:
         return [table for table in self.sql_tables if table.role_among(self.roles) == role]
 

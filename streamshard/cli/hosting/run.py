@@ -67,7 +67,7 @@ def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool)
     The exit code is 3 if messages became dead letters, or if --until-idle kept or suspended a workflow.
     """
     loaded = load_app(app)
-    _check_role(loaded, invocation.settings.role)
+    loaded.check_role(invocation.settings.role)
     if invocation.settings.close_windows:
         _check_backfill(invocation, loaded, until_idle)
     order = worker.Order(app, invocation.settings, until_idle)
@@ -85,15 +85,6 @@ def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool)
     elif outcome == Outcome.DEAD_LETTERS:
         note(f"Some messages became dead letters. To see them: streamshard dead-letters list {app}")
     raise click.exceptions.Exit(_EXIT_CODES[outcome])
-
-
-def _check_role(app: App, role: str) -> None:
-    if not app.roles:
-        raise ConfigurationError(f"{app.name} declares no entity type, workflow or source to run.")
-    if role not in app.roles:
-        ways = " or ".join(f"with --role {each}" if each else "without --role" for each in app.roles)
-        lacking = f"the role {role!r}" if role else "the default role"
-        raise ConfigurationError(f"Nothing in {app.name} has {lacking}. Run it {ways}.")
 
 
 def _check_backfill(invocation: Invocation, app: App, until_idle: bool) -> None:

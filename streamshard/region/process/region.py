@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -13,16 +12,15 @@ from streamshard.codec import Schema
 from streamshard.engine import built_ins
 from streamshard.engine.environment import Environment
 from streamshard.engine.shard import Shard
-from streamshard.errors import ConfigurationError, DataLoss, StreamshardError, Unavailable
-from streamshard.kafka.protocol import IdentityTaken, Member, Membership, OutOfRange, Reader
+from streamshard.errors import ConfigurationError, Unavailable
+from streamshard.kafka.protocol import IdentityTaken, OutOfRange
 from streamshard.kafka.registry import open_registry
 from streamshard.model.app import App
 from streamshard.model.resource import OPEN_RESOURCES
 from streamshard.region.assignment.coordinator_log import CoordinatorLog
-from streamshard.region.assignment.duplicate_member import DuplicateMemberGuard
 from streamshard.region.assignment.handoff import Handoff
-from streamshard.region.assignment.hosting import CONTROL, Hosting
-from streamshard.region.assignment.orphans import Orphans
+from streamshard.region.assignment.hosting import Hosting
+from streamshard.region.assignment.membership import GroupMembership
 from streamshard.region.assignment.shards import RunningShard
 from streamshard.region.assignment.withdrawal import Withdrawal
 from streamshard.region.commit.batches import Batches
@@ -38,6 +36,7 @@ from streamshard.region.process import reporting
 from streamshard.region.process.broadcasts import Broadcasts
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
+from streamshard.region.process.waiting import Waiting
 from streamshard.region.resharding import Resharding
 from streamshard.region.retention.purger import Purger
 from streamshard.region.retention.trimmer import Trimmer
@@ -45,7 +44,7 @@ from streamshard.region.tasks import Tasks
 from streamshard.region.time.rounds import Rounds
 from streamshard.region.time.tables import Tables
 from streamshard.region.top import TopWatchers
-from streamshard.region.world import Identity, Job, World
+from streamshard.region.world import Identity, World
 from streamshard.settings import Settings
 from streamshard.wire import moves
 from streamshard.wire.records import Fetched, Incoming, Partition
@@ -59,10 +58,6 @@ log = logging.getLogger("streamshard.region")
 _POLL_RECORDS = 5_000
 _CHORES_S = 0.25
 _SWEEP_S = 1.0
-_BRIEF_S = 0.002
-"""A poll cannot be woken, so this is the longest that news from another thread goes unnoticed."""
-_IDLE_TASKS_S = 0.02
-_OUTAGE_S = 0.05
 
 
 class Region:
@@ -70,7 +65,7 @@ class Region:
 
     def __init__(self, app: App, settings: Settings, identity: Identity, world: World) -> None:
         app.prepare()
-        _check_role(app, settings.role)
+        app.check_role(settings.role)
         self.identity = identity
         self.world = world
         self.is_stopped = False
@@ -79,9 +74,6 @@ class Region:
         self.is_working = False
         """For any thread: whether it is in its shards, and so perhaps in users' code."""
         self._must_stop = False
-        self._member: Member | None = None
-        self._roll: Future[None] | None = None
-        self._rolled = (0, 0)
         self._fetched = 0
         self._chores_s = self._sweep_s = 0.0
         with ExitStack() as opened:
@@ -123,9 +115,7 @@ class Region:
         opened.callback(committer.close)
         self._producer = kafka.producer()
         opened.callback(self._producer.close)
-        self._coordinator_log = coordinator_log = CoordinatorLog(
-            world, self._producer, env.topics, settings, self.identity
-        )
+        coordinator_log = CoordinatorLog(world, self._producer, env.topics, settings, self.identity)
         notes = Notes(world, Layout(app, settings.role), self._producer)
         self.witness = Witness(world.clock, notes)
         self._hosting = hosting = Hosting(
@@ -152,13 +142,6 @@ class Region:
             self.sql_tables.start()
         has_rounds = app.uses_event_time and settings.role in app.event_roles
         self._rounds = Rounds(world, env, hosting, self._producer) if has_rounds else None
-        self._duplicate_guard = DuplicateMemberGuard(world, coordinator_log)
-        self._withdrawal = Withdrawal(world.clock, committer)
-        # A standby, or a region with tables, joins once it has caught up, and answers questions meanwhile.
-        hosting.feed.reader = (
-            kafka.reader() if settings.standby or app.tables or catalog.resharding else self._join()
-        )
-        opened.callback(lambda: hosting.feed.reader.close())
         self._queries = (env.topics.queries, 0)
         self._broadcasts = [
             self._queries,
@@ -166,7 +149,20 @@ class Region:
             *([self._rounds.partition] if self._rounds else []),
         ]
         self.broadcasts = Broadcasts(kafka, world.clock, [self._queries, self._pausing.partition])
+        self._withdrawal = Withdrawal(world.clock, committer)
+        self._membership = GroupMembership(
+            *(world, env, name, hosting, self._handoff, coordinator_log),
+            *(self._withdrawal, self._resharding, self._tables, self._broadcasts),
+        )
+        # A standby, or a region with tables, joins once it has caught up, and answers questions meanwhile.
+        is_early = settings.standby or app.tables or catalog.resharding
+        hosting.feed.reader = kafka.reader() if is_early else self._membership.join()
+        opened.callback(lambda: hosting.feed.reader.close())
         self._listen(self._broadcasts)
+        self._waiting = Waiting(
+            *(world, hosting, self._scheduler, batches, committer),
+            *(self._tasks, self._top, self._rounds, self._tables),
+        )
 
     @property
     def shards(self) -> dict[int, Shard]:
@@ -192,19 +188,7 @@ class Region:
     @property
     def next_wake_ms(self) -> int | None:
         """When a timer, a retry or a backoff next gives it something to do."""
-        clock, feed = self.world.clock, self._hosting.feed
-        times_ms = [self._scheduler.next_wake_ms, self._committer.retry_ms]
-        resting_s = feed.rest_until_s if self._scheduler.due and feed.future is None else None
-        for time_s in (
-            self._hosting.next_retry_s,
-            resting_s,
-            self._batches.hold_end_s,
-            self._top.next_wake_s,
-            self._rounds.next_wake_s if self._rounds else None,
-        ):
-            if time_s is not None:
-                times_ms.append(clock.now_ms() + max(int((time_s - clock.monotonic_s()) * 1000) + 1, 0))
-        return min((time_ms for time_ms in times_ms if time_ms is not None), default=None)
+        return self._waiting.next_wake_ms
 
     def turn(self, wait_s: float = 0.0) -> bool:
         """One pass, which waits up to `wait_s` if there is nothing to do. Returns whether there was."""
@@ -219,7 +203,7 @@ class Region:
                 return True
             has_happened = self._serve_shards(wait_s)
             has_happened |= self._pausing.advance()
-            has_happened |= self._tend_membership()
+            has_happened |= self._membership.tend()
             if self.sql_tables is not None:
                 has_happened |= self.sql_tables.turn()
             return self._do_chores() or has_happened
@@ -281,7 +265,7 @@ class Region:
         """A handoff calls it too, from inside the poll."""
         self.last_turn_s = self.world.clock.monotonic_s()
         has_happened = self._tables is not None and self._tables.advance()
-        has_happened |= self._poll(0 if has_happened else self._wait(wait_s))
+        has_happened |= self._poll(0 if has_happened else self._waiting.wait(wait_s))
         has_happened |= self._tend_shards()
         if not self._format_switch.advance():
             self.world.clock.sleep(_CHORES_S)
@@ -293,48 +277,6 @@ class Region:
         has_happened |= self._work()
         self.is_working = False
         return has_happened
-
-    def _wait(self, wait_s: float) -> float:
-        """Waits for another thread if that is what comes next, and returns how long the poll may wait."""
-        scheduler, hosting, commit = self._scheduler, self._hosting, self._committer.future
-        has_outcomes = self._tasks.has_outcomes and not self._batches.is_full
-        if wait_s <= 0 or has_outcomes or (scheduler.has_work and scheduler.may_work):
-            return 0
-        if commit is not None and self._committer.is_slow and not hosting.restorer.is_busy:
-            self.world.runner.wait(commit, min(wait_s, _OUTAGE_S))
-            return 0
-        is_held_up = scheduler.has_input or self._batches.unstarted
-        if commit is not None and (is_held_up or self._batches.has_effects):
-            self.world.runner.wait(commit, _BRIEF_S if scheduler.may_work else wait_s)
-            return 0
-        if scheduler.due and hosting.feed.future is not None:
-            self.world.runner.wait(hosting.feed.future, _BRIEF_S)
-            return 0
-        if self._batches.hold_end_s is not None:
-            self.world.clock.sleep(_BRIEF_S)
-            return 0
-        if commit is None and self._committer.is_idle and self._batches.has_effects:
-            return _BRIEF_S if self._batches.requests.holds or self._batches.signals.is_catching_up else 0
-        if hosting.restorer.is_busy and not hosting.is_settled:
-            return 0
-        if hosting.is_restoring or not self._has_tables:
-            return _BRIEF_S
-        if (
-            commit is not None
-            or self._tasks.count
-            or scheduler.awaits_horizon
-            or (self._rounds is not None and self._rounds.is_waiting)
-            or self._batches.signals.is_catching_up
-        ):
-            wait_s = min(wait_s, _BRIEF_S)
-        elif self._tasks.background:
-            wait_s = min(wait_s, _IDLE_TASKS_S)
-        if (wake_ms := self.next_wake_ms) is not None:
-            wait_s = min(wait_s, max(wake_ms - self.world.clock.now_ms(), 0) / 1000)
-        if scheduler.has_input:
-            self.world.clock.sleep(min(wait_s, _BRIEF_S))
-            return 0
-        return wait_s
 
     def _poll(self, wait_s: float) -> bool:
         """Serves the group, and fetches once what was last fetched is done."""
@@ -350,10 +292,7 @@ class Region:
             self._out_of_range(error)
             return True
         except IdentityTaken as error:
-            self._duplicate_guard.suspect(error)
-            handoff.drop(handoff.assigned_numbers)
-            self._member = None
-            self._read_with(self.world.kafka.reader())
+            self._membership.lose_identity(error)
             return True
         if handoff.error is not None:
             raise handoff.error
@@ -395,35 +334,6 @@ class Region:
             has_happened |= hosting.advance()
         return has_happened
 
-    def _tend_membership(self) -> bool:
-        """Leaves the group while it cannot commit, and joins once nothing keeps it out."""
-        handoff, withdrawal, guard = self._handoff, self._withdrawal, self._duplicate_guard
-        must_leave = withdrawal.must_begin(has_joined=handoff.has_joined) or not self._has_tables
-        if (must_leave or self._resharding.must_stay_out) and self._member is not None:
-            if must_leave:
-                handoff.drop(handoff.assigned_numbers)
-            handoff.leave()
-            self._member = None
-            self._read_with(self.world.kafka.reader())
-            return True
-        if self._member is not None:
-            return False
-        if self._resharding.must_stay_out:
-            return self._resharding.follow()
-        may_return = withdrawal.has_ended() | guard.is_ruled_out()
-        if withdrawal.obstacle is not None or guard.error is not None or not self._hosting.is_warm:
-            return False
-        if not self._has_tables:
-            return False
-        if not may_return and self.env.settings.standby:
-            log.info("The standby copies have caught up, so this region joins its group.")
-        self._read_with(self._join())
-        return True
-
-    @property
-    def _has_tables(self) -> bool:
-        return self._tables is None or self._tables.is_loaded
-
     def _work(self) -> bool:
         scheduler, batches = self._scheduler, self._batches
         self.is_working = True
@@ -441,7 +351,7 @@ class Region:
 
     def _do_chores(self) -> bool:
         hosting, now_s = self._hosting, self.world.clock.monotonic_s()
-        self._take_roll()
+        self._membership.update_log(lambda: self.is_ready)
         if now_s < self._chores_s and self.latest_report.is_ready == self.is_ready:
             return False
         self._chores_s = now_s + _CHORES_S
@@ -457,51 +367,9 @@ class Region:
         hosting.tend_stores(self.is_ready)
         self._trimmer.tend(hosting.runs, is_ready=self.is_ready)
         self._purger.tend(is_ready=self.is_ready)
-        if self._member is not None and (orphans := self._orphans.find(self._handoff.changes)):
-            log.warning("No region was given the shards %s, so this one joins its group again.", orphans)
-            self._handoff.leave()
-            self._read_with(self._join())
+        self._membership.claim_orphans()
         self.latest_report = self.report()
         return self._committer.is_idle and self._batches.has_effects
-
-    def _take_roll(self) -> None:
-        """After each rebalance has settled, so that the log also hears of regions that had no shards."""
-        if self._roll is not None and self._roll.done():
-            future, self._roll = self._roll, None
-            try:
-                future.result()
-            except (ConfigurationError, DataLoss, IdentityTaken):
-                raise
-            except StreamshardError as error:
-                log.warning("The coordinator log could not be brought up to date: %s", error)
-        counters = self.env.counters
-        news = (counters["rebalances"], counters["restores"])
-        if self._roll is None and news != self._rolled and self.is_ready:
-            self._rolled, self._roll = news, self.world.runner.submit(CONTROL, self._tidy_log())
-
-    def _tidy_log(self) -> Job[None]:
-        yield from self._coordinator_log.take_roll()
-        yield from self._coordinator_log.compact()
-
-    def _join(self) -> Member:
-        settings, layout = self.env.settings, self._hosting.layout
-        membership = Membership(
-            layout.group,
-            layout.topics.shards,
-            self.identity.name,
-            settings.session_timeout,
-            settings.assignor,
-        )
-        patience_s = settings.session_timeout + settings.handoff_timeout
-        self._orphans = Orphans(self.world, layout, patience_s, self._handoff.changes)
-        self._member = self._handoff.member = self.world.kafka.member(membership, self._handoff)
-        return self._member
-
-    def _read_with(self, reader: Reader) -> None:
-        feed = self._hosting.feed
-        before, feed.reader = feed.reader, reader
-        feed.reader.assign(before.positions(self._broadcasts))
-        before.close()
 
     def _listen(self, partitions: list[Partition]) -> None:
         ends = self.world.kafka.admin.end_offsets(partitions)
@@ -519,11 +387,7 @@ class Region:
             log.warning("This region no longer answers `status`: %s", cause)
 
     def _stop(self) -> None:
-        self._handoff.is_leaving = True
-        if self._member is not None:
-            self._handoff.hand_off(self._handoff.assigned_numbers)
-            self._coordinator_log.terminated("stopped")
-            self._member.leave()
+        self._membership.leave()
         self.is_stopped = True
         self.latest_report = self.report()
 
@@ -536,11 +400,3 @@ def _sql_tables_class() -> "type[SqlTables]":
     except ImportError:
         raise ConfigurationError("Mirrors and sinks need an extra: pip install 'streamshard[sql]'") from None
     return SqlTables
-
-
-def _check_role(app: App, role: str) -> None:
-    if role not in app.roles:
-        others = " or ".join(f"--role {name}" if name else "no --role" for name in app.roles)
-        ours = f"the role {role}" if role else "the default role"
-        way_out = f"Run it with {others}." if others else "Declare an entity, a workflow or a source."
-        raise ConfigurationError(f"{app.name} has nothing to host in {ours}. {way_out}")
