@@ -90,8 +90,8 @@ class MeteredReceiver:
             meter.add(self._workflow, "(workflow)", key, 1, busy_s / count)
         return count
 
-    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
-        return self._receiver.convict(topic, partition, record, verdict)
+    def fail_unrun(self, topic: str, partition: int, record: Incoming, fail_with: Failure) -> bool:
+        return self._receiver.fail_unrun(topic, partition, record, fail_with)
 
 
 def busiest(loads: Loads, count: int) -> Loads:

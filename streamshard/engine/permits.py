@@ -188,11 +188,11 @@ class GrantReceiver:
                 return 1
         return self._host.receive(topic, partition, records)
 
-    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
+    def fail_unrun(self, topic: str, partition: int, record: Incoming, fail_with: Failure) -> bool:
         """A grant that became a dead letter would never go back."""
         if (value := record.value() or b"").startswith(permits.PREFIX) and _valid(value):
             return self.receive(topic, partition, [record]) > 0
-        return self._host.convict(topic, partition, record, verdict)
+        return self._host.fail_unrun(topic, partition, record, fail_with)
 
 
 def _valid(value: bytes) -> Grant | None:

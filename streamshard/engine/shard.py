@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from streamshard.engine import built_ins
+from streamshard.engine.crash_watch import CrashRecorder, Note, Watch
 from streamshard.engine.effects import Effects
 from streamshard.engine.entities.host import EntityHost
 from streamshard.engine.environment import Environment, StoreView
@@ -14,7 +15,6 @@ from streamshard.engine.messaging.paused import paused_topics
 from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.meter import Meter, MeteredReceiver
 from streamshard.engine.permits import GrantReceiver, Permits
-from streamshard.engine.probation import Note, Watch, Witness
 from streamshard.engine.sources.host import SourceHost
 from streamshard.engine.state.system_store import SystemStore
 from streamshard.engine.time import id_expiry
@@ -44,7 +44,7 @@ class Shard:
         disk: StoreView,
         region: str,
         wall_ms: int,
-        witness: Witness,
+        crash_recorder: CrashRecorder,
         death: Note | None,
     ) -> None:
         self.number = number
@@ -61,7 +61,7 @@ class Shard:
         self.outbox = outbox = Outbox(env, number, store.counts) if time is None else time.outbox
         self.queue = queue = WorkQueue()
         queue.watch = Watch.resume(
-            witness, number, checkpoint.epoch + 1, checkpoint.probation, death, wall_ms, queue
+            crash_recorder, number, checkpoint.epoch + 1, checkpoint.probation, death, wall_ms, queue
         )
         self.is_dirty = True
         self.on_set_time: Callable[[], None] | None = None
@@ -233,9 +233,9 @@ class Shard:
             host.stop()
         return not self.queue.running
 
-    def release(self, *, is_pardoned: bool) -> None:
-        """The next batch is this owner's last. A pardon lets code that has been mended run again."""
-        if is_pardoned:
+    def release(self, *, forget_crashes: bool) -> None:
+        """The next batch is this owner's last. `forget_crashes` lets code that was fixed run again."""
+        if forget_crashes:
             self._end_watch()
         self.store.checkpoint.released = True
         self.is_dirty = True

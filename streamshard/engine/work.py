@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from streamshard.engine.crash_watch import Watch
 from streamshard.engine.effects import Task
-from streamshard.engine.probation import Watch
 from streamshard.wire.messages import Failure
 from streamshard.wire.records import Incoming
 from streamshard.wire.stored import Timer
@@ -18,19 +18,19 @@ class Receiver(Protocol):
         It stops early once `budget.halt` is set, or if it has stalled the topic.
         """
 
-    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
+    def fail_unrun(self, topic: str, partition: int, record: Incoming, fail_with: Failure) -> bool:
         """Fails a record, and runs none of its code. False if it has stalled the topic instead."""
 
 
 class TimerTarget(Protocol):
-    def fire(self, timer: Timer, due_ms: int, timer_id: str, verdict: Failure | None = None) -> None:
-        """With a `verdict`, what was due fails with it, and none of its code runs."""
+    def fire(self, timer: Timer, due_ms: int, timer_id: str, fail_with: Failure | None = None) -> None:
+        """Given `fail_with`, what was due fails with it, and none of its code runs."""
 
 
 class Host(Receiver, TimerTarget, Protocol):
     """All the entities or workflows of one type in one shard."""
 
-    def resume(self, key: bytes, verdict: Failure | None = None) -> None:
+    def resume(self, key: bytes, fail_with: Failure | None = None) -> None:
         """Does one piece of work for a key that was made ready, and makes it ready again if it has more."""
 
     def use_permit(self, key: bytes, step: str) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from streamshard.engine.crash_watch import KILLED, Watch
 from streamshard.engine.environment import Environment
 from streamshard.engine.messaging.inbox import Inbox
-from streamshard.engine.probation import VERDICT, Watch
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.shard_time import ShardTime
 from streamshard.engine.time.timers import Timers
@@ -120,7 +120,7 @@ class WorkRunner:
             is_full, env.budget.halt = env.budget.halt, False
             env.is_postponing = watch.is_postponed(suspect)
             try:
-                count = watch.run(suspect, phase, 1, VERDICT if watch.is_guilty(suspect) else None)
+                count = watch.run(suspect, phase, 1, KILLED if watch.is_at_fault(suspect) else None)
             finally:
                 env.is_postponing = False
                 env.budget.halt |= is_full
@@ -144,15 +144,15 @@ class WorkRunner:
         (topic, number), records = waiting
         return self._env.message_id(f"{topic}:{number}:{records[0].offset()}")
 
-    def _run_ready(self, limit: int, verdict: Failure | None = None) -> int:
+    def _run_ready(self, limit: int, fail_with: Failure | None = None) -> int:
         queue, budget, done = self._queue, self._env.budget, 0
         while done < limit and queue.ready and not budget.halt:
             host, key = queue.pop_ready()
-            host.resume(key, verdict)
+            host.resume(key, fail_with)
             done += 1
         return done
 
-    def _run_timers(self, limit: int, verdict: Failure | None = None) -> int:
+    def _run_timers(self, limit: int, fail_with: Failure | None = None) -> int:
         timers, env, done = self._timers, self._env, 0
         while done < limit and not env.budget.halt and (key := self._due_timer()) is not None:
             timer, due_ms = timers.read(key), keys.due_ms(key)
@@ -162,17 +162,17 @@ class WorkRunner:
                 timers.remove(key)
                 env.counters["timers_fired"] += 1
                 env.counters["timer_delay_ms"] += max(self._clock.wall_ms - due_ms, 0)
-                target.fire(timer, due_ms, self._timer_id(key), verdict)
+                target.fire(timer, due_ms, self._timer_id(key), fail_with)
             done += 1
         return done
 
-    def _run_input(self, limit: int, verdict: Failure | None = None) -> int:
+    def _run_input(self, limit: int, fail_with: Failure | None = None) -> int:
         env, done = self._env, 0
         while done < limit and not env.budget.halt and (waiting := self._inbox.next()) is not None:
             partition, records = waiting
             receiver = self.receivers.get(partition[0], self._sources)
-            if verdict is not None:
-                count = int(receiver.convict(*partition, records[0], verdict))
+            if fail_with is not None:
+                count = int(receiver.fail_unrun(*partition, records[0], fail_with))
             else:
                 count = receiver.receive(*partition, records[: limit - done])
             self._inbox.took(partition, count)

@@ -16,7 +16,7 @@ class Probation:
     level: int = 0
     running: str = ""
     suspect: str = ""
-    """JSON, from `engine/probation.py`."""
+    """JSON, from `engine/crash_watch.py`."""
     strikes: int = 0
     left: int = 0
 

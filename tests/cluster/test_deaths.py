@@ -6,7 +6,7 @@ import time
 import pytest
 
 from streamshard import Client
-from streamshard.engine.probation import Evidence, Watch
+from streamshard.engine.crash_watch import Evidence, Watch
 from streamshard.engine.work import WorkQueue
 from streamshard.testing.kafka import Crashed
 from streamshard.wire.stored import Probation
@@ -42,9 +42,9 @@ class Scene:
     def _end(self, how):
         if how == "quietly":
             self.stage.clock.advance(0.05)
-            self.actor.region.witness.attest()
+            self.actor.region.crash_recorder.sample()
         elif self.has_last_words:
-            self.actor.region.witness.note_fatal()
+            self.actor.region.crash_recorder.note_fatal()
         self.deaths += 1
         self.kill()
         raise Crashed
@@ -134,7 +134,7 @@ def test_probation_of_the_first_release_opens_and_counts_for_nothing():
     slow, other, found = watch.suspect("slow"), watch.suspect("other"), []
     for _ in range(5):
         watch = Watch.resume(None, 0, 1, watch.stored, {slow.name: Evidence.QUIET}, 0, WorkQueue())
-        found.append((watch.is_postponed(slow), watch.is_guilty(slow), watch.is_postponed(other)))
+        found.append((watch.is_postponed(slow), watch.is_at_fault(slow), watch.is_postponed(other)))
     assert found == [(False, False, False)] * 2 + [(True, False, False)] * 3
 
 

@@ -94,7 +94,7 @@ def test_deadly_message_is_found_when_it_is_the_first_work_after_a_clean_stop(st
     assert [letter.type_name for letter in cluster.dead_letters()] == ["ProcessKilled"]
 
 
-def test_kills_from_outside_convict_no_message(start_cluster):
+def test_kills_from_outside_fail_no_message(start_cluster):
     cluster = start_cluster(app)
     for _ in range(50):
         cluster.send(Tally.bump("a"), wait=False)

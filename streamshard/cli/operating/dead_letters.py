@@ -95,7 +95,7 @@ def redrive(invocation: Invocation, app: str, arguments: str | None, dry_run: bo
     One that fails again becomes a new letter. It exits with 3 if a letter cannot be sent.
     """
     if arguments is not None and not any(filters.values()):
-        raise click.UsageError("With --args, choose the letters to mend, as with --position 3:17.")
+        raise click.UsageError("With --args, choose the letters to change, as with --position 3:17.")
     given, target = None if arguments is None else json_object("--args", arguments), app_or_name(app)
     catalog, only = _select(invocation, app, filters)
     mend = None if given is None else mending(given, catalog, target if isinstance(target, App) else None)

@@ -41,8 +41,8 @@ def replay(invocation: Invocation, app: str, verify: bool) -> None:
     A store is replaced only once its successor is whole. Stop this directory's regions first.
     """
     loaded, settings = load_app(app), invocation.settings
-    if settings.role and settings.role not in loaded.roles:
-        raise ConfigurationError(f"Nothing in {loaded.name} has the role {settings.role!r}.")
+    if settings.role:
+        loaded.check_role(settings.role)
     catalog = invocation.catalog(loaded)
     if said := disagreements(catalog, loaded):
         raise ConfigurationError("\n".join(said))

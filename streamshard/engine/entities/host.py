@@ -144,7 +144,7 @@ class EntityHost:
     def receive_signals(self, signals: Sequence[Signal]) -> int:
         return self._run(self._decoder.signals(signals))
 
-    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
+    def fail_unrun(self, topic: str, partition: int, record: Incoming, fail_with: Failure) -> bool:
         """Without decoding it, since that may be what kills."""
         try:
             if (admitted := self._intake.admit(record)) is not None:
@@ -153,13 +153,13 @@ class EntityHost:
                 delivery = Delivery(
                     activation, None, None, options, envelope.value, envelope, self._intake, False, False
                 )
-                self._outcomes.convict(delivery, verdict)
+                self._outcomes.fail_unrun(delivery, fail_with)
         except TryLater:
             self._stall()
             return False
         return True
 
-    def fire(self, timer: Timer, due_ms: int, timer_id: str, verdict: Failure | None = None) -> None:
+    def fire(self, timer: Timer, due_ms: int, timer_id: str, fail_with: Failure | None = None) -> None:
         if timer.kind is TimerKind.FORGET:
             key = keys.SEEN + self._activations.owner(timer.key) + timer.name.encode()
             self._ids.forget(key, self._store.get(key))
@@ -174,15 +174,15 @@ class EntityHost:
                 return
         activation = self._activations.get(timer.key)
         if envelope is not None:
-            self._run_stored(self._decoder.stored(activation, envelope), verdict)
+            self._run_stored(self._decoder.stored(activation, envelope), fail_with)
         elif timer.name == RESTART:
-            if verdict is None:
+            if fail_with is None:
                 self._lifecycle.revive(activation, due_ms)
         elif activation.mailbox is not None and activation.mailbox.wake_ms == due_ms:
             self._mailboxes.wake(activation)
             self._outcomes.move_on(activation)
 
-    def resume(self, key: bytes, verdict: Failure | None = None) -> None:
+    def resume(self, key: bytes, fail_with: Failure | None = None) -> None:
         """Runs the head of the mailbox, if it can run."""
         activation = self._activations.get(key)
         mailbox, lane = activation.mailbox, activation.lane
@@ -201,7 +201,7 @@ class EntityHost:
                 self._eraser.drop(delivery)
                 return
             self._mailboxes.open(activation).erasures -= 1
-        self._run_stored(delivery, verdict)
+        self._run_stored(delivery, fail_with)
 
     def use_permit(self, key: bytes, step: str) -> None:
         if self._mailboxes.take_permit(self._activations.get(key)):
@@ -272,11 +272,11 @@ class EntityHost:
             self._stall()
         return self._decoder.taken
 
-    def _run_stored(self, delivery: Delivery, verdict: Failure | None) -> None:
-        if verdict is None:
+    def _run_stored(self, delivery: Delivery, fail_with: Failure | None) -> None:
+        if fail_with is None:
             self._pipeline.run((delivery,))
         else:
-            self._outcomes.convict(delivery, verdict)
+            self._outcomes.fail_unrun(delivery, fail_with)
 
     def _stall(self) -> None:
         """Only the catalog can tell what the next message is, and it is away."""

@@ -126,11 +126,11 @@ class Outcomes:
         self._outbox.fail(delivery.activation.address, delivery.envelope, delivery.options, failure)
         self.skip(delivery)
 
-    def convict(self, delivery: Delivery, verdict: Failure) -> None:
+    def fail_unrun(self, delivery: Delivery, fail_with: Failure) -> None:
         """Even a call leaves a dead letter."""
         if delivery.options.is_call:
-            self._outbox.dead_letter(delivery.activation.address, delivery.envelope, verdict)
-        self.reject(delivery, verdict)
+            self._outbox.dead_letter(delivery.activation.address, delivery.envelope, fail_with)
+        self.reject(delivery, fail_with)
 
     def skip(self, delivery: Delivery) -> None:
         """Is done with a message that changed nothing."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from streamshard.engine.crash_watch import postpone
 from streamshard.engine.effects import Task
 from streamshard.engine.entities.activations import Activations
 from streamshard.engine.entities.admission import Admission
@@ -22,7 +23,6 @@ from streamshard.engine.entities.read_only import seal
 from streamshard.engine.environment import USER_ERRORS, Environment
 from streamshard.engine.meter import Invokers
 from streamshard.engine.permits import Permit, Permits
-from streamshard.engine.probation import postpone
 from streamshard.engine.state.write_set import WriteSet
 from streamshard.engine.work import WorkQueue
 from streamshard.errors import TryLater

@@ -6,12 +6,12 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from streamshard.engine.crash_watch import postpone
 from streamshard.engine.environment import TRY_LATER_MS, USER_ERRORS, Environment
 from streamshard.engine.messaging.inbox import Inbox
 from streamshard.engine.messaging.intake import UNREADABLE_HEADERS, Intake
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.messaging.sending import Sender
-from streamshard.engine.probation import postpone
 from streamshard.engine.sources import timing
 from streamshard.engine.time.clock import ShardClock
 from streamshard.engine.time.shard_time import ShardTime
@@ -93,12 +93,12 @@ class SourceHost:
             self._has_warned = False
         return self._taken
 
-    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
+    def fail_unrun(self, topic: str, partition: int, record: Incoming, fail_with: Failure) -> bool:
         intake = self._intake(topic, partition)
         if topic in self._env.app.sources:
-            self._fail(intake, record, verdict)
+            self._fail(intake, record, fail_with)
         else:
-            self._redrive(intake, record, verdict)
+            self._redrive(intake, record, fail_with)
         return True
 
     def _take(self, source: Source, intake: Intake, records: Sequence[Incoming], cause: str | None) -> None:
@@ -167,7 +167,7 @@ class SourceHost:
                 return not budget.halt
         return False
 
-    def _redrive(self, intake: Intake, record: Incoming, verdict: Failure | None) -> None:
+    def _redrive(self, intake: Intake, record: Incoming, fail_with: Failure | None) -> None:
         """Every role reads the records that were sent again, and takes those of its own sources."""
         app, cause = self._env.app, f"{intake.id_prefix}{record.offset()}"
         if headers_of(record) is None:
@@ -179,8 +179,8 @@ class SourceHost:
         source, intake = app.sources.get(topic), self._intake(topic, partition)
         if source is None:
             self._fail(intake, original, Failure("InvalidData", f"{app.name} has no source for {topic}."))
-        elif source.role == self._env.settings.role and verdict is not None:
-            self._fail(intake, original, verdict)
+        elif source.role == self._env.settings.role and fail_with is not None:
+            self._fail(intake, original, fail_with)
         elif source.role == self._env.settings.role:
             self._take(source, intake, [original], cause)
 

@@ -41,7 +41,7 @@ class IdExpiry:
             if seen.done and seen.expires_ms <= self._clock.wall_ms:
                 self._store.delete(key)
 
-    def fire(self, timer: Timer, due_ms: int, timer_id: str, verdict: Failure | None = None) -> None:
+    def fire(self, timer: Timer, due_ms: int, timer_id: str, fail_with: Failure | None = None) -> None:
         store, wall_ms = self._store, self._clock.wall_ms
         for space in _SPACES:
             page = store.scan(space, timer.key, _PAGE)

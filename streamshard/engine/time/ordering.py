@@ -107,7 +107,7 @@ class OrderedHost(EntityHost):
         key = None if self._is_paused else self._queue.due(self._watermark_ms)
         return None if key is None else self._env.message_id(f"{self._intake.partition}:{key[-200:].hex()}")
 
-    def release(self, limit: int, verdict: Failure | None) -> int:
+    def release(self, limit: int, fail_with: Failure | None) -> int:
         queue, busy, budget, done = self._queue, self._mailboxes.busy, self._env.budget, 0
         limit = 0 if self._is_paused else limit
         while done < limit and not budget.halt and (key := queue.due(self._watermark_ms)) is not None:
@@ -116,7 +116,7 @@ class OrderedHost(EntityHost):
                 queue.put_aside(key, address)
             else:
                 queue.remove(key)
-                self._run_entry(entry, key, verdict)
+                self._run_entry(entry, key, fail_with)
                 if address not in busy:
                     queue.bring_back(address)
             done += 1
@@ -151,39 +151,41 @@ class OrderedHost(EntityHost):
         if event is None or not event.origin.startswith(AFTER_TIMERS):
             self._time.must_reach(time_ms + 1)
 
-    def _run_entry(self, entry: Timer, key: bytes, verdict: Failure | None) -> None:
+    def _run_entry(self, entry: Timer, key: bytes, fail_with: Failure | None) -> None:
         envelope = entry.envelope
         if envelope is not None and not entry.name:
             return self._run_released(
-                self._decoder.stored(self._activations.get(entry.key), envelope), verdict
+                self._decoder.stored(self._activations.get(entry.key), envelope), fail_with
             )
         sequence = int.from_bytes(key[-len(entry.key) - 8 : -len(entry.key)])
         timer_id = self._env.message_id(f"{self._store.topic}:{self._intake.partition}:timer:{sequence}")
         self._env.counters["event_timers_fired"] += 1
         if envelope is None:
-            return self.fire(entry, self._queue.time_ms(key), timer_id, verdict)
+            return self.fire(entry, self._queue.time_ms(key), timer_id, fail_with)
         target = entry.name.encode()
         if (envelope.topic, target) != (self._intake.topic, self._type.address(entry.key)):
             record = envelope.topic, envelope.value, target, envelope.partition, envelope.headers
             return self._time.outbox.release(record, timer_id)
         envelope.id = timer_id
-        return self._run_timer(self._decoder.stored(self._activations.get(entry.key), envelope), verdict)
+        return self._run_timer(self._decoder.stored(self._activations.get(entry.key), envelope), fail_with)
 
-    def _run_released(self, delivery: Delivery, verdict: Failure | None) -> None:
-        super()._run_stored(delivery, verdict)
+    def _run_released(self, delivery: Delivery, fail_with: Failure | None) -> None:
+        super()._run_stored(delivery, fail_with)
 
-    def _run_timer(self, delivery: Delivery, verdict: Failure | None) -> None:
-        super()._run_stored(delivery, verdict)
+    def _run_timer(self, delivery: Delivery, fail_with: Failure | None) -> None:
+        super()._run_stored(delivery, fail_with)
 
     # For messages that arrive
 
     def _run(self, deliveries: Generator[Delivery]) -> int:
         return super()._run(self._route(deliveries) if self._ordered or self._type.window else deliveries)
 
-    def _run_stored(self, delivery: Delivery, verdict: Failure | None) -> None:
-        is_placed = verdict is not None or delivery.timer_name is not None or not self._is_unplaced(delivery)
+    def _run_stored(self, delivery: Delivery, fail_with: Failure | None) -> None:
+        is_placed = (
+            fail_with is not None or delivery.timer_name is not None or not self._is_unplaced(delivery)
+        )
         for each in (delivery,) if is_placed else self._place(delivery):
-            super()._run_stored(each, verdict)
+            super()._run_stored(each, fail_with)
 
     def _is_unplaced(self, delivery: Delivery) -> bool:
         """One that was parked may have waited for code that knows its operation."""

@@ -36,7 +36,7 @@ class Stage(Protocol):
     def next_release(self) -> str | None:
         """Names the entry that is due, if one is."""
 
-    def release(self, limit: int, verdict: Failure | None) -> int: ...
+    def release(self, limit: int, fail_with: Failure | None) -> int: ...
 
 
 class EventOutbox(Outbox):
@@ -161,10 +161,10 @@ class ShardTime:
     def next_release(self) -> str | None:
         return next(filter(None, (stage.next_release() for stage in self.stages)), None)
 
-    def release(self, limit: int, verdict: Failure | None) -> int:
+    def release(self, limit: int, fail_with: Failure | None) -> int:
         done = 0
         for stage in self.stages:
-            done += stage.release(limit - done, verdict)
+            done += stage.release(limit - done, fail_with)
         self.has_news |= done > 0
         return done
 

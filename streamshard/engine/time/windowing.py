@@ -171,16 +171,16 @@ class WindowHost(OrderedHost):
     def _now(self, delivery: Delivery, time_ms: int) -> list[Delivery]:
         return self._to_windows(delivery, time_ms, self._watermark_ms)
 
-    def _run_released(self, delivery: Delivery, verdict: Failure | None) -> None:
+    def _run_released(self, delivery: Delivery, fail_with: Failure | None) -> None:
         for each in self._to_windows(delivery, delivery.options.timestamp_ms or 0, None):
-            super()._run_released(each, verdict)
+            super()._run_released(each, fail_with)
 
-    def _run_timer(self, delivery: Delivery, verdict: Failure | None) -> None:
+    def _run_timer(self, delivery: Delivery, fail_with: Failure | None) -> None:
         activation, time_ms = delivery.activation, delivery.options.timestamp_ms or 0
         if time_ms < self._end_ms(activation.address, windows.start_ms(activation.key)) and self._has(
             activation
         ):
-            super()._run_timer(delivery, verdict)
+            super()._run_timer(delivery, fail_with)
         else:
             self._refuse_late(delivery, time_ms, "the window that set this timer has closed")
 
@@ -267,9 +267,9 @@ class WindowHost(OrderedHost):
         session = self._store.load(keyspaces.SESSION, self._activations.owner(address))
         return session.end_ms if session is not None and session.start_ms == start_ms else 0
 
-    def _run_entry(self, entry: Timer, key: bytes, verdict: Failure | None) -> None:
+    def _run_entry(self, entry: Timer, key: bytes, fail_with: Failure | None) -> None:
         if entry.kind is not TimerKind.WAKE:
-            return super()._run_entry(entry, key, verdict)
+            return super()._run_entry(entry, key, fail_with)
         last_ms, address = self._queue.time_ms(key), entry.key[:-SUFFIX_BYTES]
         start_ms = windows.start_ms(entry.key)
         if isinstance(self._window, Session):
@@ -285,10 +285,10 @@ class WindowHost(OrderedHost):
         self._env.counters["windows_closed"] += 1
         return self._run_stored(
             Delivery(activation, self._close, (), options, value, envelope, self._intake, False, False),
-            verdict,
+            fail_with,
         )
 
-    def _run_stored(self, delivery: Delivery, verdict: Failure | None) -> None:
+    def _run_stored(self, delivery: Delivery, fail_with: Failure | None) -> None:
         activation = delivery.activation
         is_next = delivery.is_parked or activation.mailbox is None
         if (
@@ -301,7 +301,7 @@ class WindowHost(OrderedHost):
             self._outcomes.carry_out(activation, Commands(delete=True))
             self._outcomes.skip(delivery)
         else:
-            super()._run_stored(delivery, verdict)
+            super()._run_stored(delivery, fail_with)
 
     def _close_again(self, delivery: Delivery) -> list[Delivery]:
         """A window whose `on_close` failed keeps its state, for its dead letter to be redriven."""

@@ -69,7 +69,7 @@ class Backlog:
     def take_reply(self, instance: WorkflowInstance, reply: Reply) -> None:
         run = instance.run
         if reply.run != run.id or (run.state is not _RUNNING and not run.is_kept):
-            self._endings.unheeded.report_late(instance, reply)
+            self._endings.unawaited.report_late(instance, reply)
         elif run.state is not _RUNNING or _is_behind(instance) or not self._runner.reply(instance, reply):
             self._park(instance, messages.REPLY.encode(reply, self._env.format))
 

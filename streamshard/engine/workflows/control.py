@@ -2,7 +2,7 @@
 
 from streamshard.engine.messaging.outbox import Outbox
 from streamshard.engine.time.timers import Timers
-from streamshard.engine.workflows import arguments, requests, resuming, unheeded
+from streamshard.engine.workflows import arguments, requests, resuming, unawaited
 from streamshard.engine.workflows.backlog import Backlog
 from streamshard.engine.workflows.endings import Endings
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
@@ -92,7 +92,7 @@ class Control:
         # A commit is decided. To end as cancelled now would suggest that the transaction was undone.
         is_committing = run.section is not None and run.section.commit_step >= 0
         if request.force and (run.suspended or not is_committing):
-            run.dismissed = unheeded.ALL
+            run.dismissed = unawaited.ALL
             self._endings.finish(instance, State.CANCELLED, None, _FORCED_LATE if is_committing else _FORCED)
         elif not run.is_cancelled:
             run.is_cancelled, run.interrupt, instance.is_dirty = True, run.interrupt or Cause.CANCEL, True
@@ -122,7 +122,7 @@ class Control:
             plan = resuming.plan(list(joined(instances.entries(instance, run.pages.first))), run, from_step)
             self._rehearse(instance, plan.journal, None)
             if plan.settled >= 0:
-                self._rehearse(instance, plan.witness, plan.settled)
+                self._rehearse(instance, plan.recorded, plan.settled)
         except CannotRetry as error:
             raise CannotRetry(f"{self._name(instance)} was not retried. {error}") from None
         self._endings.reopen(instance)

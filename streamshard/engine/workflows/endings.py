@@ -7,7 +7,7 @@ from streamshard.engine.time.timers import Timers
 from streamshard.engine.workflows import errors
 from streamshard.engine.workflows.events import Events
 from streamshard.engine.workflows.instances import Instances, WorkflowInstance
-from streamshard.engine.workflows.unheeded import Unheeded
+from streamshard.engine.workflows.unawaited import Unawaited
 from streamshard.wire import journal, messages, stored
 from streamshard.wire.journal import Cause, Entry, Resumption, Run, Section, State, Waiter
 from streamshard.wire.messages import AVRO, Caller, EntityId, Failure, Release
@@ -31,7 +31,7 @@ class Endings:
     def __init__(self, instances: Instances, events: Events, timers: Timers, outbox: Outbox) -> None:
         self._instances = instances
         self._events = events
-        self.unheeded = Unheeded(instances, outbox)
+        self.unawaited = Unawaited(instances, outbox)
         self._env, self._clock, self._store = instances.env, instances.clock, instances.store
         self._timers, self._outbox = timers, outbox
 
@@ -264,7 +264,7 @@ class Endings:
             granted = messages.LOCK_GRANTED.decode(value)
             self.undo(granted.holder, granted.entities)
         elif value.startswith(messages.REPLY.prefixes):
-            self.unheeded.report_late(instance, messages.REPLY.decode(value))
+            self.unawaited.report_late(instance, messages.REPLY.decode(value))
         self._instances.pop(instance, journal.MAIL, instance.run.mail)
 
     def _answer_next(

@@ -26,22 +26,22 @@ class Origin:
 
 
 class Errors:
-    __slots__ = ("_handled", "failed_undos", "first_error", "unheeded")
+    __slots__ = ("_handled", "failed_undos", "first_error", "unawaited")
 
     def __init__(self) -> None:
-        self.unheeded: dict[int, BaseException] = {}
+        self.unawaited: dict[int, BaseException] = {}
         """By `id`: those that nothing has awaited so far."""
         self.failed_undos: list[BaseException] = []
         self.first_error: BaseException | None = None
         """What set off the saga in which an undo failed."""
         self._handled: dict[int, tuple[BaseException, int]] = {}
 
-    def miss(self, error: BaseException) -> None:
+    def note_unawaited(self, error: BaseException) -> None:
         if not isinstance(error, Cancelled | Abort):
-            self.unheeded[id(error)] = error
+            self.unawaited[id(error)] = error
 
-    def heed(self, error: BaseException) -> None:
-        self.unheeded.pop(id(error), None)
+    def note_awaited(self, error: BaseException) -> None:
+        self.unawaited.pop(id(error), None)
 
     def note_handling(self, position: int) -> None:
         """A step is being made in an `except` or `finally` block, so it may be compensation."""

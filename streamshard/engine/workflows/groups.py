@@ -54,7 +54,7 @@ class Group(Promise):
         if self.is_done:
             return
         if cancellation.is_loss and self._outcome is not None and self._outcome[1] is not None:
-            self.machine.errors.miss(self._outcome[1])
+            self.machine.errors.note_unawaited(self._outcome[1])
         self._outcome = None, cancellation.error
         self._wind_down(cancellation, stop_work=stop_work, again=again)
 
@@ -96,7 +96,7 @@ class Gather(Group):
     def _consider(self, member: Promise) -> None:
         if member.error is None:
             return
-        self.machine.errors.heed(member.error)
+        self.machine.errors.note_awaited(member.error)
         if self._outcome is None:
             self._outcome = None, member.error
             for other in list(self._open):
@@ -115,14 +115,14 @@ class Race(Group):
 
     def notice(self, promise: Promise) -> None:
         if self._outcome is not None and promise.error is not None:
-            self.machine.errors.miss(promise.error)
+            self.machine.errors.note_unawaited(promise.error)
         super().notice(promise)
 
     def _consider(self, member: Promise) -> None:
         if self._outcome is not None:
             return
         if member.error is not None:
-            self.machine.errors.heed(member.error)
+            self.machine.errors.note_awaited(member.error)
         self._first = member
         self._outcome = (self._names[self._members.index(member)], member.value), member.error
         self._wind_down(Cancellation(lost(), is_loss=True), stop_work=False, again=False)

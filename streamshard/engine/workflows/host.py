@@ -75,47 +75,47 @@ class WorkflowHost:
                 break
         return count
 
-    def convict(self, topic: str, partition: int, record: Incoming, verdict: Failure) -> bool:
-        return self._take(record, verdict)
+    def fail_unrun(self, topic: str, partition: int, record: Incoming, fail_with: Failure) -> bool:
+        return self._take(record, fail_with)
 
-    def _take(self, record: Incoming, verdict: Failure | None) -> bool:
+    def _take(self, record: Incoming, fail_with: Failure | None) -> bool:
         try:
-            if verdict is not None or not self._receive_answer(record):
-                self._receive(record, verdict)
+            if fail_with is not None or not self._receive_answer(record):
+                self._receive(record, fail_with)
         except TryLater:
             self._inbox.stalled[self._intake.topic] = self._clock.wall_ms + TRY_LATER_MS
             return False
         return True
 
-    def fire(self, timer: Timer, due_ms: int, timer_id: str, verdict: Failure | None = None) -> None:
+    def fire(self, timer: Timer, due_ms: int, timer_id: str, fail_with: Failure | None = None) -> None:
         if timer.kind is TimerKind.FORGET and timer.name:
             self._events.forget(timer.key, timer.name, due_ms)
             return
         instance = self._instances.get(timer.key)
         if timer.envelope is not None:
-            self._deliver_scheduled(instance, timer, timer.envelope, verdict)
+            self._deliver_scheduled(instance, timer, timer.envelope, fail_with)
         elif timer.kind is TimerKind.FORGET:
             self._endings.expire(instance, due_ms)
         elif instance.run.state is not _RUNNING:
             return
-        elif verdict is not None:
-            self._endings.fail(instance, verdict)
+        elif fail_with is not None:
+            self._endings.fail(instance, fail_with)
         elif not timer.name:
             self._runner.try_again(instance)
         else:
             self._backlog.take_alarm(instance, timer.name, due_ms)
         self._backlog.proceed(instance)
 
-    def resume(self, key: bytes, verdict: Failure | None = None) -> None:
+    def resume(self, key: bytes, fail_with: Failure | None = None) -> None:
         instance = self._instances.get(key)
         run = instance.run
-        if verdict is not None and run.state is _RUNNING:
-            # The culprit is a step of `ctx.run`, which can fail alone, or else the workflow's own code.
+        if fail_with is not None and run.state is _RUNNING:
+            # At fault is a step of `ctx.run`, which can fail alone, or else the workflow's own code.
             if run.tasks and not run.is_convicted:
                 run.is_convicted = True
                 self._backlog.come_back(instance)
                 return
-            self._endings.fail(instance, verdict)
+            self._endings.fail(instance, fail_with)
         elif run.suspended:
             self._runner.try_again(instance)
         self._backlog.proceed(instance)
@@ -179,29 +179,29 @@ class WorkflowHost:
         backlog.proceed(instance)
         return True
 
-    def _receive(self, record: Incoming, verdict: Failure | None) -> None:
+    def _receive(self, record: Incoming, fail_with: Failure | None) -> None:
         if (admitted := self._intake.admit(record)) is None:
             return
         key, envelope, options = admitted
-        # A workflow would wait for ever for an answer that became a dead letter, so it takes the verdict.
-        if verdict is not None and not (envelope.value or b"").startswith(_REPLY + _GRANTED):
-            self._outbox.dead_letter(key, envelope, verdict)
-            self._outbox.refuse(options, verdict)
+        # A workflow would wait for ever for an answer that became a dead letter, so the run fails.
+        if fail_with is not None and not (envelope.value or b"").startswith(_REPLY + _GRANTED):
+            self._outbox.dead_letter(key, envelope, fail_with)
+            self._outbox.refuse(options, fail_with)
             return
         instance = self._instances.get(key)
-        if verdict is not None and instance.run.state is _RUNNING:
-            self._endings.fail(instance, verdict)
+        if fail_with is not None and instance.run.state is _RUNNING:
+            self._endings.fail(instance, fail_with)
         self._accept(instance, envelope, options, is_due=False)
         if self._intake.topic not in self._inbox.paused:  # Otherwise it was a question, which starts nothing.
             self._backlog.proceed(instance)
 
     def _deliver_scheduled(
-        self, instance: WorkflowInstance, timer: Timer, envelope: Envelope, verdict: Failure | None
+        self, instance: WorkflowInstance, timer: Timer, envelope: Envelope, fail_with: Failure | None
     ) -> None:
         options = parse_options(envelope.headers)
-        if verdict is not None:
-            self._outbox.dead_letter(instance.key, envelope, verdict)
-            self._outbox.refuse(options, verdict)
+        if fail_with is not None:
+            self._outbox.dead_letter(instance.key, envelope, fail_with)
+            self._outbox.refuse(options, fail_with)
             return
         try:
             self._accept(instance, envelope, options, is_due=True)

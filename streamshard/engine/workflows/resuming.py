@@ -20,9 +20,9 @@ class Plan:
     journal: list[Entry]
     inputs: list[Entry]
     """To give to the code, in order."""
-    witness: list[Entry]
+    recorded: list[Entry]
     settled: int
-    """The code must still make the steps up to this position as `witness` has them. -1 if there are none."""
+    """The code must still make the steps up to this position as `recorded` has them. -1 if there are none."""
 
 
 def plan(entries: list[Entry], run: Run, from_step: int | None) -> Plan:

@@ -69,7 +69,7 @@ class Runner:
     def reply(self, instance: WorkflowInstance, reply: Reply) -> bool:
         run, section = instance.run, instance.run.section
         if reply.run != run.id or run.start is not None:
-            self._endings.unheeded.report_late(instance, reply)
+            self._endings.unawaited.report_late(instance, reply)
             return True
         is_confirmation = section is not None and section.commit_step == reply.step and reply.failure is None
         if section is not None and is_confirmation and run.confirmations + 1 < len(section.entities):
@@ -216,7 +216,7 @@ class Runner:
     ) -> None:
         run, endings = instance.run, self._endings
         if error is not None:
-            machine.errors.heed(error)
+            machine.errors.note_awaited(error)
         result = None
         if machine.errors.first_error is not None:
             error = machine.errors.first_error
@@ -226,8 +226,8 @@ class Runner:
             except InvalidValue as invalid:
                 error = invalid.with_traceback(None)
         if error is None or isinstance(error, ContinueAsNew):
-            self._endings.unheeded.report_at_end(instance, machine)
-            self._endings.unheeded.report_unfinished(instance, machine)
+            self._endings.unawaited.report_at_end(instance, machine)
+            self._endings.unawaited.report_unfinished(instance, machine)
             if error is None:
                 endings.finish(instance, State.COMPLETED, result, None)
             else:
@@ -242,7 +242,7 @@ class Runner:
         if state is State.FAILED:
             run.resumption = machine.errors.resumption(error)
         if not is_kept:  # A retry of a kept run comes to those failures again.
-            self._endings.unheeded.report_at_end(instance, machine)
+            self._endings.unawaited.report_at_end(instance, machine)
         endings.finish(instance, state, None, failure, is_kept=is_kept)
 
     def _encode_result(self, value: Any) -> bytes:

@@ -40,7 +40,7 @@ class Block:
         self._timeout_ms = None if timeout is None else duration_ms(timeout, "timeout")
         self._calls: dict[tuple[str, str], Step | None] = dict.fromkeys(sorted(map(_named, pairs)))
         self._entities = [EntityId(*name) for name in self._calls]
-        self._unheeded: list[Step] = []
+        self._unawaited: list[Step] = []
         self._owner: Fiber | None = None
         self._lost: Cancelled | None = None
         self._refusals = 0
@@ -55,7 +55,7 @@ class Block:
             raise too_large("The list of entities to lock", size, _REQUEST_BYTES)
         command = machine.make(Kind.LOCK, "transaction" if self.is_transaction else "", names)
         self.step, self.held, self._owner, self._lost = command.step, [], machine.current, None
-        self._calls, self._unheeded = dict.fromkeys(self._calls), []
+        self._calls, self._unawaited = dict.fromkeys(self._calls), []
         self._request(command)
         machine.block, machine.section = self, Section(command.step, self._entities, self.is_transaction)
         machine.open(granted := Step(machine, command))
@@ -82,7 +82,7 @@ class Block:
             return
         try:
             # A commit must not pass a call that is still out, or one whose failure the block never saw.
-            for step in (*self._unheeded, *self._calls.values()):
+            for step in (*self._unawaited, *self._calls.values()):
                 if step is not None and not (step.is_done and step.is_awaited):
                     await step
         except BaseException:
@@ -133,7 +133,7 @@ class Block:
             and not last.is_awaited
             and last.error is not None
         ):
-            self._unheeded.append(last)
+            self._unawaited.append(last)
         self._calls[type_name, key], step.section = step, self.step
 
     def check_signal(self, type_name: str, key: str) -> None:

@@ -68,7 +68,7 @@ class Promise:
         if not self.is_done:
             yield self
         if self.error is not None:
-            self.machine.errors.heed(self.error)
+            self.machine.errors.note_awaited(self.error)
             raise self.error
         self.receive()
         return self.value
@@ -77,7 +77,7 @@ class Promise:
         self.is_done, self.value, self.error = True, value, error
         watchers, self.watchers = self.watchers, []
         if error is not None and not watchers:
-            self.machine.errors.miss(error)
+            self.machine.errors.note_unawaited(error)
         for watcher in watchers:
             watcher.notice(self)
 

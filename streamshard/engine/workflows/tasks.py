@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from streamshard.codec import RecordCodec
-from streamshard.engine import probation
+from streamshard.engine import crash_watch
 from streamshard.engine.effects import Task
 from streamshard.engine.environment import TRY_LATER_MS
 from streamshard.engine.permits import Permit
@@ -56,7 +56,7 @@ class Tasks:
         if run.is_convicted:
             run.is_convicted = False
             for step in missing:
-                self._deliver(instance, Reply(run.id, step.command.step, None, probation.VERDICT))
+                self._deliver(instance, Reply(run.id, step.command.step, None, crash_watch.KILLED))
             return
         for step in reversed(missing):
             self._start(instance, step)

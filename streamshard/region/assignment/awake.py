@@ -1,7 +1,7 @@
 """The shards that a turn and a commit look at, so that neither costs more for those with nothing to do.
 
 A resting shard has no work and no effects. Input wakes it, and so does setting its time, which comes before
-any other work. All wake for the region's chores, and when the first of their timers is due.
+any other work. All wake for the region's upkeep, and when the first of their timers is due.
 """
 
 from functools import partial

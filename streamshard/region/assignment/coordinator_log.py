@@ -67,7 +67,7 @@ class CoordinatorLog:
         except StreamshardError as error:
             _warn(error)
 
-    def take_roll(self) -> Job[int]:
+    def reconcile(self) -> Job[int]:
         """Registers this region, which has joined, and fences those that are gone. Counts the members."""
         self._fencing = {name: future for name, future in self._fencing.items() if not future.done()}
         self._read()

@@ -102,7 +102,7 @@ class Handoff:
         hosting.unassign([number for number in numbers if number not in hosting.runs])
         self._stop(runs, settings.handoff_timeout)
         for run in runs:
-            run.shard.release(is_pardoned=self.is_leaving)
+            run.shard.release(forget_crashes=self.is_leaving)
         # A shard that failed a moment ago has no run, and may still have a batch in flight.
         if not self._batches.drain(self, min(settings.transaction_timeout, _MOST_DRAIN_S)):
             log.warning(

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 
 from streamshard.catalog import Catalog
+from streamshard.engine.crash_watch import CrashRecorder, Note
 from streamshard.engine.environment import Environment
-from streamshard.engine.probation import Note, Witness
 from streamshard.engine.shard import Shard
 from streamshard.errors import ConfigurationError, DataLoss, StoreError, StreamshardError, Unavailable
 from streamshard.region.assignment import origins
@@ -43,7 +43,7 @@ class Hosting:
         committer: Committer,
         coordinator_log: CoordinatorLog,
         notes: Notes,
-        witness: Witness,
+        crash_recorder: CrashRecorder,
     ) -> None:
         self.layout = layout = Layout(env.app, env.settings.role)
         self.assignments: dict[int, ShardAssignment] = {}
@@ -61,7 +61,7 @@ class Hosting:
         self._region = region
         self._committer = committer
         self._coordinator_log = coordinator_log
-        self._notes, self._witness = notes, witness
+        self._notes, self._crash_recorder = notes, crash_recorder
         self._first_epochs: dict[int, int] = {}
         self._left_s = dict.fromkeys(world.stores.shards(), world.clock.monotonic_s())
         self._said = ""
@@ -232,7 +232,7 @@ class Hosting:
         assignment.retry_s = self._world.clock.monotonic_s() + wait_s
 
     def _fence(self, numbers: Collection[int]) -> Job[OffsetSnapshot]:
-        count = yield from self._coordinator_log.take_roll()
+        count = yield from self._coordinator_log.reconcile()
         if not self._coordinator_log.has_quorum:
             raise Unavailable(f"Only {count} of at least {self._settings.min_regions} regions are up.")
         yield
@@ -258,7 +258,7 @@ class Hosting:
         if self._left_by_death(number) is not None:
             death = {} if assignment.note is None else assignment.note.result()
         shard = Shard(
-            env, number, replica.store, self._region, self._world.clock.now_ms(), self._witness, death
+            env, number, replica.store, self._region, self._world.clock.now_ms(), self._crash_recorder, death
         )
         try:
             next_offsets = origins.resume(shard, replica.store, self.layout, found)

@@ -125,7 +125,7 @@ class GroupMembership:
         return self._tables is None or self._tables.is_loaded
 
     def _tidy_log(self) -> Job[None]:
-        yield from self._coordinator_log.take_roll()
+        yield from self._coordinator_log.reconcile()
         yield from self._coordinator_log.compact()
 
     def _read_with(self, reader: Reader) -> None:

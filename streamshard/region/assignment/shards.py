@@ -8,8 +8,8 @@ Any of them can fall back to fencing, at once or through a backoff.
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from streamshard.engine.crash_watch import Note
 from streamshard.engine.messaging.signals import Signal
-from streamshard.engine.probation import Note
 from streamshard.engine.shard import Shard
 from streamshard.region.restore.offset_snapshot import OffsetSnapshot
 from streamshard.region.restore.replica import Replica

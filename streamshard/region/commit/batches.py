@@ -11,7 +11,7 @@ from streamshard.kafka.protocol import Refused
 from streamshard.region.assignment.coordinator_log import CoordinatorLog
 from streamshard.region.assignment.hosting import Hosting
 from streamshard.region.assignment.shards import RunningShard
-from streamshard.region.commit.committer import Batch, Committer, Verdict
+from streamshard.region.commit.committer import Batch, CommitResult, Committer
 from streamshard.region.commit.local_requests import LocalRequests
 from streamshard.region.commit.local_signals import LocalSignals
 from streamshard.region.directory import KafkaDirectory
@@ -157,8 +157,8 @@ class Batches:
         runs, self._flying, self.unstarted = self._flying, [], 0
         counters = self._env.counters
         self.signals.settled()
-        if batch.verdict is not Verdict.COMMITTED:
-            counters["unknown_commits" if batch.verdict is Verdict.UNKNOWN else "aborts"] += 1
+        if batch.result is not CommitResult.COMMITTED:
+            counters["unknown_commits" if batch.result is CommitResult.UNKNOWN else "aborts"] += 1
             if not batch.is_abandoned:
                 log.warning(
                     "A commit failed, so its shards start again from their changelogs. %s", batch.cause

@@ -35,7 +35,7 @@ _CUT_OFF_PATIENCE_S = 2.0
 _SLOW_S = 1.0
 
 
-class Verdict(Enum):
+class CommitResult(Enum):
     COMMITTED = "committed"
     ABORTED = "aborted"
     REFUSED = "refused"
@@ -52,7 +52,7 @@ class Batch:
     """It may still commit, but it is never sent again."""
     is_sending_offsets: bool = False
     aborts: int = 0
-    verdict: Verdict = Verdict.UNKNOWN
+    result: CommitResult = CommitResult.UNKNOWN
     cause: str = ""
     refusal: Refused | ConfigurationError | None = None
     is_hopeless: bool = False
@@ -141,7 +141,7 @@ class Committer:
             self._replaced(future)
             return None
         del self.unpublished[: future.result()]
-        if batch.verdict is Verdict.ABORTED:
+        if batch.result is CommitResult.ABORTED:
             batch.aborts += 1
             if batch.aborts <= _MOST_RESENDS and not batch.is_abandoned:
                 pause_ms = _RESEND_PAUSE_MS * max(batch.aborts - _PROMPT_RESENDS, 0)
@@ -193,20 +193,20 @@ class Committer:
             finally:
                 batch.is_sending_offsets = False
             yield
-            batch.next_offsets, batch.verdict = transactor.commit(), Verdict.COMMITTED
+            batch.next_offsets, batch.result = transactor.commit(), CommitResult.COMMITTED
         except TransactorLost as error:
-            batch.verdict, batch.cause = Verdict.UNKNOWN, str(error)
+            batch.result, batch.cause = CommitResult.UNKNOWN, str(error)
         except (Refused, ConfigurationError) as error:
             # The transactor's successor aborts it. This one could wait for a topic that is gone.
-            batch.verdict, batch.cause, batch.refusal = Verdict.REFUSED, str(error), error
+            batch.result, batch.cause, batch.refusal = CommitResult.REFUSED, str(error), error
         except (KafkaFailure, Unavailable) as error:
             batch.cause = str(error)
             yield
             try:
                 transactor.abort()
-                batch.verdict = Verdict.ABORTED
+                batch.result = CommitResult.ABORTED
             except TransactorLost:
-                batch.verdict = Verdict.UNKNOWN
+                batch.result = CommitResult.UNKNOWN
         finally:
             if self._is_closed:
                 transactor.close()
@@ -224,13 +224,13 @@ class Committer:
 
     def _settled(self, batch: Batch) -> Batch:
         self.batch = None
-        if batch.verdict is Verdict.COMMITTED:
+        if batch.result is CommitResult.COMMITTED:
             self.obstacles.note_commit()
         elif is_about_region(batch.refusal) or not (batch.is_abandoned or batch.refusal):
             self.obstacles.note_failure(batch.refusal or Unavailable(batch.cause), batch.effects)
         elif isinstance(batch.refusal, Refused):
             batch.is_hopeless = not self._screen.learn(batch.refusal)
-        if batch.verdict in (Verdict.UNKNOWN, Verdict.REFUSED):
+        if batch.result in (CommitResult.UNKNOWN, CommitResult.REFUSED):
             self._replace()
         return batch
 
@@ -261,9 +261,9 @@ class Committer:
             return None
         self._stuck_lanes += 1
         self._lane = f"{_LANE}-{self._stuck_lanes}"
-        # A copy, since the job may yet end and give its own verdict.
+        # A copy, since the job may yet end and give its own result.
         cause = f"Kafka did not answer within {limit_s:g} s."
-        return self._settled(replace(batch, verdict=Verdict.UNKNOWN, cause=cause))
+        return self._settled(replace(batch, result=CommitResult.UNKNOWN, cause=cause))
 
     def _replace(self) -> None:
         old, self._transactor, self.retry_ms = self._transactor, None, None

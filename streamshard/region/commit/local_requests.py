@@ -72,7 +72,7 @@ class LocalRequests:
         self._awaited: dict[Partition, int] = {}
         self._has_left_requests = False
         self._skips = 0
-        self._was_on_probation = False
+        self._was_watched = False
 
     def take(self, room: int, *, may_hold: bool) -> Literal["none", "taken", "hold"]:
         """Just before a commit. `room` is how many tasks the batch may ask for."""
@@ -82,9 +82,9 @@ class LocalRequests:
         if self.holds and self.holds < _MOST_HOLDS and may_hold and self._hosting.feed.behind(self._awaited):
             self.holds += 1
             return "hold"
-        # Probation finds a message that kills its process by that message's place in Kafka.
-        was_on_probation = self._was_on_probation
-        self._was_on_probation = any(run.shard.queue.is_watched for run in runs.values())
+        # A crash watch finds a message that kills its process by that message's place in Kafka.
+        was_watched = self._was_watched
+        self._was_watched = any(run.shard.queue.is_watched for run in runs.values())
         entities, outboxes = self._entities, [run.shard.outbox.records for run in runs.values()]
         requests = [r for records in outboxes for r in records if r[0] in entities and self._is_request(r)]
         may_hold &= self._has_left_requests and not self.holds
@@ -92,12 +92,7 @@ class LocalRequests:
         if self._skips:
             self._skips -= 1
             return "none"
-        if (
-            not requests
-            or was_on_probation
-            or self._was_on_probation
-            or (ends := self._ends(requests)) is None
-        ):
+        if not requests or was_watched or self._was_watched or (ends := self._ends(requests)) is None:
             return "none"
         behind = self._hosting.feed.behind(ends)
         if behind and len(self._hosting.runs) < self._env.app.shards:

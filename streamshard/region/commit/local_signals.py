@@ -137,7 +137,7 @@ class LocalSignals:
 
     @property
     def _is_allowed(self) -> bool:
-        # Probation finds a message that kills its process by that message's place in Kafka.
+        # A crash watch finds a message that kills its process by that message's place in Kafka.
         runs = self._hosting.awake.runs.values()
         return self._env.format >= 2 and not any(run.shard.queue.is_watched for run in runs)
 

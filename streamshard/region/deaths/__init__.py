@@ -1,1 +1,1 @@
-"""Evidence of what users' code was doing when a process died. `engine/probation.py` weighs it."""
+"""Evidence of what users' code was doing when a process died. `engine/crash_watch.py` weighs it."""

@@ -7,7 +7,7 @@ import threading
 
 import msgspec
 
-from streamshard.engine.probation import Evidence, Note
+from streamshard.engine.crash_watch import Evidence, Note
 from streamshard.errors import StreamshardError
 from streamshard.kafka.protocol import Producer
 from streamshard.kafka.scan import scan_between
@@ -43,7 +43,7 @@ class Notes:
         return settled
 
     def last(self, shard: int, epoch: int) -> Job[Note]:
-        """Empty if there is none, or Kafka cannot say. That costs a culprit one more death at most."""
+        """Empty if there is none, or Kafka cannot say. That costs one more death at most."""
         kafka, partition, key, value = self._world.kafka, self._partition, self._key(shard, epoch), None
         yield
         try:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
-from streamshard.region.deaths.witness import for_thread
+from streamshard.region.deaths.recorder import for_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -27,7 +27,7 @@ from streamshard.region.commit.batches import Batches
 from streamshard.region.commit.committer import Committer
 from streamshard.region.commit.screen import Screen
 from streamshard.region.deaths.notes import Notes
-from streamshard.region.deaths.witness import Witness
+from streamshard.region.deaths.recorder import CrashRecorder
 from streamshard.region.directory import KafkaDirectory
 from streamshard.region.format_switch import FormatSwitch
 from streamshard.region.layout import Layout
@@ -56,7 +56,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("streamshard.region")
 
 _POLL_RECORDS = 5_000
-_CHORES_S = 0.25
+_UPKEEP_S = 0.25
 _SWEEP_S = 1.0
 
 
@@ -75,7 +75,7 @@ class Region:
         """For any thread: whether it is in its shards, and so perhaps in users' code."""
         self._must_stop = False
         self._fetched = 0
-        self._chores_s = self._sweep_s = 0.0
+        self._upkeep_s = self._sweep_s = 0.0
         with ExitStack() as opened:
             self._open(app, settings, opened)
             self._opened = opened.pop_all()
@@ -117,9 +117,9 @@ class Region:
         opened.callback(self._producer.close)
         coordinator_log = CoordinatorLog(world, self._producer, env.topics, settings, self.identity)
         notes = Notes(world, Layout(app, settings.role), self._producer)
-        self.witness = Witness(world.clock, notes)
+        self.crash_recorder = CrashRecorder(world.clock, notes)
         self._hosting = hosting = Hosting(
-            world, env, catalog, name, committer, coordinator_log, notes, self.witness
+            world, env, catalog, name, committer, coordinator_log, notes, self.crash_recorder
         )
         opened.callback(hosting.close)
         self._tasks: Tasks[RunningShard] = Tasks(world.loop, world.clock, env.user_context, settings)
@@ -206,7 +206,7 @@ class Region:
             has_happened |= self._membership.tend()
             if self.sql_tables is not None:
                 has_happened |= self.sql_tables.turn()
-            return self._do_chores() or has_happened
+            return self._do_upkeep() or has_happened
         finally:
             self.is_working = region_thread.is_turning = False
             OPEN_RESOURCES.reset(token)
@@ -268,7 +268,7 @@ class Region:
         has_happened |= self._poll(0 if has_happened else self._waiting.wait(wait_s))
         has_happened |= self._tend_shards()
         if not self._format_switch.advance():
-            self.world.clock.sleep(_CHORES_S)
+            self.world.clock.sleep(_UPKEEP_S)
             return has_happened
         if self._pausing.is_behind:
             return has_happened
@@ -349,12 +349,12 @@ class Region:
         scheduler.evict()
         return has_happened
 
-    def _do_chores(self) -> bool:
+    def _do_upkeep(self) -> bool:
         hosting, now_s = self._hosting, self.world.clock.monotonic_s()
         self._membership.update_log(lambda: self.is_ready)
-        if now_s < self._chores_s and self.latest_report.is_ready == self.is_ready:
+        if now_s < self._upkeep_s and self.latest_report.is_ready == self.is_ready:
             return False
-        self._chores_s = now_s + _CHORES_S
+        self._upkeep_s = now_s + _UPKEEP_S
         hosting.awake.wake_all(self.world.clock.now_ms())
         hosting.feed.pass_markers()
         if now_s >= self._sweep_s:

@@ -125,7 +125,7 @@ class Scheduler:
         if (watch := shard.queue.watch) is not None:
             shard.review(watch, has_reached_death=watch.is_open and self._has_reached_start(run))
         if not run.is_announced:
-            # Until its first checkpoint commits, a death would leave no trace, and so never start probation.
+            # Until its first checkpoint commits, a death would leave no trace, and so start no watch.
             self.awaits_horizon |= has_work
             has_work = False
         elif has_work and self.may_work and not self._env.budget.halt:

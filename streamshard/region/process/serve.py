@@ -15,7 +15,7 @@ from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.kafka import KafkaFailure, connect
 from streamshard.kafka.registry import open_registry
 from streamshard.model.app import App
-from streamshard.region.deaths.last_words import LastWords
+from streamshard.region.deaths.exit_hooks import ExitHooks
 from streamshard.region.process.idleness import is_cluster_idle
 from streamshard.region.process.region import Region
 from streamshard.region.process.signals import stop_on_signal
@@ -60,7 +60,7 @@ def serve(
         for companion in beside:
             opened.enter_context(companion(region))
         opened.enter_context(_tuned_interpreter())
-        opened.enter_context(LastWords(region.witness))
+        opened.enter_context(ExitHooks(region.crash_recorder))
         opened.enter_context(Watchdog(region, loop))
         opened.enter_context(region.broadcasts.relaying(region.stand_in))
         log.info("Region %s of %s has started.", slot.name, app.name)

@@ -70,25 +70,25 @@ class Watchdog:
     def _pong(self) -> None:
         self._unanswered_ticks = 0
 
-    def _judge(self, ticks: int, thread: int | None, victims: str) -> None:
+    def _judge(self, ticks: int, thread: int | None, others: str) -> None:
         stuck_s, settings = ticks * _TICK_S, self._settings
         if stuck_s < min(settings.slow_operation, settings.hang_timeout):
             return
-        culprit = _users_code(thread)
+        running = _users_code(thread)
         if stuck_s >= settings.hang_timeout:
             log.critical(
                 "%s has run for %g s, so this region exits. If one message causes it, that message becomes "
                 "a dead letter after a few restarts. For code that takes this long, raise hang_timeout.",
-                *(culprit or "One piece of work", settings.hang_timeout),
+                *(running or "One piece of work", settings.hang_timeout),
             )
-            self._region.witness.note_fatal(thread)
+            self._region.crash_recorder.note_fatal(thread)
             os._exit(1)
-        if culprit and culprit not in self._named:
-            self._named.add(culprit)
+        if running and running not in self._named:
+            self._named.add(running)
             log.warning(
                 "%s has run for over %g s, and holds up %s. Await its I/O in an async operation, or give a "
                 "plain one a timeout, which moves it to a thread.",
-                *(culprit, settings.slow_operation, victims),
+                *(running, settings.slow_operation, others),
             )
 
 

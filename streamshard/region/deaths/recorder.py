@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from streamshard.clock import Clock
-from streamshard.engine.probation import Evidence, Suspect, Watch
+from streamshard.engine.crash_watch import Evidence, Suspect, Watch
 from streamshard.region.deaths.notes import Notes
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _QUIET_S = 0.01
 _GROWN_BYTES = 64 << 20
 _GROWING_S = 0.5
 
-_task_of: contextvars.ContextVar["tuple[Witness, Suspect] | None"] = contextvars.ContextVar(
+_task_of: contextvars.ContextVar["tuple[CrashRecorder, Suspect] | None"] = contextvars.ContextVar(
     "task", default=None
 )
 
@@ -50,7 +50,7 @@ class _Noted:
     """When each last grew."""
 
 
-class Witness:
+class CrashRecorder:
     """For any thread."""
 
     def __init__(self, clock: Clock, notes: Notes) -> None:
@@ -100,7 +100,7 @@ class Witness:
             settled = self._notes.write(watch.shard, watch.epoch, {visit.suspect.name: Evidence.FATAL})
         settled.wait(_NOTE_TIMEOUT_S)
 
-    def attest(self) -> None:
+    def sample(self) -> None:
         """From a thread of its own, every few milliseconds: says what is running with no sign of trouble."""
         now_s = self._clock.monotonic_s()
         with self._lock:
@@ -151,7 +151,7 @@ class Witness:
                 self._write(watch)
 
     def _measure(self, now_s: float) -> set[Watch]:
-        """Lays new peak memory to the work that is running, if only one is. Returns whose note changes."""
+        """Counts new peak memory against the running work, if only one is. Returns whose note changes."""
         before, self._peak_bytes = self._peak_bytes, self.peak_memory_bytes()
         if self._peak_bytes == before or len(self._visits) != 1:
             return set()
@@ -192,7 +192,7 @@ class Witness:
 
 
 def for_thread(function: Callable[[], T]) -> Callable[[], T]:
-    """Lays a call that another thread will make to the task that asks for it."""
+    """Counts a call that another thread will make as part of the task that asks for it."""
     watched = _task_of.get()
     return function if watched is None else partial(watched[0].run, watched[1], function)
 

@@ -18,7 +18,7 @@ ALL = [-1]
 """As `Run.dismissed`: every call."""
 
 
-class Unheeded:
+class Unawaited:
     def __init__(self, instances: Instances, outbox: Outbox) -> None:
         self._instances, self._outbox = instances, outbox
 
@@ -26,7 +26,7 @@ class Unheeded:
         """Until its end, the code could still have awaited them."""
         if machine.version < 2:
             return
-        for error in machine.errors.unheeded.values():
+        for error in machine.errors.unawaited.values():
             origin = errors.origin_of(error)
             if origin is None or origin.command.kind is not Kind.CALL or origin.section not in machine.undone:
                 failure = failures.capture(error, with_traceback=not errors.is_routine(error))

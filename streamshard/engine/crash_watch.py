@@ -1,9 +1,9 @@
 """Finds the message, hook or background task that kills or hangs its process, and blames no other.
 
 - A shard whose last host died is *watched* until it has done again what that host may have been doing. It
-  names each piece of work, and runs it under the region's witness. Nothing waits for that.
-- The witness leaves notes in Kafka, and the next owner weighs the last. Work that was only awaiting when the
-  process died is not in it. Work is convicted once the evidence against it adds up to `_GUILTY`.
+  names each piece of work, and runs it under the region's recorder. Nothing waits for that.
+- The recorder leaves notes in Kafka, and the next owner weighs the last. Work that was only awaiting when the
+  process died is not in it. Work is at fault once the evidence against it adds up to `_ENOUGH`.
 - Work that was quietly running at several deaths is postponed, which holds back only its own key.
 """
 
@@ -39,7 +39,7 @@ class Evidence(IntEnum):
 
 Note: TypeAlias = Mapping[str, Evidence]
 
-_GUILTY = 12
+_ENOUGH = 12
 _POSTPONED_FROM = 3
 _LONGEST_POSTPONEMENT_MS = 60_000
 _MOST_SUSPECTS = 256
@@ -50,14 +50,14 @@ _LEAST_MS = 1_000
 _MEMORY_MS = 3_600_000
 _HOOK = "!"
 
-VERDICT = Failure(
+KILLED = Failure(
     "ProcessKilled",
     "This code crashed, hung or exhausted its process more than once, so it was not run again.",
 )
 
 
 class ProcessKilled(StreamshardError):
-    """Raised in place of a hook or a background task that was convicted."""
+    """Raised in place of a hook or a background task that is at fault."""
 
 
 def postpone(*_: object) -> NoReturn:
@@ -77,7 +77,7 @@ class Suspect:
         self.grown_bytes = 0
 
 
-class Witness(Protocol):
+class CrashRecorder(Protocol):
     def run(self, suspect: Suspect, function: Callable[..., T], *arguments: Any) -> T: ...
 
     def run_task(self, suspect: Suspect, run: Callable[[], Awaitable[T]]) -> Awaitable[T]: ...
@@ -103,14 +103,20 @@ class _History(msgspec.Struct):
 
 class Watch:
     def __init__(
-        self, witness: Witness, shard: int, epoch: int, history: _History, wall_ms: int, queue: TaskQueue
+        self,
+        recorder: CrashRecorder,
+        shard: int,
+        epoch: int,
+        history: _History,
+        wall_ms: int,
+        queue: TaskQueue,
     ) -> None:
         self.shard, self.epoch = shard, epoch
         self.is_open = True
         """Every piece of work is named. Afterwards only the tasks that began meanwhile stay watched."""
         self.is_over = False
         self.wall_ms = wall_ms
-        self._witness = witness
+        self._recorder = recorder
         self._queue = queue
         self._history = history
         self._opened_ms = wall_ms
@@ -125,7 +131,7 @@ class Watch:
     @classmethod
     def resume(
         cls,
-        witness: Witness,
+        recorder: CrashRecorder,
         shard: int,
         epoch: int,
         stored: Probation | None,
@@ -147,7 +153,7 @@ class Watch:
             )
             history.quiet = {name: count for name, count in quiet.items() if name in history.weights}
             history.near = [name for name, found in death.items() if not found]
-        return cls(witness, shard, epoch, history, wall_ms, queue)
+        return cls(recorder, shard, epoch, history, wall_ms, queue)
 
     @property
     def stored(self) -> Probation:
@@ -158,14 +164,14 @@ class Watch:
         digest = hashlib.blake2b(work_id.encode(), digest_size=8).hexdigest()
         return Suspect(self, _HOOK + digest if is_hook else digest)
 
-    def is_guilty(self, suspect: Suspect) -> bool:
-        return self._history.weights.get(suspect.name, 0) >= _GUILTY
+    def is_at_fault(self, suspect: Suspect) -> bool:
+        return self._history.weights.get(suspect.name, 0) >= _ENOUGH
 
     def is_postponed(self, suspect: Suspect) -> bool:
         return 0 <= self.wall_ms - self._opened_ms < self._postponement_ms(suspect.name)
 
     def needs_care(self, suspect: Suspect) -> bool:
-        """Whether Kafka must have the note before it runs, for a death that leaves no time for last words."""
+        """Whether Kafka must have the note before it runs, for a death that runs no exit hook."""
         if suspect.name in self._near:
             self._near.discard(suspect.name)
             self._history.weights.setdefault(suspect.name, 0)
@@ -176,10 +182,10 @@ class Watch:
         return self._careful >= 0
 
     def run(self, suspect: Suspect, function: Callable[..., T], *arguments: Any) -> T:
-        """For the engine's own functions. The tasks that it starts are laid to the same work."""
+        """For the engine's own functions. The tasks that it starts count as the same work."""
         self._pieces -= 1
         before = len(self._queue.new_tasks)
-        result: T = self._witness.run(suspect, self._attempt, (StreamshardError,), function, arguments)
+        result: T = self._recorder.run(suspect, self._attempt, (StreamshardError,), function, arguments)
         for task in self._queue.new_tasks[before:]:
             self.adopt(task, suspect)
         return result
@@ -188,12 +194,12 @@ class Watch:
         """Raises `ProcessKilled` or `TryLater` in its place, if it must not run."""
         self._check(suspect := self.suspect(work_id, is_hook=True))
         if self.is_open:
-            self._witness.run(suspect, self._attempt, USER_ERRORS, function, arguments)
+            self._recorder.run(suspect, self._attempt, USER_ERRORS, function, arguments)
         else:
             function(*arguments)
 
     def adopt(self, task: Task, suspect: Suspect) -> None:
-        """Lays the task to that work, with what follows from its outcome."""
+        """Counts the task as that work, with what follows from its outcome."""
         if task in self._tasks or not (self.is_open or suspect.name in self._history.weights):
             return
         run, done = task.run, task.done
@@ -201,7 +207,7 @@ class Watch:
         def watched_run() -> Awaitable[Any]:
             if suspect.name.startswith(_HOOK) or self.is_postponed(suspect):
                 self._check(suspect)
-            return self._witness.run_task(suspect, run)
+            return self._recorder.run_task(suspect, run)
 
         def watched_done(result: Any, error: BaseException | None) -> None:
             self._tasks.discard(task)
@@ -220,9 +226,9 @@ class Watch:
             if not self.is_open:
                 history.deaths = min(history.deaths, 2)
         if not self.is_open:
-            has_convict = any(n.startswith(_HOOK) and w >= _GUILTY for n, w in history.weights.items())
+            has_hook_at_fault = any(n.startswith(_HOOK) and w >= _ENOUGH for n, w in history.weights.items())
             is_old = abs(self.wall_ms - history.died_ms) > _MEMORY_MS
-            self.is_over = is_old or not (self._tasks or has_convict)
+            self.is_over = is_old or not (self._tasks or has_hook_at_fault)
         return self.is_over or self.is_open != was_open
 
     def _attempt(
@@ -232,18 +238,18 @@ class Watch:
             return function(*arguments)
         except BaseException as error:
             if not isinstance(error, (*handled, TryLater)):
-                self._witness.note_fatal()
+                self._recorder.note_fatal()
             raise
 
     def _check(self, suspect: Suspect) -> None:
-        if self.is_guilty(suspect):
-            raise ProcessKilled(VERDICT.message)
+        if self.is_at_fault(suspect):
+            raise ProcessKilled(KILLED.message)
         if self.is_postponed(suspect):
             postpone()
 
     def _postponement_ms(self, name: str) -> int:
         doublings = self._history.quiet.get(name, 0) - _POSTPONED_FROM
-        if doublings < 0 or self._history.weights.get(name, 0) >= _GUILTY:
+        if doublings < 0 or self._history.weights.get(name, 0) >= _ENOUGH:
             return 0
         return min(1_000 << doublings, _LONGEST_POSTPONEMENT_MS)
 

@@ -1,4 +1,4 @@
-"""Has a real process tell its witness how it ends, and how it fares meanwhile.
+"""Has a real process tell its recorder how it ends, and how it fares meanwhile.
 
 Nothing is installed until a shard is watched. A death that gets past all this is found by its silence.
 """
@@ -13,49 +13,49 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
 
-from streamshard.region.deaths.witness import Witness
+from streamshard.region.deaths.recorder import CrashRecorder
 
-_ATTEST_S, _IDLE_S = 0.01, 0.25
+_SAMPLE_S, _IDLE_S = 0.01, 0.25
 _DEADLINE_S = 3
 
 
-class LastWords:
-    def __init__(self, witness: Witness) -> None:
-        self._witness = witness
+class ExitHooks:
+    def __init__(self, recorder: CrashRecorder) -> None:
+        self._recorder = recorder
         self._pid = os.getpid()
         self._undo = ExitStack()
         self._is_over = threading.Event()
 
     def __enter__(self) -> Self:
-        self._witness.on_first_use = self._install
+        self._recorder.on_first_use = self._install
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._witness.on_first_use = None
+        self._recorder.on_first_use = None
         self._is_over.set()
         self._undo.close()
 
     def _install(self) -> None:
-        threading.Thread(target=self._attest, name="streamshard-witness", daemon=True).start()
+        threading.Thread(target=self._sample, name="streamshard-recorder", daemon=True).start()
         self._intercept(os, "_exit", lambda *_: True)
         if sys.platform != "win32":
             import resource
 
             unit = 1 if sys.platform == "darwin" else 1024
-            self._witness.peak_memory_bytes = lambda: (
+            self._recorder.peak_memory_bytes = lambda: (
                 resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
             )
             self._intercept(os, "kill", lambda pid, number: (pid, number) == (self._pid, signal.SIGKILL))
             self._intercept(signal, "raise_signal", lambda number: number == signal.SIGKILL)
             self._catch_faults()
 
-    def _attest(self) -> None:
-        while not self._is_over.wait(_ATTEST_S if self._witness.is_in_use else _IDLE_S):
-            self._witness.attest()
+    def _sample(self) -> None:
+        while not self._is_over.wait(_SAMPLE_S if self._recorder.is_in_use else _IDLE_S):
+            self._recorder.sample()
 
-    def _speak(self) -> None:
+    def _note_fatal(self) -> None:
         if os.getpid() == self._pid:
-            self._witness.note_fatal()
+            self._recorder.note_fatal()
 
     def _intercept(self, module: object, name: str, is_fatal: Callable[..., bool]) -> None:
         real = getattr(module, name)
@@ -63,7 +63,7 @@ class LastWords:
         @functools.wraps(real)
         def intercepted(*arguments: Any, **keywords: Any) -> Any:
             if is_fatal(*arguments):
-                self._speak()
+                self._note_fatal()
             return real(*arguments, **keywords)
 
         setattr(module, name, intercepted)
@@ -80,7 +80,7 @@ class LastWords:
             # The fault may have left a lock held.
             libc.signal(signal.SIGALRM, None)
             libc.alarm(_DEADLINE_S)
-            self._speak()
+            self._note_fatal()
             getattr(libc, "raise")(number)
 
         self._on_fault = on_fault
