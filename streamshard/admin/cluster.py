@@ -111,8 +111,7 @@ class ClusterView:
         found = ClusterStatus(
             self._topics.app, self._clock.now_ms(), regions, proxies, shards, silent, state.skipped
         )
-        found.schedules = built_ins.schedules(self._kafka, self._clock, self._catalog, answers.values())
-        found.limits = built_ins.limits(self._kafka, self._clock, self._catalog, answers.values())
+        built_ins.fill(found, self._kafka, self._clock, self._catalog, timeout_s / 3)
         found.roles_without_region = sorted(set(roles) - {r.role for r in regions if r.state != "gone"})
         found.tables = table_statuses(regions, shards)
         found.watermark = watermark_status(answers.values(), found.at_ms)

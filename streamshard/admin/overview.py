@@ -96,6 +96,8 @@ class ClusterStatus(msgspec.Struct):
     paused: list[Hold] = []
     roles_without_region: list[str] = []
     tables: list[TableStatus] = []
+    incomplete: list[str] = []
+    """`schedules` or `limits`, if a shard that does not run may hold more of them."""
     format: int = formats.LATEST
     """The stored format."""
     format_obstacle: str = ""

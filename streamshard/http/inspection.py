@@ -22,7 +22,8 @@ from streamshard.wire.reports import KEYS_SHOWN
 
 EVENTS_SHOWN = 200
 
-_ANSWER_TIMEOUT_S = 1.5
+_ANSWER_TIMEOUT_S = 1.2
+"""With a region silent, a status must still come before the dashboard calls the last one stale."""
 
 
 class AppOutline(msgspec.Struct):
@@ -34,6 +35,13 @@ class AppOutline(msgspec.Struct):
     collections: dict[str, list[str]]
     windowed: list[str]
     sources: list[str]
+    roles: dict[str, str]
+    """Of each entity type."""
+    uses_event_time: bool
+    tables: list[str]
+    """Of mirrors and sinks."""
+    schedules: list[str]
+    limits: list[str]
 
 
 class ActiveKeys(msgspec.Struct):
@@ -98,6 +106,11 @@ class Inspection:
             {name: list(declared.state.collections) for name, declared in types.items()},
             [name for name, declared in types.items() if declared.window is not None],
             list(app.sources),
+            {name: declared.role for name, declared in types.items()},
+            app.uses_event_time,
+            [each.name for each in app.sql_tables],
+            list(app.schedules),
+            list(app.limits),
         )
         return Response(msgspec.json.encode(outline))
 

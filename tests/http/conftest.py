@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import httpx
 import pytest
 
+from tests.support.browser import chromium
 from tests.support.regions import Process, Regions
 from tests.support.serving import ANY_PORT, client_for, shop, wait_until_ready
 
@@ -36,3 +37,9 @@ def http(served):
 @pytest.fixture
 def key():
     return uuid.uuid4().hex[:10]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser

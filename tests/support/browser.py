@@ -19,10 +19,10 @@ def chromium():
 
 
 @contextlib.contextmanager
-def tab(browser, base_url):
+def tab(browser, base_url, **options):
     """Leaving it fails if a script failed, or the page asked any other server for anything."""
     errors, urls = [], []
-    with browser.new_context(base_url=base_url) as context:
+    with browser.new_context(base_url=base_url, **options) as context:
         page = context.new_page()
         page.set_default_timeout(PATIENCE_S * 1000)
         page.on("pageerror", lambda error: errors.append(error))
@@ -33,3 +33,7 @@ def tab(browser, base_url):
             assert errors == [], errors
     assert urls
     assert [url for url in urls if not url.startswith(f"{base_url.rstrip('/')}/")] == []
+
+
+def card(page, title):
+    return page.locator(".card", has=page.get_by_role("heading", name=title))

@@ -79,7 +79,11 @@ def scanned(ctx: SourceContext, scan: Scan) -> None:
 app.mirror(Parcel, to=os.environ.get("DEPOT_DATABASE", "sqlite://"), table="parcels")
 
 
-@step(retry=Retry(attempts=1))
+app.schedule("stocktake", "0 2 * * *", lambda due: Shelf.count("all", 0), tz="Europe/Berlin")
+printer = app.limit("printer", rate=10, per=1, concurrency=2)
+
+
+@step(retry=Retry(attempts=1), limit=printer)
 async def stamp(path: str) -> str:
     return Path(path).read_text()
 

@@ -66,6 +66,8 @@ def status(
         for role in found.roles_without_region:
             named, flag = (f"role {role}", f" --role {role}") if role else ("default role", "")
             note(f"The {named} has no region, so its messages wait. Start one with `streamshard run{flag}`.")
+    if found.incomplete:
+        note(f"Some {' and '.join(found.incomplete)} may be missing, since not every shard runs.")
     if found.format < formats.LATEST:
         note(
             f"{name} is stored in format {found.format}. {found.format_obstacle or 'That is about to rise.'}"

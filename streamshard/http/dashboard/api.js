@@ -1,8 +1,8 @@
 // Requests to the server that served this page. The token lasts as long as the tab.
 
+import { parse } from "./json.js";
+
 const TOKEN = "streamshard.token";
-const LONG_INTEGER = `integer-${crypto.getRandomValues(new Uint32Array(4)).join("")}:`;
-const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 export class ApiError extends Error {
   constructor(status, type, message) {
@@ -11,48 +11,39 @@ export class ApiError extends Error {
   }
 }
 
-export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const setToken = (token) => (token === null ? sessionStorage.removeItem(TOKEN) : sessionStorage.setItem(TOKEN, token));
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
 // A template tag that percent-encodes each value.
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 
-export const get = (url) => request(url, { signal: AbortSignal.timeout(30_000) });
+// Leaves out what is null or undefined.
+export function withQuery(base, parameters) {
+  const query = String(new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null)));
+  return query ? `${base}?${query}` : base;
+}
 
-export const post = (url, body) =>
-  request(url, { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json" } });
+export const getText = (url, signal) => request(url, { signal });
+
+export const get = async (url) => parse(await getText(url));
+
+export const post = async (url, body = {}) =>
+  parse(await request(url, { method: "POST", body: JSON.stringify(body), headers: { "content-type": "application/json" } }));
 
 async function request(url, options) {
   const headers = { ...options.headers };
   if (hasToken()) headers.authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
-  let response, body;
+  let response, text, error;
   try {
-    response = await fetch(url, { ...options, headers });
-    body = parse(await response.text());
+    response = await fetch(url, { ...options, headers, cache: "no-store" });
+    text = await response.text();
+    error = response.ok ? null : JSON.parse(text).error;
   } catch {
-    throw new ApiError(response?.status ?? 0, "Unreachable", "The server does not answer.");
+    const doubt = options.method === "POST" ? " Whether this took effect is unknown." : "";
+    throw new ApiError(0, "Unreachable", `The server does not answer.${doubt}`);
   }
-  if (response.ok) return body;
+  if (response.ok) return text;
   if (response.status === 401) dispatchEvent(new Event("unauthorized"));
-  throw new ApiError(response.status, body.error?.type, body.error?.message ?? response.statusText);
-}
-
-// JSON.parse would round a 64-bit balance, so long integers are read as BigInt.
-function parse(text) {
-  if (!/\d{16}/.test(text)) return JSON.parse(text);
-  const marked = text.replace(STRING_OR_NUMBER, (token) => (/^-?\d{16,}$/.test(token) ? `"${LONG_INTEGER}${token}"` : token));
-  return JSON.parse(marked, (_, item) =>
-    typeof item === "string" && item.startsWith(LONG_INTEGER) ? BigInt(item.slice(LONG_INTEGER.length)) : item,
-  );
-}
-
-// Never more than one round at a time, and none while the tab is hidden.
-export async function poll(signal, everyMs, round) {
-  while (!signal.aborted) {
-    const start = performance.now();
-    if (!document.hidden) await round().catch(reportError);
-    const pause = document.hidden ? 250 : Math.max(everyMs - (performance.now() - start), everyMs / 4);
-    await new Promise((resolve) => setTimeout(resolve, pause));
-  }
+  throw new ApiError(response.status, error?.type, error?.message ?? response.statusText);
 }

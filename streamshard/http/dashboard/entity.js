@@ -1,59 +1,92 @@
 // One entity: why it waits, if it does, and its state, mailbox, timers and lock.
 
-import { get, path, poll } from "./api.js";
-import { card, empty, h, notice, pill, show, table } from "./dom.js";
-import { activeKeys, finder, isUnreachable, linkTo } from "./finder.js";
-import { code, counted, duration, time, value, visible } from "./format.js";
+import { link, subject } from "./address.js";
+import { path } from "./api.js";
+import { collectionCard, windowsCard } from "./contents.js";
+import { card, empty, h, notice, pill, remark, table } from "./dom.js";
+import { finder, obstacle } from "./finder.js";
+import { code, counted, duration, time, visible, whole } from "./format.js";
+import { value } from "./json.js";
+import { shown, watch } from "./watch.js";
 
-export function entityView(app, query, signal) {
+const KEYS_SHOWN = 150;
+
+export function entityView({ app, cluster }, query) {
   const types = Object.keys(app.entities);
   if (types.length === 0) return empty(`${app.name} declares no entity type.`);
-  const type = query.get("type") ?? types[0];
-  const key = query.get("key") ?? "";
-  return h("div.stack", finder("entities", types, type, key, "Key"), key ? details(type, key, signal) : activeKeys("entities", type, signal));
+  const { type = types[0], key } = query;
+  const content = obstacle(types, type, key, "streamshard state get") || (key ? details(app, cluster, { ...query, type }) : activeKeys(app, type, query));
+  return [finder("entities", types, type, key, "Key"), h("div.stack", { key: `${type} ${key}` }, content)];
 }
 
-function details(type, key, signal) {
-  if (isUnreachable(key)) return notice("warn", "A browser cannot ask for this key. Use streamshard state get.");
-  const [heading, why, state, side] = [h("div.row"), h("div.stack"), h("div", empty("Loading…")), h("div.stack")];
+function activeKeys(app, type, query) {
+  const first = Math.max(Number.parseInt(query.from) || 0, 0);
+  return card(
+    "In memory",
+    shown(watch("v1/cluster/keys", { everyMs: 5000 }), ({ keys, silent, partial }) => {
+      const all = Object.hasOwn(keys, type) ? keys[type] : [];
+      const page = all.slice(first, first + KEYS_SHOWN);
+      const isPartial = silent.length > 0 || partial.includes(type);
+      return [
+        silent.length > 0 && notice("warn", `These regions listed no keys: ${silent.join(", ")}.`),
+        h("div.keys.row", page.map((key) => h("span", { key }, link("entities", { type, key }, code(key))))),
+        h(
+          "p.pager",
+          h("span", page.length ? `${whole(first + 1)} to ${whole(first + page.length)} of ${isPartial ? "at least " : ""}${whole(all.length)}.` : "None is listed."),
+          first > 0 && link("entities", { type, from: Math.max(first - KEYS_SHOWN, 0) }, "Previous"),
+          all.length > first + KEYS_SHOWN && h("span.next", link("entities", { type, from: first + KEYS_SHOWN }, "Next")),
+        ),
+        remark("Any key can be looked up. ", h("code", `streamshard state list ${app.name} ${type}`), " lists all that are stored."),
+      ];
+    }),
+  );
+}
+
+function details(app, cluster, query) {
+  const { type, key } = query;
   const url = path`v1/entities/${type}/${key}`;
-  const attempt = (request) => get(request).catch((error) => ({ error: error.message, type: error.type }));
-  let home = {};
-  poll(signal, 10_000, async () => (home = await attempt(path`v1/cluster/homes/${type}/${key}`)));
-  poll(signal, 1000, async () => show(state, await attempt(`${url}?timeout=10`), stored));
-  poll(signal, 1000, async () => {
-    const status = await attempt(`${url}/status?timeout=5`);
-    show(heading, [summary(status), home], ([badge]) => [
-      h("h2.heading", h("span.muted", `${type} `), h("bdi", visible(key))),
-      pill(...badge),
-      "shard" in home && h("span.muted.push", `Shard ${home.shard}`, home.region && [" on ", code(home.region)]),
-    ]);
-    show(why, status, reason);
-    show(side, status, () => !status.error && [lock(status), mailbox(status), timers(status)]);
-  });
-  return [heading, why, h("div.columns", card("State", state), side)];
-}
-
-function stored(answer) {
-  if (answer.type === "NoSuchEntity") return empty("It has no stored state.");
-  return answer.error ? notice("bad", visible(answer.error)) : value(answer.state);
+  const home = watch(path`v1/cluster/homes/${type}/${key}`).data;
+  const shard = cluster.data?.shards.find((each) => each.role === home?.role && each.shard === home?.shard);
+  const title = (badge) =>
+    h(
+      "div.title.row",
+      h("h2.heading", h("span.muted", `${type} `), code(key)),
+      badge && pill(...badge),
+      h(
+        "span.links.push",
+        home && link("shards", { shard: home.shard, role: home.role || null }, `Shard ${home.shard}`, shard && `, ${shard.state}, lag ${whole(shard.lag)}`),
+        link("dead-letters", { type, key }, "Its dead letters"),
+      ),
+    );
+  if (app.windowed.includes(type)) return [title(), windowsCard(url, query)];
+  const state = watch(`${url}?timeout=10`, { everyMs: 1000 });
+  const status = watch(`${url}/status?timeout=5`, { everyMs: 1000 });
+  const stored = state.error?.type === "NoSuchEntity" ? empty("It has no stored state.") : shown(state, (answer) => value(answer, "state"));
+  const collections = app.collections[type].map((name) => collectionCard(url, query, name, state.data?.state[name]?.length));
+  return [
+    title(status.isStale ? ["bad", "no answer"] : status.data && summary(status.data)),
+    h("div.why.stack", status.data && !status.isStale && reason(app, status.data)),
+    h(
+      "div.columns",
+      h("div.stack", card("State", stored), collections),
+      h("div.stack", shown(status, (found) => [lock(app, found), mailbox(found), timers(found)])),
+    ),
+  ];
 }
 
 function summary(status) {
-  if (status.error) return ["bad", "no answer"];
   if (status.locked_by) return ["warn", "locked"];
   if (status.mailbox) return ["warn", "waiting"];
   if (status.active) return ["good", "in memory"];
   return ["idle", status.exists ? "stored" : "does not exist"];
 }
 
-const holder = ({ locked_by }) => linkTo("workflows", locked_by.workflow, locked_by.id);
+const holder = (app, { locked_by }) => subject(app, locked_by.workflow, locked_by.id);
 
-function reason(status) {
-  if (status.error) return notice("bad", visible(status.error));
+function reason(app, status) {
   if (!status.mailbox) return null;
   const causes = [
-    status.locked_by && [" It is locked by ", holder(status), "."],
+    status.locked_by && [" It is locked by ", holder(app, status), "."],
     status.failures > 0 && ` The first has failed ${counted(status.failures, "time")}.`,
     status.waiting && ` Cause: ${visible(status.waiting)}`,
   ].filter(Boolean);
@@ -61,18 +94,23 @@ function reason(status) {
   return notice("warn", waiting, causes.length ? causes : " The first is still running.");
 }
 
-const lock = (status) => card("Lock", status.locked_by ? h("p", "Held by ", holder(status)) : h("p.muted", "Not locked."));
+const lock = (app, status) => card("Lock", status.locked_by ? h("p", "Held by ", holder(app, status)) : h("p.muted", "Not locked."));
 
 function mailbox({ mailbox, messages }) {
-  const rows = messages.map((each) => [code(each.operation ?? "?"), code(each.id), time(each.timestamp_ms)]);
+  const rows = messages.map((each) => [each.id, code(each.operation ?? "?"), code(each.id), time(each.timestamp_ms)]);
   return card(
     "Mailbox",
     mailbox ? table(["Operation", "Message id", "Sent"], rows) : h("p.muted", "Empty."),
-    mailbox > rows.length && empty(`And ${counted(mailbox - rows.length, "more message")}.`),
+    mailbox > rows.length && remark(`The first ${rows.length} of ${whole(mailbox)}.`),
   );
 }
 
-function timers({ timers }) {
-  const rows = timers.map((each) => [code(each.name), time(each.due_ms), each.every_ms ? `every ${duration(each.every_ms)}` : "no"]);
-  return card("Timers", rows.length ? table(["Name", "Due", "Repeats"], rows) : h("p.muted", "No named timers."));
+function timers({ timers, timer_count }) {
+  const repeats = (each) => (each.cron ? [h("code", each.cron), ` ${each.tz}`] : each.every_ms ? `every ${duration(each.every_ms)}` : "no");
+  const rows = timers.map((each) => [each.name, code(each.name), [time(each.due_ms), each.is_event && " by the watermark"], repeats(each)]);
+  return card(
+    "Timers",
+    rows.length ? table(["Name", "Due", "Repeats"], rows) : h("p.muted", "No named timers."),
+    timer_count > rows.length && remark(`The soonest ${rows.length} of ${whole(timer_count)}.`),
+  );
 }

@@ -1,55 +1,41 @@
 // The coordinator log, newest first.
 
-import { get } from "./api.js";
-import { card, empty, h, show } from "./dom.js";
-import { code, time, visible } from "./format.js";
-
-const REFRESH_MS = 15_000;
-
-const shard = (event) => `Shard ${event.shard}${event.role ? ` (${event.role})` : ""}`;
+import { card, empty, h, remark } from "./dom.js";
+import { code, shardName, time, visible, whole } from "./format.js";
+import { shown, watch } from "./watch.js";
 
 const DESCRIPTIONS = {
   RegionRegistered: (event) => ["accent", code(event.region), " joined"],
   RegionTerminated: (event) => ["bad", code(event.region), ` left: ${visible(event.reason)}`],
   ProxyRegistered: (event) => ["accent", "Proxy ", code(event.proxy), " joined"],
   ProxyTerminated: (event) => ["idle", "Proxy ", code(event.proxy), " left"],
-  ShardHomeAllocated: (event) => ["good", `${shard(event)} started on `, code(event.region)],
-  ShardHomeDeallocated: (event) => ["warn", `${shard(event)} left `, code(event.region)],
+  ShardHomeAllocated: (event) => ["good", `Shard ${shardName(event)} started on `, code(event.region)],
+  ShardHomeDeallocated: (event) => ["warn", `Shard ${shardName(event)} left `, code(event.region)],
   Snapshot: () => ["idle", "Snapshot written"],
 };
 
-export class Events {
-  #list = h("ol.events", { tabindex: 0, "aria-label": "Events" });
-  #layout = "";
-  #dueMs = 0;
-  #isLoading = false;
+let seenLayout = "";
 
-  element = card("Coordinator events", this.#list);
-
-  // Reading the log is the costlier request, so it follows changes in the layout.
-  async update(status) {
-    const homes = status.shards.map((each) => [each.home, each.epoch, each.state]);
-    const layout = JSON.stringify([homes, status.regions.map((region) => [region.name, region.pid]), status.proxies]);
-    const hasChanged = layout !== this.#layout;
-    if (this.#isLoading || (!hasChanged && performance.now() < this.#dueMs)) return;
-    this.#isLoading = true;
-    try {
-      const { events } = await get("v1/cluster/events");
-      show(this.#list, events, () => (events.length ? events.toReversed().map(item) : empty("No region has run yet.")));
-      this.#layout = layout;
-      // An event is written just after what it tells of, so a change is followed by a second look.
-      this.#dueMs = performance.now() + (hasChanged ? 1000 : REFRESH_MS);
-    } catch (error) {
-      show(this.#list, error.message, empty);
-    } finally {
-      this.#isLoading = false;
-    }
-  }
+// Reading the log is the costlier request, so it follows changes in the layout.
+export function eventsCard(status) {
+  const log = watch("v1/cluster/events", { everyMs: 15_000, read: JSON.parse });
+  const homes = status.shards.map((each) => [each.home, each.epoch, each.state]);
+  const layout = JSON.stringify([homes, status.regions.map((region) => [region.name, region.pid]), status.proxies]);
+  // An event is written just after what it tells of, so a change is followed by a second look.
+  if (layout !== seenLayout) [0, 1000].forEach((delayMs) => setTimeout(() => log.refresh(), delayMs));
+  seenLayout = layout;
+  return card(
+    "Coordinator events",
+    shown(log, ({ events, total }) => [
+      events.length ? h("ol.events", { tabindex: 0, "aria-label": "Events" }, events.toReversed().map(item)) : empty("No region has run yet."),
+      total > events.length && remark(`The latest ${events.length} of ${whole(total)}. `, h("code", "streamshard events"), " lists all."),
+    ]),
+  );
 }
 
 function item(event) {
   const [tone, ...text] = DESCRIPTIONS[event.event]?.(event) ?? ["idle", "An unreadable record"];
-  const remark = event.skipped && h("span.muted", ` (skipped: ${visible(event.skipped)})`);
+  const skipped = event.skipped && h("span.muted", ` (skipped: ${visible(event.skipped)})`);
   const title = event.epoch === undefined ? `Offset ${event.offset}` : `Offset ${event.offset}, epoch ${event.epoch}`;
-  return h(`li.${event.skipped ? "idle" : tone}`, { title }, h("span", text, remark), time(event.at_ms));
+  return h(`li.${event.skipped ? "idle" : tone}`, { key: event.offset, title }, h("span", text, skipped), time(event.at_ms));
 }

@@ -1,44 +1,26 @@
-// Finding an entity or a workflow: a form, and links.
+// Finding an entity or a workflow by its key.
 
-import { get, poll } from "./api.js";
-import { card, empty, h, show } from "./dom.js";
-import { code, whole } from "./format.js";
-
-const MOST_KEYS = 150;
-
-export const addressOf = (view, type, key) => `#/${view}?${new URLSearchParams(key ? { type, key } : { type })}`;
-
-export const linkTo = (view, type, key) => h("a", { href: addressOf(view, type, key) }, `${type} `, code(key));
+import { go, typedIn } from "./address.js";
+import { field, h, notice, select } from "./dom.js";
 
 export function finder(view, types, type, key, label) {
-  const go = (to) => (location.hash = addressOf(view, select.value, to));
-  const options = types.map((name) => h("option", { selected: name === type && "" }, name));
-  const select = h("select", { "aria-label": "Type", change: () => go("") }, options);
-  const input = h("input", { "aria-label": label, placeholder: label, value: key, spellcheck: "false" });
   const submit = (event) => {
     event.preventDefault();
-    go(input.value);
+    go(view, typedIn(event.target));
   };
-  return h("form.card.row", { submit }, select, input, h("button.primary", "Look up"));
+  const choices = [...new Set([...types, type])].map((name) => [name, name]);
+  return h(
+    "form.card.row.fields",
+    { submit },
+    field("Type", select("type", choices, type, (event) => go(view, { type: event.target.value }))),
+    field(label, h("input", { name: "key", value: key ?? "", spellcheck: "false", autocapitalize: "off" })),
+    h("button.primary", "Look up"),
+  );
 }
 
-export function activeKeys(view, type, signal) {
-  const list = h("div.keys");
-  const links = (keys) => [
-    h("div.row", keys.slice(0, MOST_KEYS).map((key) => h("a", { href: addressOf(view, type, key) }, code(key)))),
-    keys.length > MOST_KEYS && empty(`These are the first ${whole(MOST_KEYS)}.`),
-    keys.length === 0 && empty("None is in memory just now. Any key can still be looked up."),
-  ];
-  poll(signal, 5000, async () => {
-    try {
-      const { keys } = await get("v1/cluster/keys");
-      show(list, Object.hasOwn(keys, type) ? keys[type] : [], links);
-    } catch (error) {
-      show(list, error.message, empty);
-    }
-  });
-  return card("In memory", list);
+// Why this page cannot show it, if it cannot.
+export function obstacle(types, type, key, command) {
+  if (!types.includes(type)) return notice("bad", "This app has no such type. Choose one above.");
+  // A browser takes these two for steps in a path, however they are encoded.
+  return (key === "." || key === "..") && notice("warn", "A browser cannot ask for this key. Use ", h("code", command), ".");
 }
-
-// A browser takes these two for steps in a path, however they are encoded.
-export const isUnreachable = (key) => key === "." || key === "..";

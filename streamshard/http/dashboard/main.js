@@ -1,88 +1,106 @@
-// The frame: the token, the address bar, and the watch on the cluster that outlives the views.
+// The frame: the token, the tabs, and the watch on the cluster that outlives the views.
 
-import { get, hasToken, poll, setToken } from "./api.js";
-import { card, fill, h, notice, pill, show } from "./dom.js";
+import { addressOf, here } from "./address.js";
+import { hasToken, setToken } from "./api.js";
+import { busiestView } from "./busiest.js";
+import { button, h, notice, patch, pill } from "./dom.js";
 import { entityView } from "./entity.js";
+import { duration, time, visible } from "./format.js";
+import { verdict } from "./health.js";
 import { lettersView } from "./letters.js";
-import { Overview, verdict } from "./overview.js";
-import { workflowView } from "./workflow.js";
+import { animateHandoffs } from "./map.js";
+import { overview } from "./overview.js";
+import { record } from "./plot.js";
+import { shardsView } from "./shards.js";
+import { signInView } from "./signin.js";
+import { forgetUnasked, shown, tick, watch } from "./watch.js";
+import { workflowsView } from "./workflows.js";
 
-const VIEWS = new Map([["entities", entityView], ["workflows", workflowView], ["dead-letters", lettersView]]);
-const byId = (id) => document.getElementById(id);
+const VIEWS = new Map([
+  ["", ["Overview", overview]],
+  ["shards", ["Shards", shardsView]],
+  ["busiest", ["Busiest", busiestView]],
+  ["entities", ["Entities", entityView]],
+  ["workflows", ["Workflows", workflowsView]],
+  ["dead-letters", ["Dead letters", lettersView]],
+]);
+const TICK_MS = 100;
 
-let session = new AbortController();
+const page = document.getElementById("page");
+let signingIn = null;
 
-async function start() {
-  session.abort();
-  const { signal } = (session = new AbortController());
-  let app;
-  try {
-    app = await get("v1/app");
-  } catch (error) {
-    if (error.status === 401) return;
-    fill(byId("view"), notice("bad", error.message));
-    setTimeout(start, 2000);
-    return;
-  }
-  document.title = `${app.name} · streamshard`;
-  fill(byId("app"), app.name);
-  byId("tabs").hidden = false;
-  const overview = new Overview();
-  followAddress(app, overview, signal);
-  poll(signal, 1000, () => watch(overview));
+function draw() {
+  animateHandoffs(page, () => patch(page, signingIn ? signInPage() : dashboard()));
+  forgetUnasked();
 }
 
-async function watch(overview) {
-  let health;
-  try {
-    const status = await get("v1/cluster");
-    overview.update(status);
-    health = verdict(status);
-  } catch (error) {
-    overview.fail(error);
-    health = ["bad", error.status ? "No status" : "Disconnected"];
-  }
-  show(byId("health"), health, () => pill(...health));
-}
+const bar = (...children) =>
+  h("header", h("div.bar", h("a.brand", { href: "#/" }, h("img", { src: "dashboard/icon.svg", alt: "", width: 22, height: 22 }), h("span", "streamshard")), children));
 
-function followAddress(app, overview, sessionSignal) {
-  let visit = new AbortController();
-  const open = () => {
-    visit.abort();
-    visit = new AbortController();
-    const address = location.hash.replace(/^#\/?/, "");
-    const [name] = address.split("?");
-    const view = VIEWS.get(name);
-    for (const tab of byId("tabs").children) {
-      tab.ariaCurrent = tab.dataset.view === (view ? name : "") ? "page" : null;
-    }
-    const query = new URLSearchParams(address.slice(name.length));
-    fill(byId("view"), view ? view(app, query, visit.signal) : overview.element);
+function signInPage() {
+  document.title = "Sign in · streamshard";
+  const signIn = (token) => {
+    setToken(token);
+    signingIn = null;
+    draw();
   };
-  addEventListener("hashchange", open, { signal: sessionSignal });
-  sessionSignal.addEventListener("abort", () => visit.abort());
-  open();
+  return [bar(), h("main", signInView(signingIn.wasRefused, signIn))];
 }
 
-function askForToken() {
-  if (session.signal.aborted) return;
-  session.abort();
-  const input = h("input", { type: "password", "aria-label": "Token", required: "", pattern: "\\s*[!-~]+\\s*" });
-  const submit = (event) => {
-    event.preventDefault();
-    setToken(input.value.trim());
-    start();
-  };
-  const form = h(
-    "form.stack",
-    { submit },
-    hasToken() ? notice("bad", "That token was refused.") : h("p.muted", "It is kept until you close this tab."),
-    h("div.row", input, h("button.primary", "Sign in")),
-  );
-  byId("tabs").hidden = true;
-  fill(byId("view"), h("div.login", card("This server needs its bearer token", form)));
-  input.focus();
+function signOut(wasRefused) {
+  if (signingIn) return;
+  signingIn = { wasRefused };
+  setToken(null);
+  document.querySelector("dialog")?.close();
+  draw();
+  page.querySelector("input").focus();
 }
 
-addEventListener("unauthorized", askForToken);
-start();
+function dashboard() {
+  const app = watch("v1/app", { everyMs: 2000, timeoutMs: 6000 });
+  const cluster = watch("v1/cluster", { everyMs: 1000, timeoutMs: 6000, read: JSON.parse, onData: record });
+  const { view, query } = here();
+  const current = VIEWS.has(view) ? view : "";
+  const [title, content] = VIEWS.get(current);
+  const health = cluster.isStale ? ["bad", cluster.data ? "Stale" : "No status"] : cluster.data ? verdict(cluster.data) : ["idle", "Connecting"];
+  const tab = ([name, [label]]) => h("a", { href: addressOf(name), "aria-current": name === current && "page" }, label);
+  const now = cluster.data ? cluster.data.at_ms + cluster.ageMs : Date.now();
+  document.title = [health[0] === "bad" && health[1], query.key, title, app.data?.name ?? "streamshard"].filter(Boolean).join(" · ");
+  return [
+    bar(
+      h("h1", app.data?.name),
+      h("nav", { "aria-label": "Views" }, [...VIEWS].map(tab)),
+      h("div.health", { id: "health", role: "status" }, pill(...health)),
+      hasToken() && button("quiet", "Sign out", () => signOut(false)),
+    ),
+    h(
+      "main.stack",
+      { tabindex: -1 },
+      cluster.isStale && staleness(cluster),
+      h("div.stack", { key: current }, app.data ? content({ app: app.data, cluster, now }, query) : !cluster.isStale && shown(app)),
+    ),
+  ];
+}
+
+function staleness({ data, error, at, ageMs }) {
+  const cause = error ? visible(error.message.replace(" This request was not sent.", "")) : "The server has given no status.";
+  if (!data) return notice("bad", h("b", cause), " Nothing is known of the cluster. This page keeps trying.");
+  return notice("bad", h("b", cause), " What is grey is as of ", time(at), `, ${duration(ageMs)} ago, when the status was: ${verdict(data)[1]}.`);
+}
+
+addEventListener("hashchange", () => {
+  draw();
+  for (const form of page.querySelectorAll("form")) form.reset();
+  // A link that was followed has often gone, and the keyboard would start again from the top.
+  if (document.activeElement === document.body) page.querySelector("main").focus({ preventScroll: true });
+});
+addEventListener("unauthorized", () => signOut(hasToken()));
+addEventListener("redraw", draw);
+
+let drawn = "";
+setInterval(() => {
+  const state = `${tick()} ${Math.floor(performance.now() / 1000)}`;
+  if (state !== drawn && !document.hidden) draw();
+  drawn = state;
+}, TICK_MS);
+draw();

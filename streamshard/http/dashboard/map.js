@@ -1,66 +1,59 @@
-// Shards on their regions. A shard keeps its tile, so that in a handoff it is seen to travel.
+// Shards on their regions. In a handoff, a shard's tile is seen to travel.
 
-import { card, fill, h, pill } from "./dom.js";
-import { compact, counted, visible } from "./format.js";
+import { addressOf, link } from "./address.js";
+import { card, h, pill, remark } from "./dom.js";
+import { compact, counted, shardName, visible, whole } from "./format.js";
+import { SHARD_TONES } from "./health.js";
 
-const DENSE_FROM = 97;
-const SHARD_TONES = { running: "good", fencing: "busy", restoring: "busy", "handing off": "warn", backoff: "bad" };
+const DENSE_FROM = 49;
+const LAGGARDS_SHOWN = 3;
+const BEHIND_FROM = 100;
 const REGION_TONES = { ready: "good", starting: "busy", silent: "bad", gone: "idle" };
-const LEGEND = { good: "running", busy: "restoring", warn: "handing off", bad: "failed" };
+const LEGEND = { good: "running", busy: "restoring", warn: "behind, or handing off", bad: "down" };
 
-export class ShardMap {
-  #tiles = new Map();
-  #rows = new Map();
-  #regions = h("div.regions");
-  #proxies = h("p.small.muted");
+const placeOf = (shard) => ({ shard: shard.shard, role: shard.role || null });
 
-  element = card(
-    [h("h2", "Shards"), h("div.legend.push", Object.entries(LEGEND).map(([tone, text]) => h(`span.${tone}`, text)))],
-    this.#regions,
+export function shardMap({ regions, shards, proxies }) {
+  const homeless = Map.groupBy(shards.filter((shard) => shard.home === null), (shard) => shard.role);
+  const behind = shards.filter((shard) => shard.lag > 0).sort((a, b) => b.lag - a.lag);
+  // Under load every shard has some lag. Those stand out that have a tenth of the worst.
+  const behindFrom = Math.max(BEHIND_FROM, (behind[0]?.lag ?? 0) / 10);
+  const row = (key, description, hosted, copies = []) =>
+    h("div.region", { key }, h("div", description), h("div.tiles", hosted.map((shard) => tile(shard, behindFrom)), copies.map(standby)));
+  const laggard = (shard, index) => [index > 0 && ", ", link("shards", placeOf(shard), `shard ${shardName(shard)}`), ` by ${whole(shard.lag)}`];
+  return card(
+    ["Shards", h("div.legend.push", Object.entries(LEGEND).map(([tone, text]) => h(`span.${tone}`, text)))],
+    h(
+      `div.regions${shards.length >= DENSE_FROM ? ".dense" : ""}`,
+      regions.map((region) =>
+        row(region.name, describe(region), shards.filter((shard) => shard.home === region.name), shards.filter((shard) => shard.standbys.includes(region.name))),
+      ),
+      [...homeless].map(([role, own]) =>
+        row(`no region ${role}`, [h("h3", "No region"), h("p.small.muted", role && `role ${role} · `, "messages wait in Kafka")], own),
+      ),
+    ),
+    h("p.laggards.remark", behind.length ? ["Furthest behind: ", behind.slice(0, LAGGARDS_SHOWN).map(laggard), ". "] : null, link("shards", {}, "All shards, by lag")),
+    proxies.length > 0 && remark(`Proxies: ${proxies.map((proxy) => visible(proxy.http ?? proxy.host)).join(", ")}`),
   );
-
-  update(status) {
-    const before = new Map([...this.#tiles.values()].map((tile) => [tile, [tile.parentNode, tile.getBoundingClientRect()]]));
-    const homes = [...status.regions, ...(status.shards.some((shard) => shard.home === null) ? [null] : [])];
-    const rows = new Map(homes.map((region) => [region?.name, this.#row(region, status.shards)]));
-    const proxies = status.proxies.map((proxy) => visible(proxy.http ?? proxy.host)).join(", ");
-    this.#rows = rows;
-    this.#regions.classList.toggle("dense", status.shards.length >= DENSE_FROM);
-    arrange(this.#regions, [...rows.values(), ...(proxies ? [fill(this.#proxies, `Proxies: ${proxies}`)] : [])]);
-    for (const [tile, [parent, place]] of before) {
-      if (tile.parentNode !== parent && place.width) travel(tile, place);
-    }
-  }
-
-  #row(region, shards) {
-    const row = this.#rows.get(region?.name) ?? h("div.region", h("div"), h("div.tiles"));
-    const hosted = shards.filter((shard) => shard.home === (region?.name ?? null));
-    const copies = shards.filter((shard) => shard.standbys.includes(region?.name));
-    fill(row.firstChild, region ? describe(region) : [h("h3", "No region"), h("p.small.muted", "Messages wait in Kafka.")]);
-    arrange(row.lastChild, [
-      ...hosted.map((shard) => this.#tile(shard)),
-      ...copies.map((shard) => h("div.tile.standby.idle", h("b", String(shard.shard)), h("span", "standby"))),
-    ]);
-    return row;
-  }
-
-  #tile(shard) {
-    const id = `${shard.role}/${shard.shard}`;
-    if (!this.#tiles.has(id)) this.#tiles.set(id, h("div", h("b", String(shard.shard)), h("span"), h("span"), h("i")));
-    const tile = this.#tiles.get(id);
-    const [, first, second, bar] = tile.children;
-    const share = shard.state === "restoring" && shard.to_restore ? shard.restored / shard.to_restore : 0;
-    const lag = shard.lag === null ? "\u00a0" : `lag ${compact(shard.lag)}`;
-    tile.className = `tile ${SHARD_TONES[shard.state] ?? "idle"}`;
-    tile.title = [`Shard ${shard.shard}`, shard.role && `role ${shard.role}`, shard.state, `epoch ${shard.epoch}`, shard.problem]
-      .filter(Boolean)
-      .join(", ");
-    fill(first, shard.state === "running" ? `${compact(shard.entities)} ${shard.entities === 1 ? "key" : "keys"}` : shard.state);
-    fill(second, share ? `${Math.floor(100 * share)}%` : lag);
-    bar.style.width = `${100 * share}%`;
-    return tile;
-  }
 }
+
+function tile(shard, behindFrom) {
+  const id = `${shard.role}/${shard.shard}`;
+  const share = shard.state === "restoring" && shard.to_restore ? shard.restored / shard.to_restore : 0;
+  const isRunning = shard.state === "running";
+  const title = [`Shard ${shardName(shard)}`, shard.state, `lag ${whole(shard.lag)}`, shard.problem].filter(Boolean).join(", ");
+  return h(
+    `a.tile.${isRunning && shard.lag >= behindFrom ? "warn" : SHARD_TONES[shard.state]}`,
+    // The keyboard reaches shards through their table, and not through a hundred tiles.
+    { key: id, "data-shard": id, "data-home": shard.home ?? "", title, tabindex: -1, href: addressOf("shards", placeOf(shard)) },
+    h("b", shard.shard),
+    h("span", isRunning ? `${compact(shard.entities)} ${shard.entities === 1 ? "key" : "keys"}` : shard.state),
+    h("span", share ? `${Math.floor(100 * share)}%` : `lag ${compact(shard.lag)}`),
+    h("i", { style: { width: `${100 * share}%` } }),
+  );
+}
+
+const standby = (shard) => h("div.tile.standby.idle", h("b", shard.shard), h("span", "standby"));
 
 function describe(region) {
   const facts = [region.role && `role ${region.role}`, region.report && `${compact(region.report.active)} active`];
@@ -71,15 +64,16 @@ function describe(region) {
   ];
 }
 
-// Reinserting an element would cut its transitions short.
-function arrange(parent, children) {
-  const isSame = parent.children.length === children.length && children.every((child, i) => parent.children[i] === child);
-  if (!isSame) parent.replaceChildren(...children);
-}
-
-function travel(tile, from) {
+export function animateHandoffs(page, change) {
+  const tiles = () => [...page.querySelectorAll("[data-shard]")];
+  const before = new Map(tiles().map((each) => [each.dataset.shard, [each.dataset.home, each.getBoundingClientRect()]]));
+  change();
   if (matchMedia("(prefers-reduced-motion: reduce)").matches) return;
-  const to = tile.getBoundingClientRect();
-  const start = { transform: `translate(${from.left - to.left}px, ${from.top - to.top}px)`, zIndex: 1 };
-  tile.animate([start, { transform: "none", zIndex: 1 }], { duration: 700, easing: "ease-in-out" });
+  for (const each of tiles()) {
+    const [home, from] = before.get(each.dataset.shard) ?? [each.dataset.home];
+    if (home === each.dataset.home) continue;
+    const to = each.getBoundingClientRect();
+    const start = { transform: `translate(${from.left - to.left}px, ${from.top - to.top}px)`, zIndex: 1 };
+    each.animate([start, { transform: "none", zIndex: 1 }], { duration: 700, easing: "ease-in-out" });
+  }
 }
