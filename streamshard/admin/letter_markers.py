@@ -81,6 +81,9 @@ class Fates:
                 return False
             key = windows.bare_key(key) if name in self._windowed else key
         for partition, offset, at_ms in self._erasures.get(repairs.entity_digest(name, key).hex(), ()):
+            # A mirror that lags refuses a row long after it was written.
+            if dead.topic in self._changelogs and 0 <= dead.timestamp_ms < at_ms:
+                return True
             # A copy has lost its place in the order, and after a reshard a letter may be elsewhere.
             if (
                 own_offset < offset

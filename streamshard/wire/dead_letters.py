@@ -65,6 +65,8 @@ class Heading(msgspec.Struct, order=True, gc=False):
     type_name: str
     cause: str
     is_copy: bool
+    timestamp_ms: int
+    """Of the original. Only a changelog's is read, and any other's may be -1."""
     group: str = ""
 
 
@@ -146,6 +148,7 @@ def heading(partition: int, record: Incoming) -> Heading | None:
     headers = headers_of(record) or []
     if tuple([name for name, _ in headers[-len(_USUAL) :]]) == _USUAL:
         _, error, cause, _, topic = [value or b"" for _, value in headers[-len(_USUAL) : -3]]
+        timestamp = (headers[-1][1] or b"") if topic.endswith(b".changelog") else b""
         return Heading(
             record.timestamp()[1],
             (partition, record.offset()),
@@ -154,9 +157,17 @@ def heading(partition: int, record: Incoming) -> Heading | None:
             intern(error.decode(errors="replace")),
             cause.decode(errors="replace"),
             False,
+            int(timestamp) if timestamp.isdigit() and len(timestamp) < 19 else -1,
         )
     if (dead := decode(partition, record)) is None:
         return None
     return Heading(
-        dead.failed_ms, dead.position, dead.topic, dead.key, dead.type_name, dead.cause, dead.is_copy
+        dead.failed_ms,
+        dead.position,
+        dead.topic,
+        dead.key,
+        dead.type_name,
+        dead.cause,
+        dead.is_copy,
+        dead.timestamp_ms,
     )

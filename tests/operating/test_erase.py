@@ -1,12 +1,16 @@
 """Erasure leaves nothing of an entity, and says so to whoever waits for it."""
 
+from contextlib import closing
+
 import pytest
 
 from streamshard import App, Call, Entity, Erased, Retry, Session, Tumbling, op
 from streamshard.kafka.scan import scan
 from streamshard.testing import Cluster
-from streamshard.wire import replies
+from streamshard.wire import dead_letters, replies
+from streamshard.wire.messages import Failure
 from streamshard.wire.options import Options
+from streamshard.wire.stored import Envelope
 from tests.support.customers import Customer, Go, app, hold
 
 DAY_S = 86_400
@@ -151,6 +155,22 @@ def test_it_says_when_the_deadline_cannot_be_met(cluster):
     for _ in range(3):
         cluster.advance(3_600)
     assert any(obstacle in region.report().problem for region in cluster.regions.values())
+
+
+def test_old_row_that_a_lagging_mirror_refuses_later_is_erased_too():
+    with Cluster(app, settings={"keep_input": 60}) as cluster:
+        before_ms = cluster.clock.now_ms()
+        cluster.advance(1)
+        cluster.erase(Customer, KEY)
+        for _ in range(5):
+            cluster.advance(600)
+        with closing(cluster.kafka.connect("mirror").producer()) as producer:
+            for written_ms, state in ((before_ms, b"old"), (cluster.clock.now_ms(), b"new")):
+                row = Envelope("", "customers.Customer.changelog", 0, 0, written_ms, state, [])
+                place = "customers.dead-letters", cluster.core.shard_of(KEY)
+                producer.write(dead_letters.encode(*place, KEY.encode(), row, Failure("InvalidData", "no")))
+            producer.flush(1)
+        assert [letter.value for letter in cluster.dead_letters()] == [b"new"]
 
 
 def test_long_pause_is_an_obstacle(cluster):

@@ -1,5 +1,7 @@
 """How far one partition of the dead letters has been dealt with."""
 
+from collections import deque
+
 from streamshard.admin.letter_markers import marker_in
 from streamshard.clock import Clock
 from streamshard.kafka.protocol import Kafka
@@ -20,6 +22,8 @@ class OpenLetters:
         self.done_before = 0
         self.originals: dict[int, tuple[Partition, int]] = {}
         """For each open letter that was truncated, where the whole record is."""
+        self._erasures: deque[tuple[int, int]] = deque()
+        """The offset and the time of each marker of an erasure."""
         self._is_open = bytearray()
         """From `done_before` to the next offset to read."""
 
@@ -34,11 +38,19 @@ class OpenLetters:
         index = self._is_open.find(1)
         self._forget_before(self.done_before + (len(self._is_open) if index < 0 else index))
 
+    def deletable_before(self, erasures_since_ms: int) -> int:
+        """An erasure's marker stays for a time, since it also closes letters elsewhere, and later ones."""
+        while self._erasures and self._erasures[0][1] < erasures_since_ms:
+            self._erasures.popleft()
+        return min(self.done_before, self._erasures[0][0]) if self._erasures else self.done_before
+
     def _learn(self, record: Incoming) -> None:
         offset = record.offset()
         self._pad_to(offset + 1)
         if (marker := marker_in(record)) is not None:
-            if self.done_before <= (marked := marker.offset) < offset:
+            if marker.erased:
+                self._erasures.append((offset, record.timestamp()[1]))
+            elif self.done_before <= (marked := marker.offset) < offset:
                 self._is_open[marked - self.done_before] = 0
                 self.originals.pop(marked, None)
         elif (letter := dead_letters.decode(self.partition[1], record)) is not None:

@@ -37,6 +37,7 @@ class Purger:
         self._hosting, self._trimmer = hosting, trimmer
         self._within_ms = round(env.settings.erase_within * 1000)
         self._step_s = erasing.step_ms(self._within_ms) / 1000
+        trimmer.keep_erasures_ms = 2 * erasing.step_ms(self._within_ms)
         self._due_s = 0.0
         self._roll_s = 0.0
         self._future: Future[list[str]] | None = None

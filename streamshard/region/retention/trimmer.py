@@ -41,6 +41,7 @@ class Trimmer:
         self._layout = layout
         self.obstacles: list[str] = []
         """What kept old input at the last pass, though it is done with."""
+        self.keep_erasures_ms = 0
         self._keep_ms = round(keep_s * 1000)
         self._interval_s = min(max(keep_s / 4, _LEAST_INTERVAL_S), _MOST_INTERVAL_S)
         self._due_s = world.clock.monotonic_s() + self._interval_s
@@ -132,7 +133,8 @@ class Trimmer:
                 for at, (needed, offset) in letters.originals.items()
                 if offset < bounds.get(needed, 0)
             ]
-            for needed, offset in ((partition, letters.done_before), *letters.originals.values()):
+            done_before = letters.deletable_before(self._world.clock.now_ms() - self.keep_erasures_ms)
+            for needed, offset in ((partition, done_before), *letters.originals.values()):
                 if needed in bounds:
                     bounds[needed] = min(bounds[needed], offset)
         self.obstacles = obstacles
