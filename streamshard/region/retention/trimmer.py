@@ -71,10 +71,11 @@ class Trimmer:
             except StreamshardError as error:
                 log.warning("Old input and dead letters were not deleted this time. %s", error)
         if runs and (now_s >= self._due_s or (is_ready and not self._has_begun)):
-            self._has_begun = True
+            self._has_begun |= is_ready
             self._due_s = now_s + self._interval_s
             shards = {number: done for number, run in runs.items() if (done := self._processed(number, run))}
-            self._future = self._world.runner.submit("trim", self._trim(shards))
+            if shards:
+                self._future = self._world.runner.submit("trim", self._trim(shards))
 
     def _processed(self, shard: int, run: RunningShard) -> _Processed | None:
         """The store holds only what has committed, and its offsets belong to these topics once announced."""
