@@ -6,7 +6,8 @@
 - The open batches of the shards that sent or took one stand or fall together.
 
 Under steady traffic a closed partition would never open again, since each batch would send it more. So now
-and then the region catches up: it holds its commit, and its sources if they have a backlog.
+and then the region catches up: it holds its commit, and its sources if they have a backlog. While it holds
+only its sources and is busy with what went through Kafka, it loses nothing by going on for longer.
 """
 
 from concurrent.futures import Future
@@ -23,8 +24,10 @@ from streamshard.wire.records import Outgoing, Partition
 _MOST_HOPS = 32
 """A longer chain, such as an entity that signals itself for ever, goes on through Kafka."""
 _HOLD_S = 0.25
-_CATCH_UP_S = 1.0
+_CATCH_UP_S, _LONGEST_CATCH_UP_S = 1.0, 10.0
 _CATCH_UP_TURNS = 1_000
+_BACKLOG_SIGNALS = 1_000
+"""So many in one batch show a backlog, even if the last fetch happened to be small."""
 _REST_S, _LONGEST_REST_S = 0.25, 30.0
 
 
@@ -50,6 +53,7 @@ class LocalSignals:
         self._held_s: float | None = None
         self._catch_up: tuple[float, int] | None = None
         """Its deadline, and the turns that it has left."""
+        self._extend_until_s, self._messages = 0.0, 0
         self._rest_s, self._rest_until_s = _REST_S, 0.0
 
     @property
@@ -90,7 +94,9 @@ class LocalSignals:
             budget.limit = BATCH_BYTES
             budget.halt |= budget.size > BATCH_BYTES
         if not self._waiting:
-            self._hops, self._is_halted = 0, False
+            # A commit that waited for these goes before more input, whose signals it would wait for again.
+            budget.halt |= self._held_s is not None
+            self._hops, self._is_halted, self._held_s = 0, False, None
         return [run for run in taken if run.is_open]
 
     def should_hold(self, is_full: bool) -> bool:
@@ -108,6 +114,7 @@ class LocalSignals:
         runs, format = self._hosting.runs, self._env.format
         self._collect(list(self._hosting.awake.runs.values()))
         waiting, self._waiting = [runs[number] for number in self._waiting if number in runs], set()
+        has_backlog |= sum(len(each) for run in waiting for each in run.signals.values()) >= _BACKLOG_SIGNALS
         for run in sorted(waiting, key=lambda run: run.shard.number):
             for topic, signals in run.signals.items():
                 run.shard.outbox.records += [signal.record(format) for signal in signals]
@@ -237,14 +244,20 @@ class LocalSignals:
         return self._world.kafka.admin.end_offsets(partitions)
 
     def _start_catch_up(self, has_backlog: bool) -> None:
-        self._catch_up = self._world.clock.monotonic_s() + _CATCH_UP_S, _CATCH_UP_TURNS
+        now_s = self._world.clock.monotonic_s()
+        self._catch_up = now_s + _CATCH_UP_S, _CATCH_UP_TURNS
+        self._extend_until_s = now_s + _LONGEST_CATCH_UP_S * (has_backlog and bool(self._env.app.sources))
         for run in self._hosting.runs.values() if has_backlog else ():
             run.shard.inbox.held = self._env.app.sources
 
     def _go_on_catching_up(self, deadline_s: float, turns: int) -> None:
-        self._catch_up = deadline_s, turns - 1
+        now_s, messages = self._world.clock.monotonic_s(), self._env.counters["messages"]
+        is_busy = messages != self._messages or bool(self._in_flight)
+        if is_busy and not self._waiting and now_s < self._extend_until_s:
+            deadline_s, turns = now_s + _CATCH_UP_S, _CATCH_UP_TURNS
+        self._catch_up, self._messages = (deadline_s, turns - 1), messages
         self._find_open()
-        if not self._is_closed or not turns or self._world.clock.monotonic_s() > deadline_s:
+        if not self._is_closed or not turns or now_s > deadline_s:
             self._end_catch_up(has_opened=not self._is_closed)
 
     def _end_catch_up(self, *, has_opened: bool) -> None:
