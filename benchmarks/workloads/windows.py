@@ -6,22 +6,23 @@ import hashlib
 import random
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from benchmarks.apps.backlog import Backlog, JsonSender, Row
 from benchmarks.harness.checks import LedgerCheck, WrongOutput
-from benchmarks.harness.lab import Lab
+from benchmarks.harness.lab import PARTITIONS, Lab
 from benchmarks.harness.ledger import Ledger
 from benchmarks.harness.load import percentiles_ms
 from benchmarks.harness.process import Process
 from benchmarks.harness.region import Deployment
+from benchmarks.harness.watch import INTERVAL_S, STALL_S, watch
 from benchmarks.harness.workload import Sample, Target, Workload
 from benchmarks.peers import streams
-from benchmarks.workloads.deposits import drain
 
 APP = "benchmarks.apps.windows:app"
 PER_WINDOW = 100
@@ -70,6 +71,10 @@ class Minutes(Backlog):
     first_ms: int = 0
     per_window: int = PER_WINDOW
 
+    @property
+    def payment_rounds(self) -> int:
+        return (self.rounds + self.lateness) * self.per_window + _LAST_ROUNDS
+
     def check(self) -> LedgerCheck:
         starts_ms = range(self.first_ms, self.first_ms + self.rounds * _MINUTE_MS, _MINUTE_MS)
         return WindowCheck(self.accounts(), starts_ms, self.per_window, sum(range(1, self.per_window + 1)))
@@ -93,7 +98,7 @@ def _first_ms() -> int:
 def _load(lab: Lab, minutes: Minutes) -> str:
     lab.create_topic(topic := lab.name("payments"))
     sender = JsonSender(lab.brokers, topic, linger_ms=100)
-    for number in range((minutes.rounds + minutes.lateness) * PER_WINDOW + _LAST_ROUNDS):
+    for number in range(minutes.payment_rounds):
         sender.send_rows(minutes.payments(number))
     sender.flush()
     return topic
@@ -104,10 +109,33 @@ def _backlog(lab: Lab, keys: int, rounds: int, lateness: int) -> tuple[Minutes, 
     return minutes, lab.once(minutes, partial(_load, lab, minutes))
 
 
-def _in_payments(lab: Lab, process: Process, ledger: str, minutes: Minutes) -> Sample:
-    sample = drain(lab, process, ledger, minutes)
-    details = {name: value * PER_WINDOW for name, value in sample.details.items()}
-    return replace(sample, value=sample.value * PER_WINDOW, details=details)
+def _await_first_commit(lab: Lab, process: Process, group: str, source: str) -> float:
+    partitions = [TopicPartition(source, number) for number in range(PARTITIONS)]
+    deadline_s = time.monotonic() + STALL_S
+    while time.monotonic() < deadline_s:
+        process.require_running()
+        request = ConsumerGroupTopicPartitions(group, partitions)
+        found = lab.admin.list_consumer_group_offsets([request])[group].result()
+        if any(each.offset > 0 for each in found.topic_partitions):
+            return time.monotonic()
+        time.sleep(INTERVAL_S)
+    raise process.failure(f"committed no offset of {source} in {STALL_S} s")
+
+
+def _drain(lab: Lab, process: Process, group: str, source: str, minutes: Minutes) -> Sample:
+    """Results say nothing of progress: when partitions drain unevenly, most windows close near the end."""
+    topic = f"{group}-ledger"
+    with process:
+        start_s = _await_first_commit(lab, process, group, source)
+        trace = watch(lab, process, topic, minutes.total)
+        with Ledger(lab, topic, minutes.check()) as ledger:
+            ledger.read_until()
+            read_s, memory_mb = time.monotonic(), process.peak_memory_mb()
+            process.stop()
+            ledger.finish()
+    # The looks count commit markers too, so they may have stopped before the last result.
+    whole_s = [time_s for time_s, ends in trace.looks if ledger.count_below(ends) == minutes.total]
+    return Sample(minutes.keys * minutes.payment_rounds / (min(whole_s, default=read_s) - start_s), memory_mb)
 
 
 def run_streamshard(size: tuple[int, int, int], lab: Lab) -> Sample:
@@ -115,7 +143,7 @@ def run_streamshard(size: tuple[int, int, int], lab: Lab) -> Sample:
     deployment = Deployment.create(
         lab, APP, {"BENCH_PAYMENTS": source, "BENCH_LATENESS": str(minutes.lateness)}
     )
-    sample = _in_payments(lab, deployment.run(), f"{deployment.name}-ledger", minutes)
+    sample = _drain(lab, deployment.run(), deployment.name, source, minutes)
     deployment.forget()
     return sample
 
@@ -124,7 +152,7 @@ def run_peer(start: streams.Starter, size: tuple[int, int, int], lab: Lab) -> Sa
     (minutes, source), name = _backlog(lab, *size), lab.name("peer")
     job = streams.Job(name, source, f"{name}-ledger", 1000, "windows", minutes.lateness)
     lab.create_topic(job.ledger)
-    sample = _in_payments(lab, start(lab, job), job.ledger, minutes)
+    sample = _drain(lab, start(lab, job), name, source, minutes)
     streams.forget(lab, job)
     return sample
 
@@ -171,8 +199,9 @@ WORKLOADS = [
             Target("streamshard", ">=", 1, against=("kafka-streams",)),
             Target("streamshard", ">=", 3, against=("quix",)),
         ],
-        note="Timed by final results, each of 100 payments. All allow ten minutes of lateness, without which "
-        "the peers drop payments that their repartitioning has reordered. Quix gets 200 accounts.",
+        note="Timed from the first commit of input to the last final result. All allow ten minutes of "
+        "lateness, without which the peers drop payments that their repartitioning has reordered. "
+        "Quix gets 200 accounts.",
     ),
     Workload(
         "window-close",
