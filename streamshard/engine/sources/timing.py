@@ -65,8 +65,9 @@ def timed(
                     raise
                 found = None
             try:
-                time_ms = (found - _EPOCH) // _MILLISECOND
-            except TypeError:
+                since = found - _EPOCH  # Dividing a timedelta would take twice as long.
+                time_ms = since.days * 86_400_000 + since.seconds * 1_000 + since.microseconds // 1_000
+            except (TypeError, AttributeError):
                 time_ms = _time_ms(found)
         kind, function = HARD, handler
         if time_ms < 0:
