@@ -37,8 +37,7 @@ class Fates:
         topics, entities = catalog.topics, [n for n, p in catalog.placements.items() if p.kind == "entity"]
         self._inboxes = {topics.inbox(name): name for name in entities}
         self._changelogs = {topics.changelog(name): name for name in entities}
-        states = [schema.about for schema in catalog.schemas.values() if schema.about.get("kind") == "state"]
-        self._windowed = {about.get("type") for about in states if about.get("window")}
+        self._windowed = catalog.windowed
         self.add(batches)
 
     def add(self, batches: Iterable[Fetched]) -> None:

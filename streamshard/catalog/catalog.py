@@ -67,6 +67,12 @@ class Catalog:
         return sorted({p.role for p in (*self.placements.values(), *self.source_placements.values())})
 
     @property
+    def windowed(self) -> set[str]:
+        """The entity types that have windows."""
+        states = [schema.about for schema in self.schemas.values() if schema.about.get("kind") == "state"]
+        return {str(about.get("type")) for about in states if about.get("window")}
+
+    @property
     def format(self) -> int:
         """The newest format that every live region reads."""
         first = self.manifest.format if self.manifest else formats.FIRST

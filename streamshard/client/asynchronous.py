@@ -114,6 +114,8 @@ class AsyncClient(AsyncWorkflowMethods, AsyncOperatorMethods):
     async def read(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
         """Committed state, which shows every call that has returned. A type's name gives the JSON form."""
         link = (await self._open()).link
+        if (bare := link.key_of_window(entity, key)) and await _is_hosted(link, name_of(entity)):
+            return windows.by_key(bare, await self.windows(entity, bare, timeout=timeout)).get(key)
         if (reply := await self._ask_region(link, name_of(entity), key, core.READ, timeout)) is None:
             return await asyncio.to_thread(link.scan_for, entity, key)
         if link.core.can_decode(reply):

@@ -102,6 +102,8 @@ class Client(WorkflowMethods, OperatorMethods):
 
     def read(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Any:
         """Committed state, which shows every call that has returned. A type's name gives the JSON form."""
+        if (bare := self._link.key_of_window(entity, key)) and self._link.is_hosted(name_of(entity)):
+            return windows.by_key(bare, self.windows(entity, bare, timeout=timeout)).get(key)
         if (reply := self._ask_region(name_of(entity), key, core.READ, timeout)) is not None:
             return self.core.state_in(entity, reply)
         return self._link.scan_for(entity, key)

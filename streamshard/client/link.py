@@ -14,11 +14,12 @@ from streamshard.client.core import Core, EntityRef, name_of
 from streamshard.client.rerouting import Rerouter
 from streamshard.clock import Clock, SystemClock
 from streamshard.config import load_settings
-from streamshard.errors import ConfigurationError, InvalidData, NeedsNewerCode
+from streamshard.errors import ConfigurationError, InvalidData, InvalidValue, NeedsNewerCode
 from streamshard.kafka import Kafka, connect
 from streamshard.model.app import App
 from streamshard.model.names import check_name
 from streamshard.settings import Settings
+from streamshard.wire import windows
 from streamshard.wire.records import Partition
 
 Config: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Settings
@@ -112,8 +113,18 @@ class Link:
             numbers |= {*range(begun.after)} if key is None else {self.kafka.partition_for(key, begun.after)}
         return [(topic, number) for number in sorted(numbers)]
 
+    def key_of_window(self, entity: EntityRef, key: str) -> str | None:
+        """The bare key, if this one names a window as `list` does."""
+        if not isinstance(key, str) or not key.endswith("Z"):
+            return None
+        bare = windows.bare_key(key.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+        return bare if bare != key and name_of(entity) in self.core.catalog.windowed else None
+
     def scan_for(self, entity: EntityRef, key: str) -> Any:
-        partitions = self.partitions(self.core.topics.changelog(name_of(entity)), key)
+        name, bare = name_of(entity), self.key_of_window(entity, key)
+        if bare is None and name in self.core.catalog.windowed:
+            raise InvalidValue(windows.needs_a_window(name))
+        partitions = self.partitions(self.core.topics.changelog(name), bare or key)
         return self.core.state_in(entity, changelogs.find(self.kafka, self.clock, partitions, key.encode()))
 
     def entities(

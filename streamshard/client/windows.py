@@ -29,6 +29,11 @@ def page(link: Link, entity: EntityRef, reply: bytes) -> tuple[list[tuple[Window
     return pairs, answer["after"]
 
 
+def by_key(key: str, pairs: list[tuple[Window, Any]]) -> dict[str, Any]:
+    """The states under the keys that `list` gives them."""
+    return {windows.key_of(key, window.start): state for window, state in pairs}
+
+
 def scan(link: Link, entity: EntityRef, key: str) -> list[tuple[Window, Any]]:
     """For when no region runs."""
     name, address = name_of(entity), key.encode()

@@ -24,6 +24,14 @@ def start_ms(stored_key: bytes) -> int:
     return (datetime.fromisoformat(stored_key[1 - SUFFIX_BYTES :].decode()) - _EPOCH) // _MILLISECOND
 
 
+def key_of(key: str, start: datetime) -> str:
+    return key + suffix((start - _EPOCH) // _MILLISECOND).decode()
+
+
+def needs_a_window(type_name: str) -> str:
+    return f"{type_name} has a state for each key and window. Read them with client.windows."
+
+
 def bare_key(key: bytes) -> bytes:
     """What decides the shard, for any record of a windowed type."""
     return key[:-SUFFIX_BYTES] if _SUFFIX.fullmatch(key[-SUFFIX_BYTES:]) else key

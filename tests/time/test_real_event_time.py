@@ -83,8 +83,14 @@ def test_windows_are_exact_through_a_sigkill_and_a_backfill_from_a_file(broker, 
         write(1, range(140, 300))
         second.kill()
         wait_for(lambda: closed() == wanted(4))
+        running = regions.command("state", "get", app_name, "Hourly", "A", "--json").stdout
         first.stop()
 
+        assert json.loads(running) == {
+            "key": "A@2024-06-01T04:00:00.000Z",
+            "state": {"count": expected["A", 4]},
+        }
+        assert regions.command("state", "get", app_name, "Hourly", "A", "--json").stdout == running
         rows = regions.command("sources", "list", app_name, "--json").stdout.splitlines()
         assert [(row["lag"], row["time"]) for row in map(json.loads, rows)] == [
             (0, "2024-06-01T04:59:00Z")

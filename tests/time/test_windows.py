@@ -221,8 +221,14 @@ def test_many_open_windows_come_in_pages_and_without_a_region():
         assert [minutes(window.start) for window, _ in found] == list(range(450))
         with pytest.raises((OperationError, InvalidValue), match=r"client\.windows"):
             cluster.read(count, "a")
+        key, state = next(cluster.list(count))
+        assert cluster.read(count, key) == state == found[0][1]
+        assert cluster.read(count, "a@1999-01-01T00:00:00.000Z") is None
         cluster.stop_region("region-1")
         assert cluster.windows(count, "a") == found
+        assert cluster.read(count, key) == state
+        with pytest.raises(InvalidValue, match=r"client\.windows"):
+            cluster.read(count, "a")
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,7 @@ class Relocation:
             **{old.changelog(name): new.changelog(name) for name in catalog.placements},
             old.redriven: new.redriven,
         }
-        states = [schema.about for schema in catalog.schemas.values() if schema.about.get("kind") == "state"]
-        self._windowed = {about.get("type") for about in states if about.get("window")}
+        self._windowed = catalog.windowed
         self._is_same = (old, old_shards) == (new, new_shards)
         self._stride, self._span = math.gcd(old_shards, new_shards), last_sequence + 1
         self.last_sequence = self._span * (old_shards // self._stride)

@@ -17,9 +17,11 @@ from streamshard.cli.entities.items import items
 from streamshard.cli.entities.state_load import load
 from streamshard.client import UnknownType
 from streamshard.client.core import EntityRef
-from streamshard.errors import StreamshardError
+from streamshard.client.windows import by_key
+from streamshard.errors import StreamshardError, Unavailable
 from streamshard.model.app import App
 from streamshard.model.entity_type import EntityType
+from streamshard.wire.windows import bare_key
 
 
 @click.group()
@@ -41,9 +43,14 @@ def state() -> None:
 @click.option("--timeout", type=Seconds(), default="30s", show_default=True, help="For a region's answer.")
 @common(prints=True)
 def get(invocation: Invocation, app: str, entity: str, key: str, timeout: float) -> None:
-    """Print one entity. It exits with 1 if the entity does not exist."""
+    """Print one entity, or a key's open windows. It exits with 1 if there is none."""
     check_key(key)
     view = _View(invocation, app_or_name(app), entity)
+    if entity in view.client.core.catalog.windowed and bare_key(key.encode()) == key.encode():
+        if not (states := view.open_windows(key, timeout)):
+            raise StreamshardError(f"{entity} {key!r} has no open window.")
+        view.print(states.items())
+        return
     found = view.client.read(view.entity, key, timeout=timeout)
     if found is None:
         raise StreamshardError(f"{entity} {key!r} does not exist.")
@@ -93,6 +100,13 @@ class _View:
         self.client = invocation.client(name_of_app(app))
         self._codec = declared.state if declared else None
         self._as_json = invocation.as_json
+
+    def open_windows(self, key: str, timeout_s: float) -> dict[str, Any]:
+        try:
+            return by_key(key, self.client.windows(self.entity, key, timeout=timeout_s))
+        except Unavailable:  # Their ends need a region, but their keys and states do not.
+            listed = self.client.list(self.entity)
+            return {each: found for each, found in listed if bare_key(each.encode()) == key.encode()}
 
     def print(self, entities: Iterable[tuple[str, Any]], as_csv: bool = False) -> None:
         codec = self._codec

@@ -158,8 +158,7 @@ class WindowHost(OrderedHost):
         if is_erasure(payload):
             return [delivery]
         if delivery.method is None and not isinstance(payload, Undecoded):
-            why = "has a state for each key and window. Read them with client.windows"
-            return self._refuse(delivery, "InvalidValue", f"{self._stage} {why}.")
+            return self._refuse(delivery, "InvalidValue", windows.needs_a_window(self._stage))
         if delivery.method is None and isinstance(payload.error, InvalidValue | InvalidData):
             return [delivery]
         return super()._place(delivery)
