@@ -37,6 +37,7 @@ class Owner(Protocol):
     request: Request
     current: "Fiber | None"
     fibers: dict["Fiber", None]
+    runnable: dict[int, "Step"]
     ready: deque[tuple["Fiber", BaseException | None]]
 
     @property
