@@ -43,10 +43,14 @@ class NamedTimers:
         self._type_name = type_name
         self._put_off: dict[tuple[bytes, str], NamedTimer] = {}
         """Newer than their records, until the end of the batch."""
+        self._last_put_off: dict[tuple[bytes, str], NamedTimer] = {}
+        """As the last batch stored them. The next one often puts them off again."""
 
     def get(self, key: bytes, name: str) -> NamedTimer | None:
-        return self._put_off.get((key, name)) or self._store.load(
-            keyspaces.NAMED_TIMER, self._rest(key, name)
+        return (
+            self._put_off.get((key, name))
+            or self._last_put_off.get((key, name))
+            or self._store.load(keyspaces.NAMED_TIMER, self._rest(key, name))
         )
 
     def of(self, key: bytes) -> Iterator[tuple[str, NamedTimer]]:
@@ -119,7 +123,7 @@ class NamedTimers:
     def flush(self) -> None:
         for (key, name), timer in self._put_off.items():
             self._store.save(keyspaces.NAMED_TIMER, self._rest(key, name), timer)
-        self._put_off.clear()
+        self._last_put_off, self._put_off = self._put_off, {}
 
     def _replace(self, key: bytes, name: str, old: NamedTimer | None, new: NamedTimer | None) -> None:
         store = self._store
@@ -130,13 +134,17 @@ class NamedTimers:
                 new.sequence, new.indexed_ms, self._put_off[key, name] = old.sequence, indexed_ms, new
                 return
             self._timers.cancel(indexed_ms, old.sequence)
-            self._put_off.pop((key, name), None)
+            self._forget(key, name)
         store.counts["$named"] += (new is not None) - (old is not None)
         if new is not None:
             new.sequence = self._timers.set(new.due_ms, Timer(TimerKind.NAMED, self._type_name, key, name))
             store.save(keyspaces.NAMED_TIMER, self._rest(key, name), new, is_new=old is None)
         elif old is not None:
             store.discard(keyspaces.NAMED_TIMER, self._rest(key, name))
+
+    def _forget(self, key: bytes, name: str) -> None:
+        self._put_off.pop((key, name), None)
+        self._last_put_off.pop((key, name), None)
 
     def _rest(self, key: bytes, name: str) -> bytes:
         return keys.owner(self._type_name, key) + name.encode()

@@ -47,6 +47,7 @@ class EventTimers(NamedTimers):
         if old is not None and old.is_event:
             queue.cancel(queue.key_of(old.due_ms, TIMERS, old.sequence, key), self._address(key))
             store.discard(keyspaces.NAMED_TIMER, self._rest(key, name))
+            self._forget(key, name)
             store.counts["$named"] -= 1
             old = None
         if new is None or not new.is_event:
