@@ -116,6 +116,7 @@ class ClusterView:
         found.tables = table_statuses(regions, shards)
         found.watermark = watermark_status(answers.values(), found.at_ms)
         found.format, found.paused = self._catalog.format, list(self._catalog.pauses.holds)
+        found.resharding_to = begun.after if (begun := self._catalog.resharding) else None
         if found.format < formats.LATEST:
             found.format_obstacle = reports.format_obstacle(roles, members, answers)
         return found

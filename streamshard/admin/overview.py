@@ -94,6 +94,8 @@ class ClusterStatus(msgspec.Struct):
     """The regions that did not answer. If there is any, the rest is a partial answer."""
     skipped_events: int
     paused: list[Hold] = []
+    resharding_to: int | None = None
+    """The count of a reshard that has begun and not finished."""
     roles_without_region: list[str] = []
     tables: list[TableStatus] = []
     incomplete: list[str] = []

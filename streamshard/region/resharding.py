@@ -20,6 +20,7 @@ class Resharding:
         self._catalog = catalog
         self._hosting = hosting
         self._committer = committer
+        self._said = ""
 
     @property
     def must_stay_out(self) -> bool:
@@ -36,7 +37,9 @@ class Resharding:
 
     def follow(self) -> bool:
         """While the region is out of its group. Returns whether it has taken up a new count."""
-        shards = self._catalog.shards
+        shards, self._said, said = self._catalog.shards, self.problem, self._said
+        if self._said and self._said != said:
+            log.info("This region hosts nothing for now. %s", self._said)
         if shards == self._app.shards or not self._committer.is_idle:
             return False
         self._app.shards = shards  # The region's own copy, which all its parts share.

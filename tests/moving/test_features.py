@@ -1,4 +1,4 @@
-"""Event time, tables and erasures come out of a reshard or a restore as if there had been none."""
+"""Event time, tables, erasures, schedules and limits come through a reshard or a restore unchanged."""
 
 import sqlite3
 from contextlib import ExitStack, closing
@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from streamshard import App, Entity, Erased, Log, Session, SourceContext, Tumbling, op
+from streamshard import App, Context, Entity, Erased, Log, Session, SourceContext, Tumbling, op, step
 from streamshard.testing import Cluster
 from tests.support import treasury
 
@@ -154,9 +154,58 @@ def test_a_sinks_row_that_is_redriven_around_a_reshard_is_not_lost(operator, tmp
             database.execute("DROP TRIGGER no")
         cluster.pause()
         steps = [cluster.redrive, lambda: operator.reshard(cluster, 7)]
-        for step in steps if is_redriven_first else reversed(steps):
-            step()
+        for each in steps if is_redriven_first else reversed(steps):
+            each()
         cluster.resume()
         cluster.advance(3)
         assert bool(cluster.redrive()) == is_redriven_first
         assert sorted(row["total"] for row in cluster.rows("totals")) == list(range(12))
+
+
+@moves
+def test_schedules_neither_skip_nor_repeat_a_run(move):
+    app = App("books", shards=4)
+
+    @app.entity
+    class Report(Entity):
+        runs: list[int] = []
+
+        @op
+        def begin(self) -> None:
+            self.ctx.send(Report.write(self.ctx.key), cron="0 * * * *", name="hourly")
+
+        @op
+        def write(self) -> None:
+            self.runs.append(self.ctx.message.timestamp.hour)
+
+    app.schedule("hourly", "0 * * * *", lambda due: Report.write("all"))
+    with Cluster(app, regions=2) as first:
+        for key in KEYS:
+            first.send(Report.begin(key))
+        first.advance(timedelta(hours=2.5))
+        second = move(first)
+        second.advance(timedelta(hours=2))
+        assert [state.runs for _, state in second.list(Report)] == [[1, 2, 3, 4]] * (len(KEYS) + 1)
+
+
+@moves
+def test_a_limit_keeps_its_rate_and_its_queue(move):
+    app, started = App("shop", shards=4), []
+    payments = app.limit("payments", rate=3, per=60, concurrency=2)
+
+    @step(limit=payments)
+    async def charge(cart: str) -> None:
+        started.append(cart)
+
+    @app.workflow
+    async def checkout(ctx: Context) -> None:
+        await ctx.run(charge, ctx.id)
+
+    with Cluster(app, regions=2) as first:
+        for key in KEYS:
+            first.send(checkout(key))
+        second = move(first)
+        for minutes in range(1, 7):
+            assert sorted(started) == sorted(KEYS[: 3 * minutes])
+            second.advance(61)
+        assert [second.result(checkout, key) for key in KEYS] == [None] * len(KEYS)

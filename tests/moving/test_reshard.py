@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from streamshard.admin.cluster import ClusterView
 from streamshard.catalog.setup import open_app
 from streamshard.errors import ConfigurationError, Unavailable
 from streamshard.testing import Cluster
@@ -80,6 +81,8 @@ def test_regions_wait_for_an_interrupted_reshard_and_say_so(cluster, operator):
     for region in cluster.regions.values():
         assert not region.shards
         assert "reshard treasury --shards 8" in region.report().problem
+    view = ClusterView(cluster.kafka.connect(), cluster.clock, "treasury")
+    assert view.status(timeout_s=0).resharding_to == 8
     with pytest.raises(ConfigurationError, match="Finish that first, with --shards 8"):
         operator.reshard(cluster, 9)
     with pytest.raises(Unavailable, match="reshard"):

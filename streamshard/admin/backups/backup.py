@@ -12,6 +12,7 @@ from streamshard.admin.backups import archive, sources
 from streamshard.admin.backups.archive import Frame, Header, LetterRow
 from streamshard.admin.backups.cut import Cut, Follower
 from streamshard.admin.dead_letters import DeadLetters
+from streamshard.admin.moving.bulk import rare_collections
 from streamshard.admin.moving.new_shards import offsets_in
 from streamshard.admin.moving.relocation import with_origin
 from streamshard.admin.moving.spool import Spool
@@ -63,6 +64,7 @@ class Backup:
     held_ms: int
 
 
+@rare_collections()
 def back_up(
     kafka: Kafka,
     clock: Clock,

@@ -16,6 +16,7 @@ from streamshard.admin.backups import sources
 from streamshard.admin.backups.archive import Archive, Frame, Header, LetterRow
 from streamshard.admin.backups.backup import Contents
 from streamshard.admin.backups.sources import Choice
+from streamshard.admin.moving.bulk import rare_collections
 from streamshard.admin.moving.new_shards import NewShards
 from streamshard.admin.moving.relocation import Relocation
 from streamshard.admin.moving.stored_app import OnProgress, StoredApp, no_progress
@@ -96,6 +97,7 @@ def settled(header: Header, plan: Plan) -> Plan:
     return replace(plan, name=name, shards=shards)
 
 
+@rare_collections()
 def restore(
     kafka: Kafka, clock: Clock, archive: Archive, plan: Plan, on_progress: OnProgress = no_progress
 ) -> Restored:

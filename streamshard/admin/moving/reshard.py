@@ -14,6 +14,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
+from streamshard.admin.moving.bulk import rare_collections
 from streamshard.admin.moving.new_shards import NewShards, offsets_in
 from streamshard.admin.moving.relocation import Relocation
 from streamshard.admin.moving.spool import Spool
@@ -30,7 +31,7 @@ from streamshard.kafka.scan import scan_between
 from streamshard.model.app import MOST_SHARDS
 from streamshard.wire import formats, keys, stored
 from streamshard.wire.moves import MOVED, MOVES, Moves
-from streamshard.wire.records import Outgoing, Partition
+from streamshard.wire.records import Headers, Outgoing, Partition
 from streamshard.wire.stored import Checkpoint
 
 _LEAVE_TIMEOUT_S = 600
@@ -49,6 +50,7 @@ class Resharded:
     messages: int = 0
 
 
+@rare_collections()
 def reshard(
     kafka: Kafka, clock: Clock, catalog: Catalog, shards: int, on_progress: OnProgress = no_progress
 ) -> Resharded:
@@ -154,6 +156,7 @@ class _Move:
         self._checkpoints: dict[str, dict[int, Checkpoint]] = {topic: {} for topic in self._app.engines}
         self._moves: dict[Partition, Moves] = {}
         self._moved = Counter[str]()
+        self._moved_to: list[Headers] = [[(MOVED, b"%d" % target)] for target in range(self._new)]
 
     def run(self) -> Counter[str]:
         app = self._app
@@ -212,7 +215,7 @@ class _Move:
                 target, new_key, new_value = placed
                 shards.count(*placed)
                 if target != shard:
-                    records.append((topic, None, key, shard, [(MOVED, b"%d" % target)]))
+                    records.append((topic, None, key, shard, self._moved_to[target]))
                     self._moved["records"] += 1
                 if target != shard or new_value != value:
                     records.append((topic, new_value, new_key, target, None))
@@ -222,12 +225,10 @@ class _Move:
         self, topic: str, shard: int, type_name: str, relocation: Relocation, shards: NewShards
     ) -> None:
         for table in self._spool.latest((topic, shard)):
-            records: list[Outgoing] = []
             targets = relocation.shards_of(type_name, list(table))
-            for target, (key, value) in zip(targets, table.items(), strict=True):
-                if target != shard:
-                    records.append((topic, value, key, target, None))
-                    records.append((topic, None, key, shard, [(MOVED, b"%d" % target)]))
+            placed = zip(table.values(), table, targets, strict=True)
+            records: list[Outgoing] = [(topic, value, key, n, None) for value, key, n in placed if n != shard]
+            records += [(topic, None, record[2], shard, self._moved_to[record[3]]) for record in records]
             for target, count in Counter(targets).items():
                 shards.counts[target][type_name] += count
             self._moved["entities"] += len(records) // 2

@@ -1,6 +1,7 @@
 """Writes a long series of records in transactions of bounded size."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 
 from streamshard.errors import Unavailable
 from streamshard.kafka import Kafka, MustAbort, TransactorLost
@@ -28,7 +29,7 @@ class Transactions:
         """They commit together."""
         start = len(self._records)
         self._records += records
-        self._size += sum([len(record[1] or b"") for record in self._records[start:]])
+        self._size += sum(map(len, filter(None, map(itemgetter(1), self._records[start:]))))
 
     def write(self, records: Iterable[Outgoing]) -> None:
         """For records that do no harm if they are written twice."""

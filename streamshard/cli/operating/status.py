@@ -54,6 +54,8 @@ def status(
     else:
         _print_tables(found)
     note_holds(name, found.paused)
+    if count := found.resharding_to:
+        note(f"A reshard holds up all input. If it has stopped: `streamshard reshard {app} --shards {count}`")
     if kept := sum(shard.kept_workflows or 0 for shard in found.shards):
         note(f"{counted(kept, 'failed workflow')} kept: `streamshard workflow list {app} --state kept`")
     if stuck := sum(shard.suspended_workflows or 0 for shard in found.shards):

@@ -185,6 +185,7 @@ class Outbox:
         if self._env.counters["forwarded"] == 1:
             log.warning(
                 "A record for %r is on partition %d of %s, and its entity lives on %d. Such records are "
-                "forwarded, which is slower. Give their producer partitioner=murmur2_random.",
+                "forwarded, which is slower. That is usual just after a reshard. Otherwise give their "
+                "producer partitioner=murmur2_random.",
                 *(key[:80].decode(errors="replace"), envelope.partition, envelope.topic, partition),
             )
