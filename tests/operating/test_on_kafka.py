@@ -15,6 +15,7 @@ import pytest
 
 from streamshard import AsyncClient, Call, Client, RepairConflict
 from streamshard.kafka import TopicSpec
+from streamshard.kafka.protocol import OutOfRange
 from tests.support.invoking import invoke
 from tests.support.regions import ROOT, Regions, committed
 from tests.support.serving import ANY_PORT, client_for, error_of, wait_until_ready
@@ -198,16 +199,19 @@ def test_old_bytes_leave_the_topics_and_the_files_of_broker_and_stores(broker, t
     with running(broker, tmp_path, erase_within=ERASE_WITHIN_S) as shop:
         client, kafka = shop.client, shop.regions.kafka
 
-        def places():
-            found = {
-                topic.removeprefix(f"{shop.name}.")
-                for topic in kafka.admin.list_topics()
-                if topic.startswith(f"{shop.name}.") and _holds(committed(kafka, topic), key, email)
-            }
+        topics = [topic for topic in kafka.admin.list_topics() if topic.startswith(f"{shop.name}.")]
+
+        def is_clean(topic):
+            try:
+                return not _holds(committed(kafka, topic), key, email)
+            except OutOfRange:  # Its start was deleted during the read, which therefore proves nothing.
+                return False
+
+        def on_disk():
             folders = {"store": tmp_path / "state"}
             if broker.data_dir:
                 folders |= {each.name: each for each in Path(broker.data_dir, "logs").glob(f"{shop.name}.*")}
-            return found | {
+            return {
                 name
                 for name, folder in folders.items()
                 if any(key.encode() in data or email.encode() in data for data in _files(folder))
@@ -221,12 +225,15 @@ def test_old_bytes_leave_the_topics_and_the_files_of_broker_and_stores(broker, t
         client.call(message("remind", key, text=email, after_s=3_600))
         client.send(message("deposit", key, amount=-1, memo=email))
         client.send(message("deposit", neighbour, amount=-1))  # It stays open, in the same segment.
+        client.call(message("deposit", neighbour, amount=0))
+        for name in ("Customer", "Customer.changelog", "engine", "dead-letters"):
+            wait_for(lambda name=name: not is_clean(f"{shop.name}.{name}"), what=f"traces in {name}")
         client.erase("Customer", "someone-else")  # From now on the stores are flushed often.
-        everywhere = {"Customer", "Customer.changelog", "engine", "dead-letters", "store"}
-        seen = set()
-        wait_for(lambda: seen.update(places()) or seen >= everywhere, what="the traces to show")
+        wait_for(lambda: "store" in on_disk(), what="traces in a store")
         assert client.erase("Customer", key).obstacles == []
-        wait_for(lambda: not places(), 4 * ERASE_WITHIN_S, what="the old bytes to go")
+        wait_for(lambda: not on_disk(), 4 * ERASE_WITHIN_S, what="the files to go")
+        for topic in topics:
+            wait_for(partial(is_clean, topic), 4 * ERASE_WITHIN_S, what=f"the traces in {topic} to go")
     letters = invoke("dead-letters", "list", shop.name, "--json", brokers=broker.address).rows
     expected = [neighbour, *(f"other-{number}" for number in range(6))]
     assert sorted(letter["key"] for letter in letters) == sorted(expected)
