@@ -6,7 +6,7 @@ import hashlib
 import random
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -70,6 +70,8 @@ class Minutes(Backlog):
     lateness: int = 0
     first_ms: int = 0
     per_window: int = PER_WINDOW
+    is_in_order: bool = False
+    """All on one partition of the twelve."""
 
     @property
     def payment_rounds(self) -> int:
@@ -87,7 +89,8 @@ class Minutes(Backlog):
         rest = f'"amount":{number % self.per_window + 1},"at":"{at}Z"'
         for account in accounts:
             key = hashlib.md5(f"{account} {number}".encode()).hexdigest()
-            yield key, f'{{"id":"{key}","account":"{account}",{rest}}}'.encode(), None
+            value = f'{{"id":"{key}","account":"{account}",{rest}}}'.encode()
+            yield "payments" if self.is_in_order else key, value, None
 
 
 def _first_ms() -> int:
@@ -104,8 +107,8 @@ def _load(lab: Lab, minutes: Minutes) -> str:
     return topic
 
 
-def _backlog(lab: Lab, keys: int, rounds: int, lateness: int) -> tuple[Minutes, str]:
-    minutes = Minutes(keys, lab.scaled(rounds, least=2), lateness=lateness, first_ms=_first_ms())
+def _backlog(lab: Lab, size: Minutes) -> tuple[Minutes, str]:
+    minutes = replace(size, rounds=lab.scaled(size.rounds, least=2), first_ms=_first_ms())
     return minutes, lab.once(minutes, partial(_load, lab, minutes))
 
 
@@ -138,8 +141,8 @@ def _drain(lab: Lab, process: Process, group: str, source: str, minutes: Minutes
     return Sample(minutes.keys * minutes.payment_rounds / (min(whole_s, default=read_s) - start_s), memory_mb)
 
 
-def run_streamshard(size: tuple[int, int, int], lab: Lab) -> Sample:
-    minutes, source = _backlog(lab, *size)
+def run_streamshard(size: Minutes, lab: Lab) -> Sample:
+    minutes, source = _backlog(lab, size)
     deployment = Deployment.create(
         lab, APP, {"BENCH_PAYMENTS": source, "BENCH_LATENESS": str(minutes.lateness)}
     )
@@ -148,8 +151,8 @@ def run_streamshard(size: tuple[int, int, int], lab: Lab) -> Sample:
     return sample
 
 
-def run_peer(start: streams.Starter, size: tuple[int, int, int], lab: Lab) -> Sample:
-    (minutes, source), name = _backlog(lab, *size), lab.name("peer")
+def run_peer(start: streams.Starter, size: Minutes, lab: Lab) -> Sample:
+    (minutes, source), name = _backlog(lab, size), lab.name("peer")
     job = streams.Job(name, source, f"{name}-ledger", 1000, "windows", minutes.lateness)
     lab.create_topic(job.ledger)
     sample = _drain(lab, start(lab, job), name, source, minutes)
@@ -182,8 +185,8 @@ def close_live(workers: int, lab: Lab) -> Sample:
     return Sample(percentiles_ms(warm_s)[0], details={"slowest ms": max(warm_s) * 1000})
 
 
-_SIZE, _QUIX_SIZE = (1000, 20, 10), (200, 8, 10)
-"""Accounts, minutes that close, and minutes of lateness."""
+_SIZE = Minutes(1000, 20, lateness=10)
+_QUIX_SIZE = Minutes(100, 8, lateness=10, is_in_order=True)
 
 WORKLOADS = [
     Workload(
@@ -201,7 +204,7 @@ WORKLOADS = [
         ],
         note="Timed from the first commit of input to the last final result. All allow ten minutes of "
         "lateness, without which the peers drop payments that their repartitioning has reordered. "
-        "Quix gets 200 accounts.",
+        "Quix drops them even so, and gets 100 accounts' payments on one source partition.",
     ),
     Workload(
         "window-close",
