@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+from streamshard.codec.foreign import protobuf
 from streamshard.codec.foreign.json_reader import JSON_READERS
 from streamshard.codec.types.annotations import function_hint
 from streamshard.errors import DeclarationError, InvalidData, InvalidValue
@@ -50,6 +51,13 @@ class Source:
     def parse(self) -> Callable[[Record], Any]:
         """Gives what its function takes."""
         return _parser(self.value_type)
+
+    @cached_property
+    def read_json(self) -> Callable[[bytes], Any] | None:
+        """What `parse` comes to for a value that is not empty, in an app with no Schema Registry."""
+        into = self.value_type
+        reader = JSON_READERS[into] if isinstance(into, type) else protobuf.refuse_as_json
+        return None if reader is protobuf.refuse_as_json else reader
 
     @cached_property
     def parse_late(self) -> Callable[[Record], Any]:

@@ -106,7 +106,7 @@ class SourceHost:
         env, time, partition = self._env, self._time, (intake.topic, intake.partition)
         if source.timing is None or time is None:
             run_isolated(
-                env.user_context, partial(self._run, timing.typed(source), intake, iter(records), cause)
+                env.user_context, partial(self._run, timing.typed(env, source), intake, iter(records), cause)
             )
             return
         if env.format < 2:

@@ -27,9 +27,17 @@ class Early(InvalidData):
     """A record is too far ahead of the clock."""
 
 
-def typed(source: Source) -> Handler:
-    handler, parse = source.handler, source.parse
-    return handler if source.value_type is None else lambda context, record: handler(context, parse(record))
+def typed(env: Environment, source: Source) -> Handler:
+    handler, parse, read = source.handler, source.parse, _plain_reader(env, source)
+    if source.value_type is None:
+        return handler
+    return lambda context, record: handler(
+        context, read(data) if read and (data := record.value) else parse(record)
+    )
+
+
+def _plain_reader(env: Environment, source: Source) -> Callable[[bytes], Any] | None:
+    return None if env.registry.is_configured else source.read_json
 
 
 def timed(
@@ -48,13 +56,13 @@ def timed(
         clock.wall_ms + _EARLY_MS,
         env.is_backfill,
     )
-    lateness_ms = timing.lateness_ms
+    lateness_ms, read = timing.lateness_ms, _plain_reader(env, source)
     # Only what runs in order needs to know each event's place.
     is_ordered = any(each.orders_events for each in env.app.entities.values())
     shared = None if is_ordered else Event(HARD, SOURCES, origin)
 
     def run(context: Any, record: Record) -> Any:
-        value = parse(record)
+        value = read(data) if read and (data := record.value) else parse(record)
         if time_of is None:
             time_ms = record.timestamp_ms
         else:
