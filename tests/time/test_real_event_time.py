@@ -99,5 +99,10 @@ def test_windows_are_exact_through_a_sigkill_and_a_backfill_from_a_file(broker, 
         expected.update([("A", 9), ("B", 4)])
         load = ("--file", "more.csv", "--key", "code", "--time", "when", "--timezone", "UTC")
         assert regions.command("produce", "hours:app", "Relay", "pass_on", *load).returncode == 0
-        assert regions.start("--until-idle", "--close-windows", state="first").wait() == 0
+        backfill = ("--until-idle", "--close-windows", "--min-regions", "2")
+        first = regions.start(*backfill, state="first")
+        wait_for(lambda: "1 region," in regions.command("status", app_name).stdout)
+        refused = regions.command("run", "hours:app", "--until-idle")
+        assert (refused.returncode, "is running a backfill" in refused.stderr) == (2, True)
+        assert (regions.start(*backfill, state="second").wait(), first.wait()) == (0, 0)
         assert closed() == wanted(24)

@@ -6,7 +6,7 @@ from contextlib import closing
 import click
 import msgspec
 
-from streamshard.admin.cluster import ClusterView
+from streamshard.admin.cluster import STATUS_TIMEOUT_S, ClusterView
 from streamshard.catalog import open_app
 from streamshard.cli.common.apps import load_app
 from streamshard.cli.common.failures import DEAD_LETTERS, FAILED, MISUSED
@@ -15,7 +15,7 @@ from streamshard.cli.common.output import note
 from streamshard.cli.hosting import worker
 from streamshard.cli.hosting.activity import show_activity
 from streamshard.cli.hosting.serving import HTTP_FLAGS
-from streamshard.errors import ConfigurationError
+from streamshard.errors import ConfigurationError, StreamshardError
 from streamshard.http.hosting import Hosting, announce
 from streamshard.http.port import Port, open_port
 from streamshard.kafka import connect
@@ -24,6 +24,8 @@ from streamshard.region.process import slots
 from streamshard.region.process.supervisor import Outcome, Supervisor
 from streamshard.wire.topics import Topics
 
+_BRIEF_LOOK_S = 1.0
+"""A region that restarts after a kill waits this long for its former self to answer."""
 _EXIT_CODES = {
     Outcome.DONE: 0,
     Outcome.DEAD_LETTERS: DEAD_LETTERS,
@@ -70,6 +72,8 @@ def run(invocation: Invocation, app: str, workers: int | None, until_idle: bool)
     loaded.check_role(invocation.settings.role)
     if invocation.settings.close_windows:
         _check_backfill(invocation, loaded, until_idle)
+    elif any(source.timing for source in loaded.sources.values()):
+        _check_no_backfill(invocation, loaded)
     order = worker.Order(app, invocation.settings, until_idle)
     port = invocation.opened.enter_context(open_port(order.settings)) if order.settings.http else None
     if workers is None:
@@ -91,15 +95,37 @@ def _check_backfill(invocation: Invocation, app: App, until_idle: bool) -> None:
     """A live region would call records late, and see time jump past those that are still to come."""
     if not until_idle:
         raise ConfigurationError("--close-windows is for an input that ends, so it needs --until-idle.")
-    if not any(invocation.kafka.admin.group_members(Topics(app.name).group(role)) for role in app.roles):
-        return
-    for region in ClusterView(invocation.kafka, invocation.clock, app.name).status().regions:
-        watermark = region.report and region.report.watermark
-        if region.state != "gone" and not (watermark and watermark.is_backfill):
+    for name, is_backfill in _other_regions(invocation, app, STATUS_TIMEOUT_S).items():
+        if not is_backfill:
             raise ConfigurationError(
-                f"--close-windows would close windows under the live region {region.name}. Stop it first. "
+                f"--close-windows would close windows under the live region {name}. Stop it first. "
                 "One that was killed counts until its session times out."
             )
+
+
+def _check_no_backfill(invocation: Invocation, app: App) -> None:
+    try:
+        others = _other_regions(invocation, app, _BRIEF_LOOK_S)
+    except StreamshardError:
+        return  # The region itself waits for Kafka, or says what is wrong.
+    for name, is_backfill in others.items():
+        if is_backfill:
+            raise ConfigurationError(
+                f"The region {name} is running a backfill, and a live one would call its records late. "
+                "Wait for it to end, or join it with --until-idle --close-windows."
+            )
+
+
+def _other_regions(invocation: Invocation, app: App, timeout_s: float) -> dict[str, bool]:
+    """Each with whether it says that it runs a backfill."""
+    if not any(invocation.kafka.admin.group_members(Topics(app.name).group(role)) for role in app.roles):
+        return {}
+    status = ClusterView(invocation.kafka, invocation.clock, app.name).status(timeout_s=timeout_s)
+    return {
+        region.name: bool(region.report and region.report.watermark and region.report.watermark.is_backfill)
+        for region in status.regions
+        if region.state != "gone"
+    }
 
 
 def _claim(invocation: Invocation, app: App) -> slots.Slot:
