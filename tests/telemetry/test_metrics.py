@@ -119,7 +119,9 @@ def test_dashboard_and_alerts_name_only_metrics_and_labels_that_exist():
         assert names, query
         for name in names:
             assert name in labels, query
-            assert {*re.findall(r"by \((\w+)\)", query), *re.findall(r"(\w+)[=!]~", query)} <= labels[name]
+            assert {*re.findall(r"by \((\w+)\)", query)} <= labels[name]
+        for name, matchers in re.findall(r"(streamshard_\w+)\{([^}]*)\}", query):
+            assert {*re.findall(r"(\w+)(?:[=!]~|!?=)\"", matchers)} <= labels[name], query
 
 
 def test_manual_lists_the_catalogue_and_nothing_else():
