@@ -127,6 +127,11 @@ class Permits:
         for name, limit in self._env.app.limits.items():
             self._tell(name, "open", limit=limit, layout=self._layout, place=self._place, session=session)
 
+    def close(self) -> None:
+        """As the shard is handed off."""
+        for name in self._env.app.limits:
+            self._tell(name, "close", place=self._place, session_id=self._session)
+
     def take(self, limit: Limit, type_name: str, key: bytes, owner: bytes, step: str) -> Permit | None:
         """The permit that is on offer to this attempt. Otherwise it asks for one."""
         ticket = _ticket(type_name, owner.decode(), step)

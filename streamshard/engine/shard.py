@@ -237,6 +237,7 @@ class Shard:
         """The next batch is this owner's last. `forget_crashes` lets code that was fixed run again."""
         if forget_crashes:
             self._end_watch()
+        self._permits.close()
         self.store.checkpoint.released = True
         self.is_dirty = True
 

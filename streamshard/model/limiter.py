@@ -10,6 +10,7 @@
 """
 
 from dataclasses import dataclass
+from datetime import timedelta
 
 from streamshard.model.built_in import context_of
 from streamshard.model.collections.map import Map
@@ -25,6 +26,7 @@ TIMER = "grant"
 
 _AHEAD_MS = 1_000
 _BURST = 200
+_VACANCY = timedelta(seconds=30)
 _MOST_MARGIN_MS = 50
 
 
@@ -82,12 +84,23 @@ class Limiter(Entity):
         if layout != self.layout:
             self.sessions.clear()
         self.limit, self.layout, self.sessions[place] = limit, layout, session
-        for permit in [each for each in self.permits.values() if self._is_orphan(each)]:
-            # It may have started unreported, and its attempt may still be wanted.
-            self._start(permit, context_of(self).wall_ms)
-            del self.permits[permit.request.ticket]
-            self._enqueue(permit.request, permit.position)
-        self._grant()
+        self.ctx.cancel_timer(place)
+        self._free_orphans()
+
+    @op
+    def close(self, place: str, session_id: str) -> None:
+        """A shard was handed off. Its requests keep their places for a while."""
+        if (session := self.sessions.get(place)) is not None and session.id == session_id:
+            self.ctx.send(type(self).abandon(self.ctx.key, place, session_id), delay=_VACANCY, name=place)
+
+    @op
+    def abandon(self, place: str, session_id: str) -> None:
+        """No region took that shard, so what it is granted would be lost to the others."""
+        if to_datetime(context_of(self).wall_ms) - self.ctx.message.timestamp > _VACANCY / 2:
+            self.close(place, session_id)  # This limit was away too, and the shard may be about to start.
+        elif (session := self.sessions.get(place)) is not None and session.id == session_id:
+            del self.sessions[place]
+            self._free_orphans()
 
     @op
     def ask(self, request: Request) -> None:
@@ -129,6 +142,14 @@ class Limiter(Entity):
         limit = self.limit or Limit(name, None, 0, None)
         counts = len(self.permits), len(self.queue), self.granted
         return LimitReport(name, limit.rate, limit.per_ms, limit.concurrency, *counts)
+
+    def _free_orphans(self) -> None:
+        for permit in [each for each in self.permits.values() if self._is_orphan(each)]:
+            # It may have started unreported, and its attempt may still be wanted.
+            self._start(permit, context_of(self).wall_ms)
+            del self.permits[permit.request.ticket]
+            self._enqueue(permit.request, permit.position)
+        self._grant()
 
     def _grant(self) -> None:
         ctx = context_of(self)

@@ -313,3 +313,25 @@ def test_windows_and_other_roles_wait_for_permits_too():
         cluster.advance(7)
         assert len(starts) == 4
         assert_rate(starts, 1, 2_000)
+
+
+def test_a_role_that_was_stopped_does_not_keep_the_limit_from_the_others():
+    app, done = App("shop", shards=2), []
+    limit = app.limit("payments", concurrency=1)
+
+    class Job(Entity):
+        @op(limit=limit)
+        async def work(self) -> None:
+            await asyncio.sleep(1)
+            done.append(self.ctx.key)
+
+    near, far = app.entity(type("Near", (Job,), {})), app.entity(type("Far", (Job,), {}), role="far")
+    with Cluster(app) as cluster:
+        for call in (near.work("a"), far.work("b"), far.work("c"), near.work("d")):
+            cluster.send(call)
+        cluster.stop_region(next(n for n, region in cluster.regions.items() if region.env.settings.role))
+        cluster.advance(35)
+        assert done == ["a", "d"]
+        cluster.add_region(role="far")
+        cluster.advance(5)
+        assert (sorted(done), report(cluster).held) == (["a", "b", "c", "d"], 0)
