@@ -206,6 +206,20 @@ def test_a_long_queue_of_steps_is_on_disk_by_default():
         assert len(set(shop.ids)) == len(shop.ids) == 1_200
 
 
+def test_runs_that_leave_memory_after_every_batch_come_to_rest(monkeypatch):
+    for module in ("engine.environment", "region.commit.local_signals", "region.commit.batches"):
+        monkeypatch.setattr(f"streamshard.{module}.BATCH_BYTES", 100)
+    shop = build(rate=1, per=60)
+    with start(shop, settings={"max_active": 1}) as cluster:
+        [region] = cluster.regions.values()
+        for n in range(12):
+            cluster.send(shop.pay(f"p{n}"), wait=False)
+        cluster.flush()
+        cluster.advance(1)
+        assert report(cluster).waiting == 11
+        assert region.env.counters["workflow_replays"] < 50
+
+
 def test_a_retry_gets_a_permit_though_the_cancelled_attempt_has_yet_to_end():
     app, starts, broken = App("shop", shards=2), [], [True]
 

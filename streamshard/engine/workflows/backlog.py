@@ -109,7 +109,7 @@ class Backlog:
         self._work.make_ready(self._host, instance.key)
 
     def _do_next(self, instance: WorkflowInstance) -> bool:
-        """Returns whether there was anything to do."""
+        """Returns whether there may be more to do."""
         run, runner = instance.run, self._runner
         if run.state is not _RUNNING:
             return self._endings.tidy(instance)
@@ -129,7 +129,10 @@ class Backlog:
         elif (
             run.tasks and run.tasks > len(instance.tasks) + len(instance.asked) and not self._work.is_stopping
         ):
+            # To come back only to find nothing left would never end: a run that leaves memory asks again.
+            has_failures = run.is_convicted
             self._tasks.start_missing(instance)
+            return has_failures
         else:
             return False
         return True
