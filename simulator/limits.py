@@ -50,7 +50,9 @@ class Provider:
             self._running.remove(attempt)
 
     def _counts(self, attempt: _Attempt) -> bool:
-        return attempt.epoch >= self._history.checkpoints[attempt.shard][-1].epoch
+        """A reshard or a restore ends every ownership. Its checkpoints name no region."""
+        last = self._history.checkpoints.get(attempt.shard, [])[-1:]
+        return any(each.region and attempt.epoch >= each.epoch for each in last)
 
 
 _providers: list[Provider] = []

@@ -303,9 +303,10 @@ class _Simulation:
 
     def _locate(self, key: str) -> tuple[int, int]:
         """The key's shard, and its epoch in the process that runs now."""
-        number, thread = self._kafka.partition_for(key, app.shards), self._scheduler.current
+        thread = self._scheduler.current
         processes = (process for machine in self._machines for process in machine.history)
         region = next(process.region for process in processes if thread in process.threads)
+        number = self._kafka.partition_for(key, region.env.app.shards if region else self._operator.shards)
         shard = region.shards.get(number) if region else None
         return number, shard.epoch if shard else 0
 
