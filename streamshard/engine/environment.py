@@ -13,7 +13,7 @@ from streamshard.engine.state.activations import ActiveSet
 from streamshard.model.app import App
 from streamshard.model.source import Registry
 from streamshard.settings import Settings
-from streamshard.wire import formats
+from streamshard.wire import formats, ids
 from streamshard.wire.messages import Failure
 from streamshard.wire.pauses import Pauses
 from streamshard.wire.records import Headers, Outgoing
@@ -128,5 +128,4 @@ class Environment:
         self.entity_topics = {name: self.topics.inbox(name) for name in self.app.entities}
 
     def message_id(self, position: str) -> str:
-        """Positions come again after a reset, and on new topics. Ids do not."""
-        return f"{self.incarnation}:{position}" if self.incarnation else position
+        return ids.message_id(self.incarnation, position)

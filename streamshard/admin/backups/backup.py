@@ -28,6 +28,7 @@ from streamshard.kafka.protocol import NO_TOPIC_ID
 from streamshard.kafka.scan import scan, scan_between
 from streamshard.model.app import App
 from streamshard.wire import keys, moves, options, stored
+from streamshard.wire.ids import partition_prefix
 from streamshard.wire.limits import RESENT_BYTES, record_size
 from streamshard.wire.messages import Failure
 from streamshard.wire.records import Incoming, Partition, headers_of
@@ -184,7 +185,7 @@ class _Copy:
             )
         if topic not in self._app.inboxes:
             return "input", (key, value, headers)
-        message_id = f"{self._catalog.incarnation}:{topic}:{shard}:{record.offset()}".removeprefix(":")
+        message_id = partition_prefix(self._catalog.incarnation, topic, shard) + str(record.offset())
         name = moves.routing_key(record)
         is_misplaced = name is not None and self._kafka.partition_for(name, self._app.shards) != shard
         row = key, value, with_origin(key, value, headers, time_ms, message_id)

@@ -13,6 +13,7 @@ from streamshard.clock import Clock
 from streamshard.kafka import Kafka
 from streamshard.kafka.scan import scan_between
 from streamshard.wire import formats, keys
+from streamshard.wire.ids import partition_prefix
 from streamshard.wire.moves import MOVES, MovedInput, Moves, remaining
 from streamshard.wire.records import Outgoing, Partition, headers_of
 
@@ -52,7 +53,7 @@ def move_waiting_input(
         for record in remaining(earlier[topic, shard], shard, fetched, partition_for):
             if moved.covers(shard, record, partition_for):
                 key, value = record.key() or b"", relocation.message(record.value())
-                message_id = f"{catalog.incarnation}:{topic}:{shard}:{record.offset()}".removeprefix(":")
+                message_id = partition_prefix(catalog.incarnation, topic, shard) + str(record.offset())
                 headers = with_origin(key, value, headers_of(record) or [], record.timestamp()[1], message_id)
                 records.append((topic, value, key, partition_for(key.decode(), counts[1]), headers))
         engine = app.topics.engine(app.inboxes[topic].role)

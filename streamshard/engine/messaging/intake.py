@@ -6,6 +6,7 @@ from streamshard.engine.messaging.signals import Signal
 from streamshard.engine.time.clock import ShardClock
 from streamshard.errors import InvalidValue
 from streamshard.wire import failures
+from streamshard.wire.ids import partition_prefix
 from streamshard.wire.limits import INPUT_BYTES, KEY_BYTES, decode_text, record_size, too_large
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import DERIVED_ID, NO_OPTIONS, Options, parse_options, reply_options
@@ -35,7 +36,7 @@ class Intake:
     ) -> None:
         self.topic = topic
         self.partition = partition
-        self.id_prefix = env.message_id(f"{topic}:{partition}:")
+        self.id_prefix = partition_prefix(env.incarnation, topic, partition)
         self._env = env
         self._clock = clock
         self._outbox = outbox
