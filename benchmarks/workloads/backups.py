@@ -29,7 +29,7 @@ ENTITIES = 1_000_000
 
 def _load(lab: Lab, backlog: Backlog) -> Deployment:
     deployment = Deployment.create(lab, APP)
-    in_child(load_json, lab.brokers, f"{deployment.name}.Account", backlog)
+    in_child(load_json, backlog, lab.brokers, f"{deployment.name}.Account")
     return deployment
 
 
