@@ -63,7 +63,7 @@ def status(
     if found.silent:
         note(f"No answer within {timeout:g} s from: {', '.join(found.silent)}.")
     if all(region.state == "gone" for region in found.regions):
-        note(f"No region of {name} is running. Lag and counts are as of each shard's last commit.")
+        note(f"No region of {name} is running. Any lag and counts are as of each shard's last commit.")
     else:
         for role in found.roles_without_region:
             named, flag = (f"role {role}", f" --role {role}") if role else ("default role", "")

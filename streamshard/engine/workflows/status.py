@@ -11,7 +11,7 @@ from streamshard.engine.workflows.steps import Step
 from streamshard.engine.workflows.steps_made import MadeStep, steps_made
 from streamshard.errors import InvalidData, InvalidValue, NeedsNewerCode, TryLater
 from streamshard.wire import failures
-from streamshard.wire.journal import Cause, Kind, Note, Run, State, StepCommand, joined
+from streamshard.wire.journal import CARRYING, Cause, Entry, Kind, Note, Run, State, StepCommand, joined
 from streamshard.wire.messages import AVRO, Failure
 
 _SHOWN = 100
@@ -59,9 +59,8 @@ def describe(instances: Instances, instance: WorkflowInstance, machine: Machine 
     latest = reversed(list(enumerate(recent, run.steps - len(recent))))
     pending = list(machine.pending.values())[:_SHOWN] if machine is not None else []
     made = {step.command.step: step.at_ms for step in recent}
-    if any(step.command.step not in made for step in pending) and run.pages.next - run.pages.first > _PAGES:
-        whole = steps_made(joined(instances.entries(instance, run.pages.first))).steps
-        made = {step.command.step: step.at_ms for step in whole}
+    if older := {step.command.step for step in pending} - made.keys():
+        made |= _times_made(older, instances.entries(instance, run.pages.first))
     return {
         **summary(run),
         "arguments": _arguments(instances.start_of(instance), schemas, _ARGUMENTS_BYTES),
@@ -78,6 +77,16 @@ def history(instances: Instances, instance: WorkflowInstance, first: int) -> lis
     run = instance.run
     steps = steps_made(joined(instances.entries(instance, run.pages.first))).steps
     return list(_rows(enumerate(steps[first:], first), run, instances.env.directory, 10 * _SHOWN))
+
+
+def _times_made(numbers: set[int], entries: Iterable[Entry]) -> dict[int, int]:
+    """It reads no further than it must, since a journal may be long."""
+    found: dict[int, int] = {}
+    for entry in (each for each in joined(entries) if each.cause not in CARRYING):
+        found |= {command.step: entry.time_ms for command in entry.made if command.step in numbers}
+        if len(found) == len(numbers):
+            break
+    return found
 
 
 def _rows(

@@ -36,7 +36,7 @@ export function lettersView({ app }, query) {
       ],
       shown(list, ({ letters, next }) => [
         letters.length ? h("div", letters.map((letter) => letterItem(app, letter))) : empty(Object.keys(filter).length || query.before ? "No dead letter matches." : "No failed message is waiting."),
-        h("p.pager", { click: (event) => event.target.href && scrollTo(0, 0) }, query.before && link("dead-letters", filter, "The newest"), next && h("span.next", link("dead-letters", { ...filter, before: next }, "Older"))),
+        h("p.pager", query.before && link("dead-letters", filter, "The newest"), next && h("span.next", link("dead-letters", { ...filter, before: next }, "Older"))),
       ]),
     ),
   ];

@@ -35,7 +35,7 @@ function draw() {
 }
 
 const bar = (...children) =>
-  h("header", h("div.bar", h("a.brand", { href: "#/" }, h("img", { src: "dashboard/icon.svg", alt: "", width: 22, height: 22 }), h("span", "streamshard")), children));
+  h("header", h("div.bar", h("a.brand", { href: "#/", "aria-label": "streamshard" }, h("img", { src: "dashboard/icon.svg", alt: "", width: 22, height: 22 }), h("span", "streamshard")), children));
 
 function signInPage() {
   document.title = "Sign in · streamshard";
@@ -88,8 +88,15 @@ function staleness({ data, error, at, ageMs }) {
   return notice("bad", h("b", cause), " What is grey is as of ", time(at), `, ${duration(ageMs)} ago, when the status was: ${verdict(data)[1]}.`);
 }
 
+// Another page starts at its top. A filter, or a page within a card, leaves the rest where it is.
+function subjectOf({ view, query }) {
+  return JSON.stringify([view, query.at, query.before, query.after, view !== "dead-letters" && query.key]);
+}
+
+let subject = subjectOf(here());
 addEventListener("hashchange", () => {
   draw();
+  if (subject !== (subject = subjectOf(here()))) scrollTo(0, 0);
   for (const form of page.querySelectorAll("form")) form.reset();
   // A link that was followed has often gone, and the keyboard would start again from the top.
   if (document.activeElement === document.body) page.querySelector("main").focus({ preventScroll: true });

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 
 from streamshard.clock import Clock
 from streamshard.errors import StreamshardError
-from streamshard.kafka.protocol import Kafka
+from streamshard.kafka.protocol import Kafka, OutOfRange, Reader
 from streamshard.wire.records import Fetched, Incoming, Partition
 
 log = logging.getLogger("streamshard.region")
@@ -77,22 +77,29 @@ class Broadcasts:
         clock = self._clock
         waiting: deque[tuple[float, Fetched]] = deque()
         with closing(self._kafka.reader()) as reader:
-            firsts = self._kafka.admin.first_offsets(list(self._next_offsets))
-            reader.assign({p: max(first, self._next_offsets[p]) for p, first in firsts.items()})
+            reader.assign(dict(self._next_offsets))
+            unbroken = set(self._next_offsets)
             until_s = clock.monotonic_s() + _LINGER_S
             while (now_s := clock.monotonic_s()) < until_s and not is_over.is_set():
                 if self._backlog_s > _BACKLOG_S:
                     until_s = now_s + _LINGER_S
-                for fetched in reader.poll(_POLL_S, _MOST_WAITING):
+                for fetched in self._poll(reader):
                     # After a gap, the loop would skip what is in it.
-                    if len(self.relayed) < _MOST_WAITING and fetched[:2] in firsts:
+                    if len(self.relayed) < _MOST_WAITING and fetched[:2] in unbroken:
                         self.relayed.append(fetched)
                     else:
-                        firsts.pop(fetched[:2], None)
+                        unbroken.discard(fetched[:2])
                     waiting.append((clock.monotonic_s() + _STALLED_S, fetched))
                 while waiting and waiting[0][0] <= clock.monotonic_s():
                     fetched = waiting.popleft()[1]
                     if fetched.records[-1].offset() >= self._next_offsets[fetched[:2]]:
                         stand_in(fetched)
-                if len(firsts) < len(self._next_offsets) and not self.relayed:
+                if len(unbroken) < len(self._next_offsets) and not self.relayed:
                     return
+
+    def _poll(self, reader: Reader) -> list[Fetched]:
+        try:
+            return reader.poll(_POLL_S, _MOST_WAITING)
+        except OutOfRange as error:  # Old questions were trimmed.
+            reader.assign(self._kafka.admin.first_offsets([error.partition]))
+            return []

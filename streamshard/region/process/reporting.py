@@ -58,7 +58,8 @@ def _shard_report(hosting: Hosting, assignment: ShardAssignment) -> ShardReport:
     if (run := hosting.runs.get(assignment.number)) is not None:
         shard = run.shard
         report.epoch = shard.epoch
-        report.lag = sum(max(end - shard.inbox.next_offsets[p], 0) for p, end in run.ends.items())
+        behind = sum(max(end - shard.inbox.next_offsets[p], 0) for p, end in run.ends.items())
+        report.lag = max(behind, shard.inbox.size)  # What was fetched may be newer than those ends.
         report.counts = {name: count for name, count in shard.store.counts.items() if count}
         report.active = sum(len(residents) for residents in shard.residents)
         if shard.inbox.stalled:
