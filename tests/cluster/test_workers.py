@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -147,3 +148,19 @@ def test_workers_inherit_a_shared_socket(tmp_path):
         script = f"os.write({theirs.fileno()}, order[0].encode()); sys.exit({Outcome.DONE:d})"
         supervise(tmp_path, script, count=2, until_idle=True, shared_fds=[theirs.fileno()])
         assert sorted(ours.recv(10)) == sorted(b"01")
+
+
+def test_signals_that_come_together_ask_for_one_handoff_quietly():
+    program = """
+import signal
+from streamshard.region.process.signals import stop_on_signal
+
+both = signal.SIGINT, signal.SIGTERM
+with stop_on_signal(lambda: print("stop")):
+    signal.pthread_sigmask(signal.SIG_BLOCK, both)
+    for number in both:
+        signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, both)
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "stop\n", "")

@@ -20,8 +20,17 @@ def stop_on_signal(request_stop: Callable[[], None]) -> Iterator[None]:
         yield
         return
 
-    def stop(*_: object) -> None:
+    is_stopping = False
+
+    def stop(first: int, _: object) -> None:
+        nonlocal is_stopping
+        if is_stopping:
+            return
+        is_stopping = True
         request_stop()
+        # Has Python deal now with a signal that came together with this one. Once the handlers are gone,
+        # it would print a traceback for it.
+        signal.raise_signal(first)
         # The system's own action works even while this thread is deep in a library.
         for number in _NUMBERS:
             signal.signal(number, signal.SIG_DFL)
