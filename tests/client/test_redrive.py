@@ -44,7 +44,7 @@ def test_redrive_that_is_overtaken_stops_and_no_letter_is_sent_twice(cluster):
     first = redrive(cluster)
     next(first)
     assert 0 < cluster.redrive() < LETTERS
-    with pytest.raises(StreamshardError, match="another one took over"):
+    with pytest.raises(StreamshardError, match="another run on the dead letters took over"):
         list(first)
     assert cluster.read(Box, "box").received == list(range(LETTERS))
 
