@@ -9,7 +9,7 @@ from pathlib import Path
 
 from simulator.bank import app
 from simulator.history import TOPICS, History
-from simulator.nemesis import Nemesis
+from simulator.nemesis import DAY_S, Nemesis
 from simulator.process import Machine, Stage
 from simulator.teller import Teller
 from streamshard.admin import reset
@@ -20,6 +20,7 @@ from streamshard.admin.moving.reshard import reshard
 from streamshard.catalog import Catalog, pauses
 from streamshard.catalog.setup import open_by_name
 from streamshard.client.core import Core
+from streamshard.errors import Unavailable
 from streamshard.testing.kafka import Connection, Crashed, Phase
 from streamshard.wire import formats
 
@@ -65,10 +66,8 @@ class Operator:
         shards, kafka = self._random.randint(1, 5), self._kafka
         self._stage.trace.note(f"a backup begins, to be restored in {shards} shards", reached="a restore")
         with tempfile.TemporaryDirectory() as directory:
-            path, self._is_backing_up = str(Path(directory, "backup")), True
-            tool = self._stage.cluster.connect(NAME)
-            back_up(tool, self._clock, self._catalog(tool), path)
-            self._is_backing_up = False
+            path = str(Path(directory, "backup"))
+            self._back_up(path)
             replies = [(TOPICS.replies, number) for number in range(self.shards)]
             self._wait(
                 lambda: not self._nemesis.in_progress and not kafka.admin.group_members(TOPICS.group(""))
@@ -89,6 +88,18 @@ class Operator:
         pauses.resume(catalog := self._catalog(kafka), self._clock.now_ms(), by=NAME)
         self._teller.reconnect(Core(catalog, kafka.partition_for, app), unheard)
         self.shards, self._stage.is_closed = shards, False
+
+    def _back_up(self, path: str) -> None:
+        """It refuses to finish if days pass while it reads, and is then made again."""
+        tool, self._is_backing_up = self._stage.cluster.connect(NAME), True
+        started_s = self._scheduler.now_s
+        try:
+            back_up(tool, self._clock, self._catalog(tool), path)
+        except Unavailable:
+            if self._scheduler.now_s - started_s < DAY_S:
+                raise
+            self._back_up(path)
+        self._is_backing_up = False
 
     def _end_regions(self) -> None:
         self._stage.is_closed = True

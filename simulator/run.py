@@ -152,9 +152,8 @@ class _Simulation:
             elif act == "restore":
                 self._operator.restore()
                 self._stage.settings = replace(self._stage.settings, max_format=formats.LATEST)
-                self._first_letters = {
-                    (t, n): 0 for t in [TOPICS.dead_letters] for n in range(self._operator.shards)
-                }
+                letters = [(TOPICS.dead_letters, number) for number in range(self._operator.shards)]
+                self._first_letters = {each: 0 for each in letters if self._kafka.broker.log(each).records}
             elif act == "upgrade":
                 self._upgrade()
             else:
