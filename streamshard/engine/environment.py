@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import Context
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from streamshard.codec import Schema, Schemas
 from streamshard.engine.state.activations import ActiveSet
@@ -18,6 +18,8 @@ from streamshard.wire.messages import Failure
 from streamshard.wire.pauses import Pauses
 from streamshard.wire.records import Headers, Outgoing
 from streamshard.wire.topics import Topics
+
+T = TypeVar("T")
 
 USER_ERRORS = (Exception, SystemExit, GeneratorExit, asyncio.CancelledError, BaseExceptionGroup)
 """Whatever users' code raises that fails its message, and not the region."""
@@ -67,6 +69,12 @@ class Span(Protocol):
 
 class Tracer(Protocol):
     def start(self, name: str, parent: Headers, attributes: Mapping[str, str | int]) -> Span: ...
+
+    def drops(self, parent: Headers) -> bool:
+        """Whether a span with this parent is sure not to be recorded, and so need not be made."""
+
+    def run_under(self, parent: Headers, function: Callable[[Any, Any], T], first: Any, second: Any) -> T:
+        """With such a parent as the current span, so that the app's own spans are dropped too."""
 
 
 class BatchBudget:

@@ -1,17 +1,22 @@
 """The engine's spans on OpenTelemetry, after its conventions for messaging."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from typing import Any, TypeVar
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, attach, detach, get_current
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import trace_headers
 from streamshard.wire.records import Headers
 
+T = TypeVar("T")
+
 _W3C = TraceContextTextMapPropagator()
+(_SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
+_EVEN_DIGITS = frozenset(b"02468ace")
 _PROCESSING = {
     "messaging.system": "kafka",
     "messaging.operation.type": "process",
@@ -21,6 +26,23 @@ _PROCESSING = {
 
 def has_provider() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def _context_of(parent: Headers) -> Context:
+    return _W3C.extract({header: (value or b"").decode() for header, value in parent}, Context())
+
+
+class _UnsampledParent(trace.NonRecordingSpan):
+    """Parses its headers only if the app makes a span of its own."""
+
+    def __init__(self, parent: Headers) -> None:
+        self._parent = parent
+
+    def get_span_context(self) -> trace.SpanContext:
+        return trace.get_current_span(_context_of(self._parent)).get_span_context()
+
+    def __repr__(self) -> str:
+        return f"NonRecordingSpan({self.get_span_context()!r})"
 
 
 class OpenTelemetrySpan:
@@ -49,10 +71,31 @@ class OpenTelemetryTracer:
 
     def __init__(self, provider: trace.TracerProvider | None = None) -> None:
         self._tracer = trace.get_tracer("streamshard", tracer_provider=provider)
+        self._provider = provider
+        self._follows_parent = False
+        self._has_asked = False
+
+    def drops(self, parent: Headers) -> bool:
+        if (parent[0][1] or b"1")[-1] not in _EVEN_DIGITS:
+            return False
+        if not self._has_asked and (self._provider is not None or has_provider()):
+            sampler = getattr(self._provider or trace.get_tracer_provider(), "sampler", None)
+            said = "" if sampler is None else sampler.get_description()
+            self._follows_parent = (
+                said.startswith("ParentBased{") and "remoteParentNotSampled:AlwaysOffSampler" in said
+            )
+            self._has_asked = True
+        return self._follows_parent
+
+    def run_under(self, parent: Headers, function: Callable[[Any, Any], T], first: Any, second: Any) -> T:
+        token = attach(Context({**get_current(), _SPAN_KEY: _UnsampledParent(parent)}))
+        try:
+            return function(first, second)
+        finally:
+            detach(token)
 
     def start(self, name: str, parent: Headers, attributes: Mapping[str, str | int]) -> OpenTelemetrySpan:
-        carrier = {header: (value or b"").decode() for header, value in parent}
-        context = _W3C.extract(carrier, Context())
+        context = _context_of(parent)
         if "messaging.destination.name" not in attributes:
             # A workflow's start, step or end is not the processing of one message.
             return OpenTelemetrySpan(self._tracer.start_span(name, context, attributes=attributes), parent)

@@ -7,12 +7,13 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from streamshard import App, Context, Entity, OperationError, Record, SourceContext, op
 from streamshard.telemetry.spans import OpenTelemetryTracer
 from streamshard.testing import Cluster
 
-app = App("traced", shards=3)
+app = App("traced", shards=3, topics=["seen"])
 TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
 PARENT = f"00-{TRACE_ID}-b7ad6b7169203331-01"
 
@@ -41,6 +42,11 @@ class Seat(Entity):
     async def current_span(self) -> str:
         await asyncio.sleep(1)
         return f"{trace.get_current_span().get_span_context().span_id:x}"
+
+    @op
+    def look_at_trace(self) -> None:
+        current = trace.get_current_span().get_span_context()
+        self.ctx.emit("seen", [f"{current.trace_id:032x}", current.trace_flags.sampled])
 
     @op
     def book_later(self) -> None:
@@ -161,6 +167,20 @@ def test_unsampled_context_is_not_recorded(cluster, exported):
     cluster.feed("traced.Seat", {"op": "hold"}, key="12A", headers={"traceparent": PARENT[:-1] + "0"})
     cluster.advance(600)
     assert exported.get_finished_spans() == ()
+
+
+def test_unsampled_context_is_current_in_its_operation_and_in_no_other(cluster):
+    for headers in ({"traceparent": PARENT[:-1] + "0"}, None):
+        cluster.feed("traced.Seat", {"op": "look_at_trace"}, key="12A", headers=headers)
+    assert cluster.emitted("seen") == [[TRACE_ID, False], ["0" * 32, False]]
+
+
+def test_sampler_that_ignores_the_parent_records_an_unsampled_context(exported):
+    provider = TracerProvider(ALWAYS_ON, shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(exported))
+    with Cluster(app, tracer=OpenTelemetryTracer(provider)) as cluster:
+        cluster.feed("traced.Seat", {"op": "release"}, key="12A", headers={"traceparent": PARENT[:-1] + "0"})
+    assert [span.name for span in exported.get_finished_spans()] == ["process Seat.release"]
 
 
 def test_span_follows_the_messaging_conventions_and_is_current_in_the_operation(cluster, exported, checkout):

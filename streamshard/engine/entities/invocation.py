@@ -67,8 +67,10 @@ class Invoker:
             return invoke
 
         def traced(delivery: Delivery, entity: Any) -> bool:
-            if delivery.options.trace is None:
+            if (parent := delivery.options.trace) is None:
                 return invoke(delivery, entity)
+            if tracer.drops(parent):
+                return tracer.run_under(parent, invoke, delivery, entity)
             with _span(tracer, delivery, method, context):
                 return invoke(delivery, entity)
 
