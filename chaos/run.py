@@ -68,16 +68,18 @@ class Experiment:
         self._kafka = kafka = stack.enter_context(closing(connect(cluster.address, {})))
         kafka.admin.create([TopicSpec(PAYMENTS, PAYMENT_PARTITIONS), TopicSpec(TICKS, TICK_PARTITIONS)])
         core = Core(open_app(kafka, clock, app, Settings()), kafka.partition_for, app)
-        for topic in CHECKED_TOPICS:
+        # The limit is left out: its checker watches a provider that must be in the regions' process.
+        topics = sorted(kafka.admin.describe(CHECKED_TOPICS))
+        for topic in topics:
             if store_prefix(topic) is not None:
                 kafka.admin.set_config(topic, _COMPACT_OFTEN)
         self._history = history = History(lambda stored: core.state(Account, stored))
         self._teller = stack.enter_context(closing(Teller(kafka, core, history, clock.now_ms)))
         weights = dict.fromkeys(Workload.KINDS, 1.0) | {"deposit": 5, "pay": 5, "transfer": 3}
-        weights = {kind: weights[kind] for kind in Workload.KINDS}
+        weights = {kind: weights[kind] for kind in Workload.KINDS if kind != "purchase"}
         self._workload = Workload(Random(seed), self._teller, clock, _ACCOUNTS, weights)
         # The topics are read all along, since compaction would later hide who wrote what.
-        self._partitions = [(topic, shard) for topic in CHECKED_TOPICS for shard in range(app.shards)]
+        self._partitions = [(topic, shard) for topic in topics for shard in range(app.shards)]
         self._partitions += [(TICKS, number) for number in range(TICK_PARTITIONS)]
         self._reader = stack.enter_context(closing(kafka.reader()))
         self._reader.assign(dict.fromkeys(self._partitions, 0))
