@@ -2,10 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from datetime import datetime
-from itertools import islice
 from typing import Any, TypeVar, overload
 
 from streamshard.client import operating, runs
@@ -20,6 +19,7 @@ from streamshard.client.status import (
     WorkflowStatus,
     WorkflowSummary,
 )
+from streamshard.client.threaded_rows import read_on_thread
 from streamshard.client.workflow_requests import TIMEOUT_S, Broken, WorkflowRef
 from streamshard.model.call import Call
 from streamshard.model.durations import Duration
@@ -148,7 +148,7 @@ class AsyncWorkflowMethods(ABC):
 
     async def locks(self) -> AsyncIterator[HeldLock]:
         """Every entity that is locked, and by whom, for `async for`."""
-        async for row in _on_thread(runs.locks(await self._open_link())):
+        async for row in read_on_thread(runs.locks(await self._open_link())):
             yield row
 
     async def break_lock(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> Broken:
@@ -176,7 +176,7 @@ class AsyncWorkflowMethods(ABC):
                         yield row
             if pagers is not None:
                 return
-        async for row in _on_thread(runs.stored_runs(link, name, query.selection, place)):
+        async for row in read_on_thread(runs.stored_runs(link, name, query.selection, place)):
             yield row
 
     async def _ask(self, workflow: WorkflowRef, id: str, value: bytes, timeout: Duration) -> Any:
@@ -188,9 +188,3 @@ class AsyncWorkflowMethods(ABC):
         if not core.is_ready(name):
             await asyncio.to_thread(core.make_ready, name)
         return core
-
-
-async def _on_thread(rows: Iterator[T]) -> AsyncIterator[T]:
-    while chunk := await asyncio.to_thread(tuple, islice(rows, 200)):
-        for row in chunk:
-            yield row

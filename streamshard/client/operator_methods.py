@@ -3,7 +3,6 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 from streamshard.client import operating
@@ -11,6 +10,7 @@ from streamshard.client.core import EntityRef, name_of
 from streamshard.client.deadlock import check_may_wait
 from streamshard.client.link import Link
 from streamshard.client.operating import Erasure, Repaired, RepairRecord
+from streamshard.client.threaded_rows import read_on_thread
 from streamshard.client.workflow_requests import TIMEOUT_S, WorkflowRef, any_name
 from streamshard.model.durations import Duration, duration_ms
 from streamshard.wire.options import Options
@@ -132,9 +132,8 @@ class AsyncOperatorMethods(ABC):
     ) -> AsyncIterator[RepairRecord]:
         """Who set, loaded, deleted or erased what, and when. It needs no region."""
         records = operating.repair_records(await self._open_link(), _name(entity), key)
-        while chunk := await asyncio.to_thread(tuple, islice(records, 200)):
-            for record in chunk:
-                yield record
+        async for record in read_on_thread(records):
+            yield record
 
     async def top(self, duration: Duration = 2, *, limit: int = 20) -> Top:
         """The busiest keys and the costliest operations over the next `duration`."""
