@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 
 import msgspec
 
+from streamshard.background import background_thread
 from streamshard.coordinator.events import ProxyRegistered
 from streamshard.errors import StreamshardError
 from streamshard.kafka.protocol import Kafka
@@ -33,10 +34,10 @@ def proxy_in(value: bytes | None) -> ProxyRegistered | None:
 @contextmanager
 def answering(kafka: Kafka, topics: Topics, proxy: ProxyRegistered) -> Iterator[None]:
     """Answers every question that is asked while the block runs."""
-    is_over, answer, partition = threading.Event(), msgspec.json.encode(_Answer(proxy)), (topics.queries, 0)
+    answer, partition = msgspec.json.encode(_Answer(proxy)), (topics.queries, 0)
     starts = kafka.admin.end_offsets([partition])
 
-    def listen() -> None:
+    def listen(is_over: threading.Event) -> None:
         with closing(kafka.reader()) as reader, closing(kafka.producer()) as producer:
             reader.assign(starts or kafka.admin.end_offsets([partition]))
             while not is_over.is_set():
@@ -44,21 +45,16 @@ def answering(kafka: Kafka, topics: Topics, proxy: ProxyRegistered) -> Iterator[
                     for (number, token), _ in questions_in(fetched.records):
                         producer.write((topics.replies, answer, token, number, None), lambda _: None)
 
-    def run() -> None:
+    def run(is_over: threading.Event) -> None:
         said = ""
         while not is_over.is_set():
             try:
-                listen()
+                listen(is_over)
             except StreamshardError as error:
                 if said != (said := str(error)):
                     log.warning("This proxy cannot answer `status`, which will not list it: %s", error)
                 starts.clear()
                 is_over.wait(_RETRY_S)
 
-    thread = threading.Thread(target=run, name="streamshard-proxy", daemon=True)
-    thread.start()
-    try:
+    with background_thread("streamshard-proxy", run):
         yield
-    finally:
-        is_over.set()
-        thread.join(_RETRY_S)

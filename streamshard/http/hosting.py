@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from streamshard.background import background_thread
 from streamshard.http.board import Board, Notice
 from streamshard.http.port import Port
 from streamshard.model.app import App
@@ -52,22 +53,16 @@ class Hosting:
         if not self.is_shared:
             yield
             return
-        is_over = threading.Event()
         # Before this worker serves, so that the others never call it down while it answers.
         board.post(self.port.worker, _notice(region))
 
-        def post() -> None:
+        def post(is_over: threading.Event) -> None:
             while not is_over.wait(_POST_EVERY_S):
                 board.post(self.port.worker, _notice(region))
             board.post(self.port.worker, None)
 
-        thread = threading.Thread(target=post, name="streamshard-board", daemon=True)
-        thread.start()
-        try:
+        with background_thread("streamshard-board", post):
             yield
-        finally:
-            is_over.set()
-            thread.join(5)
 
 
 def announce(port: Port) -> None:

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from streamshard.background import background_thread
 from streamshard.cli.common.output import counted
 from streamshard.cli.common.progress import Progress
 from streamshard.wire.reports import RegionReport
@@ -52,14 +54,8 @@ class Activities:
 
 @contextmanager
 def show_activity(region: "Region") -> Iterator[None]:
-    is_over = threading.Event()
-    thread = threading.Thread(target=_draw, args=(region, is_over), name="streamshard-progress", daemon=True)
-    thread.start()
-    try:
+    with background_thread("streamshard-progress", partial(_draw, region)):
         yield
-    finally:
-        is_over.set()
-        thread.join(5)
 
 
 def _draw(region: "Region", is_over: threading.Event) -> None:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
+from streamshard.background import background_thread
 from streamshard.clock import Clock
 from streamshard.errors import StreamshardError
 from streamshard.kafka.protocol import Kafka, OutOfRange, Reader
@@ -50,9 +51,8 @@ class Broadcasts:
     @contextmanager
     def relaying(self, stand_in: Callable[[Fetched], None]) -> Iterator[None]:
         """`stand_in` is called, on that thread, with records that the loop is slow to take."""
-        is_over = threading.Event()
 
-        def run() -> None:
+        def run(is_over: threading.Event) -> None:
             while not is_over.wait(_BACKLOG_S / 2):
                 try:
                     if self._backlog_s > _BACKLOG_S:
@@ -61,13 +61,8 @@ class Broadcasts:
                     log.debug("Questions wait behind this region's input: %s", error)
                     is_over.wait(_RETRY_S)
 
-        thread = threading.Thread(target=run, name="streamshard-broadcasts", daemon=True)
-        thread.start()
-        try:
+        with background_thread("streamshard-broadcasts", run):
             yield
-        finally:
-            is_over.set()
-            thread.join(_RETRY_S)
 
     @property
     def _backlog_s(self) -> float:
