@@ -76,7 +76,7 @@ class Experiment:
         self._history = history = History(lambda stored: core.state(Account, stored))
         self._teller = stack.enter_context(closing(Teller(kafka, core, history, clock.now_ms)))
         weights = dict.fromkeys(Workload.KINDS, 1.0) | {"deposit": 5, "pay": 5, "transfer": 3}
-        weights = {kind: weights[kind] for kind in Workload.KINDS if kind != "purchase"}
+        del weights["purchase"]
         self._workload = Workload(Random(seed), self._teller, clock, _ACCOUNTS, weights)
         # The topics are read all along, since compaction would later hide who wrote what.
         self._partitions = [(topic, shard) for topic in topics for shard in range(app.shards)]
