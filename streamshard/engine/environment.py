@@ -80,10 +80,12 @@ class Tracer(Protocol):
 class BatchBudget:
     """Tells the engine to hand control back: the batch is full, or the region has run for long enough."""
 
-    __slots__ = ("halt", "limit", "size")
+    __slots__ = ("halt", "is_awaited", "limit", "size")
 
     def __init__(self) -> None:
         self.halt = False
+        self.is_awaited = False
+        """The batch holds a request or an answer."""
         self.size = 0
         self.limit = BATCH_BYTES
 

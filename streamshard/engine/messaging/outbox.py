@@ -82,12 +82,12 @@ class Outbox:
 
     def add(self, record: Outgoing) -> None:
         self.records.append(record)
-        self._env.budget.add(len(record[1] or b""))
+        self._budget.add(len(record[1] or b""))
 
     def tell(self, type_name: str, key: str, value: bytes, headers: Headers | None = None) -> None:
         """Sends to an entity or a workflow whose type and key are known to be valid."""
         env = self._env
-        partition = env.partition_for(key, env.app.shards)
+        partition, self._budget.is_awaited = env.partition_for(key, env.app.shards), True
         self.add((env.topics.inbox(type_name), value, key.encode(), partition, headers))
 
     def check_type(self, type_name: str, kind: str) -> None:
@@ -151,7 +151,7 @@ class Outbox:
 
     def answer_client(self, options: Options, reply: bytes) -> None:
         if options.reply is not None:
-            partition, token = options.reply
+            (partition, token), self._budget.is_awaited = options.reply, True
             self.add((self._env.topics.replies, reply, token, partition, None))
 
     def answer_step(self, caller: Caller, step: int, result: bytes | None, failure: Failure | None) -> None:

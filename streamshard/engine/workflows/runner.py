@@ -149,7 +149,7 @@ class Runner:
         if machine.records:
             self._outbox.records += machine.records
             self._env.budget.add(machine.output_bytes)
-            machine.records = []
+            machine.records, self._env.budget.is_awaited = [], True
         if machine.timers:
             self.set_timers(instance, machine)
         if instance.asked and entry.cause is Cause.RESULT:

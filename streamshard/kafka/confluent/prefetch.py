@@ -15,6 +15,7 @@ _RECORD_MEMORY_BYTES = 400
 _RECORD_WIRE_BYTES = 12
 _FIRST_SLICE = 32
 _SLICE_BYTES = 8 << 20
+_SLICES_AT_ONCE = 3
 _MOST_INFLATED_BYTES = 32 << 20
 _MOST_HELD_BYTES = 64 << 20
 """A full queue, and a fetch beyond it."""
@@ -35,23 +36,31 @@ class Prefetch:
         """What the consumer's `fetch.max.bytes` should be."""
         self.held: list[Message] = []
         self._most_bytes = most_fetch_bytes
-        self._payload_bytes = 0
-        self._slice = 0
+        self._payload_bytes = self._count = 0
+        """Of the last drain."""
+        self._slice = 1
         self._starved = self._starved_bytes = 0
         self._starved_since_s = self._behind_s = 0.0
 
+    def is_low(self, max_records: int) -> bool:
+        return len(self.held) < min(max_records, self._slice)
+
     def drain(self, consumer: Consumer, first: Message | None) -> None:
-        """With nothing held. `first` was taken from the queue already."""
-        held = self.held = [] if first is None else [first]
-        payload_bytes, wanted = sum(map(len, held)), _FIRST_SLICE
+        """`first` was taken from the queue already."""
+        found = [] if first is None else [first]
+        payload_bytes, wanted = sum(map(len, found)), _FIRST_SLICE
         while more := consumer.consume(wanted, 0):
-            held += more
+            found += more
             more_bytes = sum(map(len, more))
             payload_bytes += more_bytes
-            if len(more) < wanted or _memory(payload_bytes, len(held)) > _MOST_HELD_BYTES:
+            if len(more) < wanted or _memory(payload_bytes, len(found)) > _MOST_HELD_BYTES:
                 break
-            wanted = _slice(more_bytes, len(more))
-        self._payload_bytes, self._slice = payload_bytes, _slice(payload_bytes, len(held))
+            # The rest in one go, or the fetcher would refill the queue as fast as it is emptied.
+            wanted = _slice(more_bytes, len(more)) * _SLICES_AT_ONCE
+        self.held += found
+        self._payload_bytes, self._count = payload_bytes, len(found)
+        if found:
+            self._slice = _slice(payload_bytes, len(found))
 
     def take(self, max_records: int) -> list[Message]:
         count = min(max_records, self._slice)
@@ -61,7 +70,7 @@ class Prefetch:
 
     def resize(self, now_s: float, lag: Callable[[], int]) -> bool:
         """After a drain. Returns whether `fetch_bytes` has changed."""
-        before, count = self.fetch_bytes, len(self.held)
+        before, count = self.fetch_bytes, self._count
         memory_bytes = _memory(self._payload_bytes, count)
         may_be_full = self._payload_bytes + _RECORD_WIRE_BYTES * count >= before // 2
         is_behind = may_be_full and lag() > _STARVED_DRAINS * count

@@ -119,7 +119,7 @@ class ConfluentReader:
             _clock.sleep(max(timeout_s, 0))
             return []
         prefetch = self._prefetch
-        if not prefetch.held:
+        if prefetch.is_low(max_records):
             prefetch.drain(self._consumer, None)
             # librdkafka rounds down to milliseconds, and a caller with less than one left would spin.
             if not prefetch.held and timeout_s > 0:

@@ -54,7 +54,7 @@ _READING: dict[str, object] = {
     "fetch.error.backoff.ms": 50,
     # A queued record costs some 400 bytes beside its own, and one fetch from each broker can land on
     # a full queue. These limits are for the client as a whole, however many partitions it reads.
-    "queued.min.messages": 60_000,
+    "queued.min.messages": 20_000,
     "queued.max.messages.kbytes": 12 * 1024,
     "fetch.max.bytes": 2 * _MIB,
     # Several partitions share each fetch. A larger batch still comes, when its partition's turn is first.

@@ -21,9 +21,9 @@ from streamshard.wire.reports import COMMIT_BUCKETS_S, LONGEST_HOLD_MS
 
 log = logging.getLogger("streamshard.region")
 
-_BACKLOG_S = 0.1
-"""While more input waits, a batch grows for this long. When none does, it commits at once."""
-_MOST_RECORDS = 30_000
+_BACKLOG_S, _AWAITED_S = 0.5, 0.1
+"""How long a batch grows while more input waits, and how long if a caller, a step or a task waits for it."""
+_MOST_RECORDS = 50_000
 _DRAIN_PAUSE_S = 0.01
 
 
@@ -99,7 +99,7 @@ class Batches:
     def commit(self, member: Group, *, has_backlog: bool = False, is_last: bool = False) -> bool:
         """Starts to commit the open batch, if it should. Returns whether it did."""
         committer, now_s = self._committer, self._world.clock.monotonic_s()
-        if not committer.is_idle or (has_backlog and not self.is_full and now_s - self._began_s < _BACKLOG_S):
+        if not committer.is_idle or (has_backlog and self._may_grow(now_s - self._began_s)):
             return False
         if not is_last and self.hold_end_s is not None:
             return False
@@ -120,7 +120,7 @@ class Batches:
         effects = [each for run in runs if (each := taken[run]) is not None]
         self._hosting.linked = set()
         self.taken = self._env.budget.size = 0
-        self._began_s = now_s
+        self._began_s, self._env.budget.is_awaited = now_s, False
         if not effects:
             return False
         self._flying, self.unstarted = runs, sum(len(each.tasks) for each in effects)
@@ -152,6 +152,15 @@ class Batches:
         if self._committer.batch is not None:
             self._committer.batch.is_abandoned = True
         self._hosting.rewind(self._hosting.runs)
+
+    def _may_grow(self, age_s: float) -> bool:
+        """A commit's cost is mostly for each entity and partition, however many messages they took."""
+        if self.is_full or age_s >= _BACKLOG_S:
+            return False
+        if age_s < _AWAITED_S:
+            return True
+        has_tasks = any(run.shard.queue.new_tasks for run in self._hosting.awake.runs.values())
+        return not (self._env.budget.is_awaited or has_tasks)
 
     def _settle(self, batch: Batch) -> None:
         runs, self._flying, self.unstarted = self._flying, [], 0

@@ -74,7 +74,8 @@ class Region:
         self.is_working = False
         """For any thread: whether it is in its shards, and so perhaps in users' code."""
         self._must_stop = False
-        self._fetched = 0
+        self._has_more = False
+        """The last fetch took all that it had room for."""
         self._upkeep_s = self._sweep_s = 0.0
         with ExitStack() as opened:
             self._open(app, settings, opened)
@@ -281,7 +282,7 @@ class Region:
     def _poll(self, wait_s: float) -> bool:
         """Serves the group, and fetches once what was last fetched is done."""
         hosting, handoff = self._hosting, self._handoff
-        changes, self._fetched = handoff.changes, 0
+        changes, fetched = handoff.changes, 0
         room = 0 if self._scheduler.has_input else _POLL_RECORDS
         while self.broadcasts.relayed:
             topic, _, records = self.broadcasts.relayed.popleft()
@@ -308,8 +309,10 @@ class Region:
                 if records:
                     run.shard.inbox.add((topic, number), records)
                 hosting.awake.wake(run)
-                self._fetched += len(records)
-        if self._fetched < room // 2:
+                fetched += len(records)
+        if room:
+            self._has_more = fetched >= room * 0.9  # Events and questions take some of the room.
+        if fetched < room // 2:
             self.broadcasts.caught_up_s = self.last_turn_s
         return bool(batches) or handoff.changes != changes
 
@@ -338,7 +341,7 @@ class Region:
         scheduler, batches = self._scheduler, self._batches
         self.is_working = True
         has_happened = scheduler.work(self.world.clock.now_ms())
-        has_backlog = scheduler.has_work or self._fetched >= _POLL_RECORDS
+        has_backlog = scheduler.has_work or self._has_more
         has_happened |= self._hosting.feed.look(scheduler.due)
         self.is_working = False
         has_happened |= batches.collect(self._handoff)
