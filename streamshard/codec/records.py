@@ -36,7 +36,8 @@ class UnknownArgument(InvalidValue):
 def encoding(prefix: bytes, body: Lines, where: str) -> Lines:
     """The body of a function that returns what `body` writes."""
     checked = attempt(body, "Fault as fault", f"raise fault.invalid({where!r}) from None")
-    return [f"out = bytearray({prefix!r})", *checked, "return bytes(out)"]
+    # Adding converts between the two types in half the time of their constructors.
+    return [f"out = EMPTY_BYTEARRAY + {prefix!r}", *checked, "return b'' + out"]
 
 
 def cannot_keep(text: str, writer: Schema, own: Schema, schemas: Schemas) -> StreamshardError:
@@ -194,7 +195,8 @@ class RecordCodec:
         lines = attempt([f"{as_tuple(names)} = values"], "ValueError", refusal)
         for name, (field, part) in zip(names, self.shape.named_parts(), strict=True):
             lines += under(encoders.write(part, name), f".{field.name}")
-        return source.function("encode", "values", encoding(self.schema.prefix, lines, self.where))
+        quick = [] if names else [f"if values == (): return {self.schema.prefix!r}"]
+        return source.function("encode", "values", quick + encoding(self.schema.prefix, lines, self.where))
 
     def _decode_other(self, data: bytes, schemas: Schemas) -> tuple[Any, ...]:
         return self.decode_from(writer_of(data, schemas, self.where), data, schemas)

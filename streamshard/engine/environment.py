@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from contextvars import Context
+from contextvars import Context, Token
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from streamshard.codec import Schema, Schemas
 from streamshard.engine.state.activations import ActiveSet
@@ -16,10 +16,8 @@ from streamshard.settings import Settings
 from streamshard.wire import formats, ids
 from streamshard.wire.messages import Failure
 from streamshard.wire.pauses import Pauses
-from streamshard.wire.records import Headers, Outgoing
+from streamshard.wire.records import Headers, Outgoing, Partition
 from streamshard.wire.topics import Topics
-
-T = TypeVar("T")
 
 USER_ERRORS = (Exception, SystemExit, GeneratorExit, asyncio.CancelledError, BaseExceptionGroup)
 """Whatever users' code raises that fails its message, and not the region."""
@@ -70,11 +68,11 @@ class Span(Protocol):
 class Tracer(Protocol):
     def start(self, name: str, parent: Headers, attributes: Mapping[str, str | int]) -> Span: ...
 
-    def drops(self, parent: Headers) -> bool:
-        """Whether a span with this parent is sure not to be recorded, and so need not be made."""
+    def enter_dropped(self, parent: Headers) -> Token[Any] | None:
+        """None unless a span with this parent is sure not to be recorded, and so need not be made.
 
-    def run_under(self, parent: Headers, function: Callable[[Any, Any], T], first: Any, second: Any) -> T:
-        """With such a parent as the current span, so that the app's own spans are dropped too."""
+        The parent is then the current span until the token is reset, so the app's own spans are dropped too.
+        """
 
 
 class BatchBudget:
@@ -131,11 +129,18 @@ class Environment:
     active: ActiveSet = field(init=False)
     entity_topics: dict[str, str] = field(init=False)
     """By type."""
+    routes: dict[str, dict[str, tuple[Partition, bytes]]] = field(init=False)
+    """By entity type: where the keys that were sent to lately live, and their bytes."""
 
     def __post_init__(self) -> None:
         self.topics = Topics(self.app.name)
         self.active = ActiveSet(self.settings.max_active, self.settings.active_bytes)
         self.entity_topics = {name: self.topics.inbox(name) for name in self.app.entities}
+        self.routes = {name: {} for name in self.app.entities}
+
+    def set_shards(self, shards: int) -> None:
+        self.app.shards = shards  # The region's own copy, which all its parts share.
+        self.routes = {name: {} for name in self.routes}
 
     def message_id(self, position: str) -> str:
         return ids.message_id(self.incarnation, position)

@@ -80,13 +80,8 @@ def call_builder(signature: Signature) -> Callable[..., Call[Any]]:
             args = bind(args, kwargs)
         # As `Call(...)`, which would take twice as long.
         call: Call[Any] = new(Call if resources() is None else _Undispatched)
-        call.type_name, call.operation, call.key, call.arguments, call.signature = (
-            type_name,
-            name,
-            key,
-            args,
-            signature,
-        )
+        call.type_name, call.operation, call.signature = type_name, name, signature
+        call.key, call.arguments = key, args
         return call
 
     return build

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol, TypeVar, cast, overload
 
+import msgspec
+
 from streamshard.codec.foreign import framing, protobuf
 from streamshard.codec.foreign.json_reader import JSON_READERS
 from streamshard.codec.foreign.schemas import WriterSchema
@@ -38,17 +40,14 @@ class Registry(Protocol):
     def encode(self, topic: str, registered: Registered) -> tuple[bytes, Headers]: ...
 
 
-class Record:
+class Record(msgspec.Struct, eq=False, gc=False):
     """A record of another program's topic. One is made for each record read, so it computes nothing ahead."""
 
-    __slots__ = ("_raw", "_read_ms", "_registry", "partition", "topic")
-
-    def __init__(self, raw: Incoming, topic: str, partition: int, registry: Registry, read_ms: int) -> None:
-        self._raw = raw
-        self.topic = topic
-        self.partition = partition
-        self._registry = registry
-        self._read_ms = read_ms
+    _raw: Incoming
+    topic: str
+    partition: int
+    _registry: Registry
+    _read_ms: int
 
     @property
     def key(self) -> bytes | None:

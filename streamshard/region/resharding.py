@@ -16,7 +16,7 @@ log = logging.getLogger("streamshard.region")
 
 class Resharding:
     def __init__(self, env: Environment, catalog: Catalog, hosting: Hosting, committer: Committer) -> None:
-        self._app = env.app
+        self._env, self._app = env, env.app
         self._catalog = catalog
         self._hosting = hosting
         self._committer = committer
@@ -42,7 +42,7 @@ class Resharding:
             log.info("This region hosts nothing for now. %s", self._said)
         if shards == self._app.shards or not self._committer.is_idle:
             return False
-        self._app.shards = shards  # The region's own copy, which all its parts share.
+        self._env.set_shards(shards)
         self._committer.reconnect()
         self._hosting.stand_by()
         log.info("%s now has %d shards.", self._app.name, shards)

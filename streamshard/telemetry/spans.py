@@ -1,21 +1,22 @@
 """The engine's spans on OpenTelemetry, after its conventions for messaging."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from contextvars import Token, copy_context
 
 from opentelemetry import trace
-from opentelemetry.context import Context, attach, detach, get_current
+from opentelemetry.context import Context, attach
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from streamshard.wire.messages import Failure
 from streamshard.wire.options import trace_headers
 from streamshard.wire.records import Headers
 
-T = TypeVar("T")
-
 _W3C = TraceContextTextMapPropagator()
 (_SPAN_KEY,) = trace.set_span_in_context(trace.INVALID_SPAN, Context())
+_CURRENT = copy_context().run(attach, Context()).var
+"""OpenTelemetry's own variable. Its functions around that would cost more than a small operation does."""
+_new = object.__new__
 _EVEN_DIGITS = frozenset(b"02468ace")
 _PROCESSING = {
     "messaging.system": "kafka",
@@ -35,11 +36,12 @@ def _context_of(parent: Headers) -> Context:
 class _UnsampledParent(trace.NonRecordingSpan):
     """Parses its headers only if the app makes a span of its own."""
 
-    def __init__(self, parent: Headers) -> None:
-        self._parent = parent
+    __slots__ = ("parent",)
+
+    parent: Headers
 
     def get_span_context(self) -> trace.SpanContext:
-        return trace.get_current_span(_context_of(self._parent)).get_span_context()
+        return trace.get_current_span(_context_of(self.parent)).get_span_context()
 
     def __repr__(self) -> str:
         return f"NonRecordingSpan({self.get_span_context()!r})"
@@ -75,9 +77,17 @@ class OpenTelemetryTracer:
         self._follows_parent = False
         self._has_asked = False
 
-    def drops(self, parent: Headers) -> bool:
-        if (parent[0][1] or b"1")[-1] not in _EVEN_DIGITS:
-            return False
+    def enter_dropped(self, parent: Headers) -> Token[Context] | None:
+        if (parent[0][1] or b"1")[-1] not in _EVEN_DIGITS or not (
+            self._follows_parent or self._ask_sampler()
+        ):
+            return None
+        span = _new(_UnsampledParent)
+        span.parent = parent
+        current = _CURRENT.get()
+        return _CURRENT.set(Context({**current, _SPAN_KEY: span} if current else {_SPAN_KEY: span}))
+
+    def _ask_sampler(self) -> bool:
         if not self._has_asked and (self._provider is not None or has_provider()):
             sampler = getattr(self._provider or trace.get_tracer_provider(), "sampler", None)
             said = "" if sampler is None else sampler.get_description()
@@ -86,13 +96,6 @@ class OpenTelemetryTracer:
             )
             self._has_asked = True
         return self._follows_parent
-
-    def run_under(self, parent: Headers, function: Callable[[Any, Any], T], first: Any, second: Any) -> T:
-        token = attach(Context({**get_current(), _SPAN_KEY: _UnsampledParent(parent)}))
-        try:
-            return function(first, second)
-        finally:
-            detach(token)
 
     def start(self, name: str, parent: Headers, attributes: Mapping[str, str | int]) -> OpenTelemetrySpan:
         context = _context_of(parent)

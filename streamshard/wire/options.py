@@ -29,7 +29,10 @@ LATEST_MS = 253_402_300_799_999
 """The end of the year 9999."""
 
 _THE_ID, _THE_DERIVED_ID = f"The header {ID}", f"The header {DERIVED_ID}"
-_TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+_NO_TRACE, _NO_SPAN = b"0" * 32, b"0" * 16
+_TRACEPARENT = b"00-%b-%b-00" % (_NO_TRACE, _NO_SPAN)
+"""Its form, which is checked this way in a third of a regular expression's time."""
 _REPLY = re.compile(rb"(\d{1,6}):([!-~]{1,%d})" % NAME_BYTES)
 _CALLER = msgspec.json.Decoder(tuple[str, str, str, int, int])
 
@@ -160,7 +163,9 @@ def trace_context(headers: Headers) -> Headers | None:
             parent = value
         elif name == TRACESTATE:
             state = value
-    if not parent or not _TRACEPARENT.fullmatch(parent):
+    if not parent or parent.translate(_DIGITS_AS_ZEROS) != _TRACEPARENT:
+        return None
+    if parent >= b"ff" or parent[3:35] == _NO_TRACE or parent[36:52] == _NO_SPAN:
         return None
     if state and len(state) <= 512 and state.isascii():
         return [(TRACEPARENT, parent), (TRACESTATE, state)]

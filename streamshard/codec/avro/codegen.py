@@ -19,6 +19,7 @@ _RUNTIME: dict[str, Any] = {
     "wrong": faults.wrong,
     "too_deep": faults.too_deep,
     "unreadable": faults.unreadable,
+    "EMPTY_BYTEARRAY": bytearray(),
     "SMALL_LONGS": binary.SMALL_LONGS,
     "ONE_BYTE_LONGS": binary.ONE_BYTE_LONGS,
     "long_bytes": binary.long_bytes,

@@ -102,7 +102,13 @@ class _Container(WorkingCopies):
         plain = [f"type({name}) is {part.kind}" for part, name in pairs if part.kind in ("int", "str")]
         if len(plain) == len(pairs):
             write.append(f"if {' and '.join(plain)}: return out, {key}, item")
-        body = ["out = bytearray()", *write, "data = bytes(out); at = 0", *read, f"return data, {key}, item"]
+        body = [
+            "out = EMPTY_BYTEARRAY.copy()",
+            *write,
+            "data = b'' + out; at = 0",
+            *read,
+            f"return data, {key}, item",
+        ]
         self._recode: Callable[[Any, Any], tuple[bytes, Any, Any]] = source.function(
             "recode", "key, item", body
         )

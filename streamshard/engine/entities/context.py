@@ -67,7 +67,7 @@ class Context(sending.Sender):
         self._clock = clock
         self._type_name = type_name
         self._collections = collections
-        self._last_timers: dict[str, NamedTimer | None] = {}
+        self._last_timers: dict[str | None, NamedTimer | None] = {}
 
     def enter(self, activation: Activation, delivery: Delivery | None) -> None:
         self.key, self.key_bytes, self.delivery = activation.name, activation.address, delivery
@@ -123,18 +123,19 @@ class Context(sending.Sender):
     def send(
         self,
         call: Call[Any],
-        *,
         id: str | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
         every: Duration | None = None,
         name: str | None = None,
         event_at: datetime | None = None,
-        **calendar: Any,
+        cron: str | None = None,
+        tz: object = None,
+        catch_up: bool = False,
     ) -> None:
-        # `calendar` is `cron`, `tz` and `catch_up`. As parameters, they would slow every other send.
-        if calendar and self._send_by_cron(call, name, (id, delay, at, every, event_at), **calendar):
-            return None
+        # It has no keyword-only parameters, because Python calls such functions more slowly.
+        if cron is not None or tz is not None or catch_up:
+            return self._send_by_cron(call, name, (id, delay, at, every, event_at), cron, tz, catch_up)
         if event_at is not None:
             return self._send_at_event(call, id, name, event_at, (delay, at, every))
         delivery, from_ms = self.delivery, self._clock.delays_from_ms
@@ -170,13 +171,10 @@ class Context(sending.Sender):
         call: Call[Any],
         name: str | None,
         others: tuple[Any, ...],
-        cron: str | None = None,
-        tz: object = None,
-        catch_up: bool = False,
-    ) -> bool:
-        """False if they ask for no cron timer."""
-        if cron is None and tz is None and not catch_up:
-            return False
+        cron: str | None,
+        tz: object,
+        catch_up: bool,
+    ) -> None:
         if isinstance(call, Call):
             call.discard()
         if cron is None:
@@ -193,7 +191,6 @@ class Context(sending.Sender):
         first_ms = crons.next_ms(rule, self._clock.delays_from_ms)
         timer = None if first_ms is None else NamedTimer(first_ms, 0, send, cron=rule)
         self._change_timer(self._default_name(call) if name is None else _checked(name), timer)
-        return True
 
     def _send_at_event(
         self, call: Call[Any], id: str | None, name: str | None, event_at: datetime, others: tuple[Any, ...]
@@ -258,21 +255,30 @@ class Context(sending.Sender):
         return f"{call.type_name}.{call.operation}:{call.key}"
 
     def _change_timer(self, name: str, timer: NamedTimer | None) -> None:
-        writes, last = self.writes, self._last_timers
-        if writes.commands is None:
-            writes.commands = Commands([])
-        if not (changes := writes.commands.timers):
+        writes, change = self.writes, TimerChange(name, timer)
+        if (commands := writes.commands) is None:
+            writes.commands = Commands([change])
+        else:
+            self._check_unset(commands.timers, name, timer)
+            commands.timers.append(change)
+        size = (
+            RECORD_OVERHEAD_BYTES if timer is None else len(timer.send.value or b"") + RECORD_OVERHEAD_BYTES
+        )
+        writes.size = size = writes.size + size
+        if size > OPERATION_OUTPUT_BYTES:
+            raise self._too_much()
+
+    def _check_unset(self, earlier: list[TimerChange], name: str, timer: NamedTimer | None) -> None:
+        last = self._last_timers
+        if len(earlier) <= 1:
             last.clear()
-        elif name and timer is not None and last.get(name) not in (None, timer):
+        if earlier:
+            last[earlier[-1].name] = earlier[-1].timer
+        if name and timer is not None and last.get(name) not in (None, timer):
             raise InvalidValue(
                 f"This operation set the timer {name!r} twice, and the second would replace the first. "
                 "Give each a name of its own, or call ctx.cancel_timer between them."
             )
-        last[name] = timer
-        changes.append(TimerChange(name, timer))
-        writes.size += (len(timer.send.value or b"") if timer else 0) + RECORD_OVERHEAD_BYTES
-        if writes.size > OPERATION_OUTPUT_BYTES:
-            raise self._too_much()
 
 
 class TaskContext(Context):
@@ -295,11 +301,11 @@ class TaskContext(Context):
     def item_records(self, last: ItemRecords | None) -> ItemRecords | None:
         return None if self.is_closed else self.records
 
-    def send(self, call: Call[Any], **options: Any) -> None:
+    def send(self, call: Call[Any], *given: Any, **options: Any) -> None:
         if isinstance(call, Call):
             call.discard()
         self._check_open()
-        super().send(call, **options)
+        super().send(call, *given, **options)
         self._changed()
 
     def emit(

@@ -69,10 +69,13 @@ class Invoker:
         def traced(delivery: Delivery, entity: Any) -> bool:
             if (parent := delivery.options.trace) is None:
                 return invoke(delivery, entity)
-            if tracer.drops(parent):
-                return tracer.run_under(parent, invoke, delivery, entity)
-            with _span(tracer, delivery, method, context):
+            if (token := tracer.enter_dropped(parent)) is None:
+                with _span(tracer, delivery, method, context):
+                    return invoke(delivery, entity)
+            try:
                 return invoke(delivery, entity)
+            finally:
+                token.var.reset(token)
 
         return traced
 

@@ -25,6 +25,8 @@ from streamshard.wire.records import BY_KEY, Headers, Outgoing, Partition
 from streamshard.wire.stored import Send
 
 _NOT_JSON = (Registered, bytes, bytearray, memoryview, type(None))
+_SURELY_FITS = RECORD_BYTES // 2
+_MOST_ROUTES = 4_096
 
 
 class Sender:
@@ -95,7 +97,23 @@ def _checked(env: Environment, call: Call[Any], options: Options) -> tuple[Parti
             f"Expected a call such as Account.deposit(key, 5), not {type(call).__name__}. "
             "Build it on the class: on self, an operation is an ordinary method."
         )
-    value, name = call.encode(), call.type_name
+    value, text, id = call.encode(), call.key, options.id
+    routes = env.routes.get(call.type_name) if type(text) is str else None
+    target, key = (routes and routes.get(text)) or _route(env, call, routes)
+    # Short ASCII text is sure to pass, and is spared the call.
+    if id is not None and not (type(id) is str and 0 < len(id) <= NAME_BYTES and id.isascii()):
+        encode_text(id, "The message id", NAME_BYTES)
+    if len(value) > _SURELY_FITS and (size := record_size(key, value, options.headers())) > RECORD_BYTES:
+        raise too_large(f"The message {call.type_name}.{call.operation}", size, RECORD_BYTES)
+    if env.limits:
+        env.directory.check_record((target[0], value, key, BY_KEY, options.headers()))
+    return target, key, value
+
+
+def _route(
+    env: Environment, call: Call[Any], routes: dict[str, tuple[Partition, bytes]] | None
+) -> tuple[Partition, bytes]:
+    name, text = call.type_name, call.key
     if (topic := env.entity_topics.get(name)) is None:
         topic = env.topics.inbox(name)
         if name not in env.app.workflows:
@@ -103,17 +121,13 @@ def _checked(env: Environment, call: Call[Any], options: Options) -> tuple[Parti
                 raise InvalidValue(f"{env.app.name} has no entity type or workflow named {name!r}.")
             if call.signature is not None:
                 env.new_schemas.append(call.signature.arguments.schema)
-    # Short ASCII text is sure to pass, and is spared the call.
-    text, id = call.key, options.id
-    is_sure = type(text) is str and 0 < len(text) <= KEY_BYTES and text.isascii()
-    key = text.encode() if is_sure else encode_text(text, "The key", KEY_BYTES)
-    if id is not None and not (type(id) is str and 0 < len(id) <= NAME_BYTES and id.isascii()):
-        encode_text(id, "The message id", NAME_BYTES)
-    if len(value) > RECORD_BYTES // 2 and (size := record_size(key, value, options.headers())) > RECORD_BYTES:
-        raise too_large(f"The message {name}.{call.operation}", size, RECORD_BYTES)
-    if env.limits:
-        env.directory.check_record((topic, value, key, BY_KEY, options.headers()))
-    return (topic, env.partition_for(text, env.app.shards)), key, value
+    key = encode_text(text, "The key", KEY_BYTES)
+    route = (topic, env.partition_for(text, env.app.shards)), key
+    if routes is not None:
+        if len(routes) >= _MOST_ROUTES:
+            routes.clear()
+        routes[text] = route
+    return route
 
 
 def output_for(

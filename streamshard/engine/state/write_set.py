@@ -1,16 +1,16 @@
 """All that one run of users' code asks for. It is applied whole, kept for a transaction, or dropped."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from streamshard.engine.messaging.signals import Signal
 from streamshard.wire.records import Outgoing
 from streamshard.wire.stored import TimerChange
 
 
-@dataclass(slots=True)
-class Commands:
-    timers: list[TimerChange] = field(default_factory=list)
+class Commands(msgspec.Struct):
+    timers: list[TimerChange] = []
     delete: bool = False
     passivate: bool = False
     items: dict[bytes, bytes | None] | None = None
