@@ -125,6 +125,8 @@ class Environment:
     """Schemas that the open batch uses. The region publishes them before it commits."""
     is_postponing: bool = False
     """The operation or the source's record in hand must wait, since the process kept dying during it."""
+    is_all_local: bool = False
+    """The region is handing requests over within the batch, and none will have to go through Kafka."""
     topics: Topics = field(init=False)
     active: ActiveSet = field(init=False)
     entity_topics: dict[str, str] = field(init=False)

@@ -52,6 +52,6 @@ def run_isolated(new_context: Callable[[], contextvars.Context], loop: Loop) -> 
     """
     context = new_context()
     # A change to the `decimal` context's own attributes would not show, so then no two pieces share one.
-    unchanged = None if any(type(value) is decimal.Context for value in context.values()) else context.copy()
+    unchanged = None if context and decimal.Context in map(type, context.values()) else context.copy()
     while context.run(loop, context, unchanged):
         context = new_context()

@@ -19,13 +19,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _from_seconds = datetime.fromtimestamp
 
-SMALL_LONGS = [bytes((n,) if n < 128 else (n & 127 | 128, n >> 7)) for n in range(0, 16384, 2)]
-"""The encodings of 0 to 8,191."""
-
 ONE_BYTE_LONGS = [(n >> 1) ^ -(n & 1) for n in range(128)]
 
 _CONTINUED = [bytes((n & 127 | 128, n >> 7 | 128)) for n in range(16384)]
 _LAST = [bytes((n,) if n < 128 else (n & 127 | 128, n >> 7)) for n in range(16384)]
+
+SMALL_LONGS = _LAST[::2] + _LAST[::-2]
+"""The encodings of -8,192 to 8,191, each at that index."""
 
 
 def out_of_range(value: int) -> Fault:

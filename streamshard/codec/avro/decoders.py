@@ -81,8 +81,10 @@ class Decoders:
             ]
         if kind == "int":
             return _long(target)
-        if kind in ("bool", "float"):
-            return [f"{target}, at = {'read_bool' if kind == 'bool' else 'read_double'}(data, at)"]
+        if kind == "bool":
+            return ["if (byte := data[at]) > 1: read_bool(data, at)", f"{target} = byte == 1; at += 1"]
+        if kind == "float":
+            return [f"{target}, at = read_double(data, at)"]
         if kind in ("str", "bytes"):
             return _sized(target, "{}.decode()" if kind == "str" else "{}")
         if kind == "Json":

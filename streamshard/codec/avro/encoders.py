@@ -33,7 +33,7 @@ def is_attribute_name(name: str) -> bool:
 
 
 def _long(value: str) -> Lines:
-    return [f"out += SMALL_LONGS[{value}] if 0 <= {value} < 8192 else long_bytes({value})"]
+    return [f"out += SMALL_LONGS[{value}] if -8192 <= {value} < 8192 else long_bytes({value})"]
 
 
 def _size(value: str) -> Lines:

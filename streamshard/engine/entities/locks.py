@@ -80,7 +80,9 @@ class Locks:
                 following.type_name, following.key, messages.LOCK_REQUEST.encode(request, format)
             )
         else:
-            copy = self._copy(activation) if request.wants_copy and request.transaction else None
+            # A copy saves commits, and costs more work than a call that is handed over does.
+            gives_copy = request.wants_copy and request.transaction and not self._env.is_all_local
+            copy = self._copy(activation) if gives_copy else None
             mailbox.ticket = b"" if copy is None else copy.ticket
             self._answer(LockGranted(request.holder, request.entities, request.place, False, copy))
 

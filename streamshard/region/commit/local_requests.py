@@ -95,7 +95,8 @@ class LocalRequests:
         if not requests or was_watched or self._was_watched or (ends := self._ends(requests)) is None:
             return "none"
         behind = self._hosting.feed.behind(ends)
-        if behind and len(self._hosting.runs) < self._env.app.shards:
+        is_alone = len(self._hosting.runs) == self._env.app.shards
+        if behind and not is_alone:
             self._skips = _SKIPS
         elif may_hold and behind:
             # Otherwise each batch's requests would send the next one's through Kafka too.
@@ -104,7 +105,11 @@ class LocalRequests:
         clear = ends.keys() - behind
         if not any((topic, number) in clear for topic, _, _, number, _ in requests):
             return "none"
-        self._deliver(clear, min(_HOPS_EACH * len(requests), _MOST_HOPS), room)
+        self._env.is_all_local = is_alone and not behind
+        try:
+            self._deliver(clear, min(_HOPS_EACH * len(requests), _MOST_HOPS), room)
+        finally:
+            self._env.is_all_local = False
         return "taken"
 
     def _is_request(self, record: Outgoing) -> bool:
