@@ -1,6 +1,7 @@
 """Joins a `Tracker` to one event loop, with no task, timer or wake-up for a single request.
 
 The messages of one turn of the loop leave together, since a broker's cost is mostly for each request.
+While Kafka is slow, calls gather for longer (`pacing`).
 Kafka's threads queue the requests that they settle, and the loop takes them all at once. One timer
 serves every deadline. What is unconfirmed stays below the size of the producer's queue, so that writing
 never blocks the loop.
@@ -16,6 +17,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from streamshard.client.link import Link
+from streamshard.client.pacing import Pacer
 from streamshard.client.tracker import Request, Tracker
 from streamshard.errors import StreamshardError
 from streamshard.wire.records import Outgoing
@@ -25,6 +27,8 @@ AsyncRequest: TypeAlias = Request[asyncio.Future[bytes]]
 MAX_WAITING = 50_000
 _MAX_UNCONFIRMED_BYTES = 16 << 20
 _SWEEP_GAP_S = 0.02
+_MOST_PACED = 128
+_LEAST_PACED_TIMEOUT_S = 1.0
 
 
 class Dispatcher:
@@ -41,6 +45,12 @@ class Dispatcher:
         self._limit_bytes = min(_MAX_UNCONFIRMED_BYTES, queue_bytes // 2)
         self._gathered: dict[tuple[str, int], list[AsyncRequest]] = defaultdict(list)
         """By partition, each in the order of sending."""
+        self._gathered_count = 0
+        self._pacer = Pacer()
+        self._paced: asyncio.TimerHandle | None = None
+        self._timed: AsyncRequest | None = None
+        self._timed_from_s = 0.0
+        """When the request whose confirmation is being timed left."""
         self._settled: deque[Sequence[AsyncRequest]] = deque()
         self._is_woken = False
         self._room: asyncio.Event | None = None
@@ -66,16 +76,24 @@ class Dispatcher:
 
     def post(self, record: Outgoing) -> None:
         """A signal that nobody waits for. It leaves at once, since the loop may not turn for long."""
-        if self._gathered:
-            self.send_gathered()
+        self.send_gathered()
         size = len(record[1] or b"")
         self.link.producer.write(record, partial(self._on_confirmation, None, size))
         self._sent += 1
         self._sent_bytes += size
 
     def submit(self, request: AsyncRequest) -> None:
+        may_wait = request.token is not None and request.timeout_s >= _LEAST_PACED_TIMEOUT_S
         if not self._gathered:
+            wait_s = self._pacer.wait_s(self.loop.time()) if may_wait and self.tracker.waiting else 0
+            if wait_s:
+                self._paced = self.loop.call_later(wait_s, self.send_gathered)
+            else:
+                self.loop.call_soon(self.send_gathered)
+        elif self._paced is not None and (not may_wait or self._gathered_count >= _MOST_PACED):
+            self._end_pacing()
             self.loop.call_soon(self.send_gathered)
+        self._gathered_count += 1
         topic, value, _, partition, _ = request.record
         self._gathered[topic, partition].append(request)
         self._sent += 1
@@ -91,7 +109,13 @@ class Dispatcher:
             self._room.set()
 
     def send_gathered(self) -> None:
-        gathered, self._gathered = self._gathered, defaultdict(list)
+        if not self._gathered:
+            return
+        gathered, self._gathered, self._gathered_count = self._gathered, defaultdict(list), 0
+        self._end_pacing()
+        self._pacer.sent(now_s := self.loop.time())
+        if self._timed is None:
+            self._timed_from_s, self._timed = now_s, next(reversed(gathered.values()))[-1]
         write, confirm = self.link.producer.write, self._on_confirmation
         for request in chain.from_iterable(gathered.values()):
             size = len(request.record[1] or b"")
@@ -100,12 +124,15 @@ class Dispatcher:
             except StreamshardError as error:
                 self._sent -= 1
                 self._sent_bytes -= size
+                self._timed = None
                 self.tracker.settle(request, error)
 
     def deliver(self) -> None:
         self._is_woken = False
         for _ in range(len(self._settled)):
-            for request in self._settled.popleft():
+            if (requests := self._settled.popleft()) and (last := requests[-1]).token is not None:
+                self._pacer.answered(self.loop.time() - (last.deadline_s - last.timeout_s))
+            for request in requests:
                 if request.waiter.done():
                     continue
                 if isinstance(outcome := request.outcome, bytes):
@@ -114,6 +141,11 @@ class Dispatcher:
                     request.waiter.set_exception(outcome)
         if self._room is not None:
             self._room.set()
+
+    def _end_pacing(self) -> None:
+        if self._paced is not None:
+            self._paced.cancel()
+            self._paced = None
 
     def _sweep_at(self, when_s: float) -> None:
         if self._sweep is not None:
@@ -139,6 +171,9 @@ class Dispatcher:
         if request is None:
             self.tracker.confirm_unwaited(error)
         else:
+            if request is self._timed:
+                self._pacer.confirmed(self.loop.time() - self._timed_from_s)
+                self._timed = None
             self.tracker.confirm(request, error)
         if self._room is not None:
             self._on_settled(())

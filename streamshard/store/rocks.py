@@ -104,7 +104,7 @@ class RocksStore:
 class RocksStores:
     def __init__(self, directory: Path, budget_bytes: int, most_open: int = 1) -> None:
         self._directory = directory
-        self._options = _options(budget_bytes, open_files.tables_for_each(most_open))
+        self._options = _options(budget_bytes, most_open)
 
     def path(self, shard: int) -> Path:
         return self._directory / ("tables" if shard == TABLES else f"{_PREFIX}{shard}")
@@ -128,7 +128,7 @@ class RocksStores:
         return sorted(int(name) for name in names if name.isdecimal())
 
 
-def _options(budget_bytes: int, tables: int) -> rocksdict.Options:
+def _options(budget_bytes: int, most_open: int) -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
     table.set_block_cache(rocksdict.Cache(budget_bytes // 2))
     table.set_bloom_filter(10, False)
@@ -138,13 +138,16 @@ def _options(budget_bytes: int, tables: int) -> rocksdict.Options:
     options.create_if_missing(True)
     options.set_block_based_table_factory(table)
     options.set_write_buffer_manager(rocksdict.WriteBufferManager(budget_bytes // 2, False))
-    options.set_write_buffer_size(max(min(budget_bytes // 8, _MOST_BUFFER_BYTES), 1 << 16))
-    options.set_arena_block_size(1 << 16)
+    buffer_bytes = max(min(budget_bytes // 8, _MOST_BUFFER_BYTES), 1 << 16)
+    options.set_write_buffer_size(buffer_bytes)
+    # Even an empty buffer has a block and a filter. Were those over the budget, each write would flush.
+    empty_bytes = budget_bytes // 16 // most_open
+    options.set_arena_block_size(max(min(empty_bytes, 1 << 16), 1 << 12))
     options.set_memtable_whole_key_filtering(True)
-    options.set_memtable_prefix_bloom_ratio(0.01)
+    options.set_memtable_prefix_bloom_ratio(min(empty_bytes / buffer_bytes, 0.01))
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     # RocksDB takes ten off for its other files, and rounds the rest up for each part of its cache.
-    options.set_max_open_files(tables + 10)
+    options.set_max_open_files(open_files.tables_for_each(most_open) + 10)
     options.set_table_cache_num_shard_bits(0)
     # A manifest names the first and the last key of every file that it has known, so none is added to.
     options.set_max_manifest_file_size(1)

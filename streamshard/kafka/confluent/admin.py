@@ -312,7 +312,7 @@ class ConfluentAdmin:
             return False
         try:
             self.end_offsets([(name, n) for name, info in known.items() for n in range(info.partitions)])
-        except UnknownTopic:
+        except (UnknownTopic, Unavailable):  # A broker takes a while to make thousands of partitions.
             return False
         return True
 

@@ -1,7 +1,7 @@
 """The shards that a turn and a commit look at, so that neither costs more for those with nothing to do.
 
 A resting shard has no work and no effects. Input wakes it, and so does setting its time, which comes before
-any other work. All wake for the region's upkeep, and when the first of their timers is due.
+any other work. Each wakes for its upkeep, and all when the first of their timers is due.
 """
 
 from functools import partial
@@ -18,6 +18,8 @@ class AwakeShards:
         self.runs: dict[int, RunningShard] = {}
         self.next_wake_ms: int | None = None
         """No resting shard has work before this time."""
+        self.woken: set[int] = set()
+        """Since the last upkeep."""
         self._resting: dict[int, RunningShard] = {}
 
     @property
@@ -27,6 +29,7 @@ class AwakeShards:
     def wake(self, run: RunningShard) -> None:
         """Also for one that has just started."""
         self._resting.pop(run.shard.number, None)
+        self.woken.add(run.shard.number)
         self.runs[run.shard.number], run.shard.on_set_time = run, None
 
     def wake_all(self, now_ms: int) -> None:

@@ -65,9 +65,9 @@ class Feed:
             self.reader.pause(wanted)
             run.paused = wanted
 
-    def pass_markers(self) -> None:
-        positions = self.reader.positions([p for run in self._runs.values() for p in run.inputs])
-        for run in self._runs.values():
+    def pass_markers(self, runs: list[RunningShard]) -> None:
+        positions = self.reader.positions([p for run in runs for p in run.inputs])
+        for run in runs:
             run.shard.pass_markers({p: positions[p] for p in run.inputs if p in positions})
 
     def has_reached(self, run: RunningShard, ends: Mapping[Partition, int]) -> bool:

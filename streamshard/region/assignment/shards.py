@@ -48,6 +48,8 @@ class RunningShard:
     is_open: bool = True
     is_announced: bool = False
     """Its first checkpoint has committed."""
+    sweep_s: float = 0.0
+    """When its idle entities are next looked for."""
     paused: list[Partition] = field(default_factory=list)
     signals: dict[str, list[Signal]] = field(default_factory=dict)
     """From this region's open batch, by topic, until they are handed over or left to Kafka."""

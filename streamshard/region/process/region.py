@@ -1,7 +1,7 @@
 """The loop of one region."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -36,6 +36,7 @@ from streamshard.region.process import reporting
 from streamshard.region.process.broadcasts import Broadcasts
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
+from streamshard.region.process.upkeep import ShardUpkeep
 from streamshard.region.process.waiting import Waiting
 from streamshard.region.resharding import Resharding
 from streamshard.region.retention.purger import Purger
@@ -48,7 +49,7 @@ from streamshard.region.world import Identity, World
 from streamshard.settings import Settings
 from streamshard.wire import moves
 from streamshard.wire.records import Fetched, Incoming, Partition
-from streamshard.wire.reports import RegionReport, holds_in
+from streamshard.wire.reports import RegionReport, ShardReport, holds_in
 
 if TYPE_CHECKING:
     from streamshard.region.sql_tables import SqlTables
@@ -57,7 +58,6 @@ log = logging.getLogger("streamshard.region")
 
 _POLL_RECORDS = 5_000
 _UPKEEP_S = 0.25
-_SWEEP_S = 1.0
 
 
 class Region:
@@ -76,7 +76,7 @@ class Region:
         self._must_stop = False
         self._has_more = False
         """The last fetch took all that it had room for."""
-        self._upkeep_s = self._sweep_s = 0.0
+        self._upkeep_s = 0.0
         with ExitStack() as opened:
             self._open(app, settings, opened)
             self._opened = opened.pop_all()
@@ -128,6 +128,7 @@ class Region:
             world, env, directory, committer, hosting, self._tasks, coordinator_log
         )
         self._scheduler = Scheduler(env, hosting, batches, self._tasks)
+        self._upkeep = ShardUpkeep(hosting, self._scheduler)
         self._handoff = Handoff(world, env, hosting, batches, self._scheduler, coordinator_log)
         self._format_switch = FormatSwitch(world, env, catalog, hosting, self._producer, name)
         self._trimmer = Trimmer(world, catalog, hosting.layout, settings.keep_input)
@@ -224,15 +225,18 @@ class Region:
                 shard.set_time(self.world.clock.now_ms())
                 shard.time.has_news = True
 
-    def report(self, keys: bool = False) -> RegionReport:
+    def report(self, keys: bool = False, unchanged: Iterable[ShardReport] = ()) -> RegionReport:
         env, hosting, batches = self.env, self._hosting, self._batches
+        stores = (
+            [shard.store for shard in self.shards.values()] if env.app.schedules or env.app.limits else []
+        )
         return RegionReport(
             version=1,
             region=self.identity.name,
             role=env.settings.role,
             at_ms=self.world.clock.now_ms(),
             is_ready=self.is_ready,
-            shards=reporting.shard_reports(hosting, keys),
+            shards=reporting.shard_reports(hosting, keys, unchanged),
             active=env.active.count,
             tasks=self._tasks.count,
             counters={**env.counters, "restored_records": hosting.restorer.restored},
@@ -247,8 +251,8 @@ class Region:
             or self._purger.problem
             or (self._tables.problem if self._tables else ""),
             is_refused=self._withdrawal.is_refused,
-            schedules=[r for s in self.shards.values() for r in built_ins.schedule_reports(env, s.store)],
-            limits=[r for s in self.shards.values() for r in built_ins.limit_reports(env, s.store)],
+            schedules=[r for store in stores for r in built_ins.schedule_reports(env, store)],
+            limits=[r for store in stores for r in built_ins.limit_reports(env, store)],
             watermark=self._rounds.report() if self._rounds else None,
         )
 
@@ -358,12 +362,8 @@ class Region:
         if now_s < self._upkeep_s and self.latest_report.is_ready == self.is_ready:
             return False
         self._upkeep_s = now_s + _UPKEEP_S
-        hosting.awake.wake_all(self.world.clock.now_ms())
-        hosting.feed.pass_markers()
-        if now_s >= self._sweep_s:
-            self._sweep_s, self.is_working = now_s + _SWEEP_S, True
-            for run in list(hosting.runs.values()):
-                self._scheduler.guard(run, run.shard.sweep)
+        self.is_working = True
+        left_out = self._upkeep.round(self.world.clock.now_ms(), now_s)
         self.is_working = False
         if self._screen.tend():
             self._batches.abandon()
@@ -371,7 +371,8 @@ class Region:
         self._trimmer.tend(hosting.runs, is_ready=self.is_ready)
         self._purger.tend(is_ready=self.is_ready)
         self._membership.claim_orphans()
-        self.latest_report = self.report()
+        left_out &= hosting.runs.keys()
+        self.latest_report = self.report(False, [r for r in self.latest_report.shards if r.shard in left_out])
         return self._committer.is_idle and self._batches.has_effects
 
     def _listen(self, partitions: list[Partition]) -> None:

@@ -17,8 +17,11 @@ from streamshard.wire.reports import KEYS_SHOWN, RegionReport, ShardReport, ques
 _STALLED_MS = 2_000
 
 
-def shard_reports(hosting: Hosting, with_keys: bool) -> list[ShardReport]:
-    reports = [_shard_report(hosting, assignment) for _, assignment in sorted(hosting.assignments.items())]
+def shard_reports(hosting: Hosting, with_keys: bool, unchanged: Iterable[ShardReport]) -> list[ShardReport]:
+    known = {report.shard: report for report in unchanged}
+    reports = [
+        known.get(n) or _shard_report(hosting, each) for n, each in sorted(hosting.assignments.items())
+    ]
     room: dict[str, int] = {}
     for report in reports if with_keys else ():
         for name, host in (
