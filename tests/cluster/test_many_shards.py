@@ -6,6 +6,7 @@ import pstats
 import pytest
 
 from streamshard import App, Context, Entity, op
+from streamshard.engine.shard import Shard
 from streamshard.region.process.region import Region
 
 
@@ -61,3 +62,28 @@ def test_a_resting_shard_takes_signals_timers_and_transactions(start_cluster):
     cluster.advance(1)
     cluster.restart(crash=True, lose_disks=True)
     assert {key: each.count for key, each in cluster.list(Counter) if each.count} == {"now": 2, "later": 2}
+
+
+def test_idle_shards_take_turns_at_upkeep_and_a_woken_one_is_reported_at_once(start_cluster, monkeypatch):
+    monkeypatch.setattr("streamshard.region.process.upkeep._IDLE_AT_ONCE", 8)
+    app, Counter, _ = counter_app(48)
+    cluster, swept = start_cluster(app), []
+    (region,) = cluster.regions.values()
+
+    def upkeep():
+        cluster.clock.advance(0.3)
+        region.turn()
+        region.turn()
+
+    upkeep()
+    with monkeypatch.context() as patched:
+        patched.setattr(Shard, "sweep", lambda shard: swept.append(shard.number))
+        cluster.clock.advance(1)
+        for rounds in range(1, 7):
+            upkeep()
+            assert len(swept) == 8 * rounds
+    assert sorted(swept) == list(range(48))
+    for count, key in enumerate("abcdef", 1):
+        cluster.call(Counter.add(key))
+        upkeep()
+        assert sum(shard.counts.get("Counter", 0) for shard in region.latest_report.shards) == count

@@ -13,7 +13,7 @@ import confluent_kafka
 import psutil
 import pytest
 
-from streamshard.errors import InvalidValue
+from streamshard.errors import InvalidValue, Unavailable
 from streamshard.kafka import GroupOffset, Membership, MustAbort, TopicSpec, connect
 from streamshard.kafka.confluent.cluster import partition_for
 from streamshard.kafka.confluent.failures import unmasked
@@ -341,3 +341,16 @@ def test_close_frees_every_thread_and_descriptor(broker, topic):
     for client in (*clients, transactor, kafka) * 2:
         client.close()
     wait_for(lambda: in_use()[0] <= threads and in_use()[1] <= descriptors, 10)
+
+
+def test_creating_waits_for_leaders_that_are_slow_to_answer(kafka, app_name, monkeypatch):
+    end_offsets, timeouts = kafka.admin.end_offsets, [Unavailable("Kafka did not answer in time.")]
+
+    def slow_at_first(partitions):
+        if timeouts:
+            raise timeouts.pop()
+        return end_offsets(partitions)
+
+    monkeypatch.setattr(kafka.admin, "end_offsets", slow_at_first)
+    kafka.admin.create([TopicSpec(app_name, 2)])
+    assert (timeouts, end_offsets([(app_name, 1)])) == ([], {(app_name, 1): 0})

@@ -68,3 +68,18 @@ def test_compressed_backlog_is_not_held_whole(broker, real_kafka, app_name):
             producer.flush()
     command = [sys.executable, "-c", READ_SLOWLY, broker.address, app_name, str(count)]
     assert int(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout) < 250
+
+
+def test_the_tail_of_a_drain_is_filled_up_in_order():
+    prefetch, records = Prefetch(2 * MIB), [b"%d" % number for number in range(30)]
+    prefetch.drain(Queue(records[:15]), None)
+    assert (prefetch.take(10), prefetch.is_low(10)) == (records[:10], True)
+    prefetch.drain(Queue(records[15:]), None)
+    assert (prefetch.take(10), prefetch.is_low(10)) == (records[10:20], False)
+
+
+def test_large_records_are_not_drained_while_a_slice_of_them_is_held():
+    prefetch = Prefetch(2 * MIB)
+    prefetch.drain(Queue([b"x" * MIB] * 20), None)
+    assert len(prefetch.take(5000)) < 10
+    assert not prefetch.is_low(5000)

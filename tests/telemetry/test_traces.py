@@ -145,7 +145,11 @@ def test_message_without_context_creates_no_span_even_after_one_with_it(cluster,
 
 
 @pytest.mark.parametrize(
-    "parent", ["", "nonsense", PARENT[:-1], PARENT.upper(), PARENT.replace(TRACE_ID, "0" * 32), b"\xff", None]
+    "parent",
+    [
+        *("", "nonsense", PARENT[:-1], PARENT.upper(), PARENT.replace(TRACE_ID, "0" * 32), b"\xff", None),
+        *("ff" + PARENT[2:], f"00-{TRACE_ID}-{'0' * 16}-01", PARENT + "0", PARENT.replace("-", "0")),
+    ],
 )
 def test_malformed_context_creates_no_span_and_the_message_is_applied(cluster, exported, parent):
     cluster.feed("traced.Seat", {"op": "hold"}, key="12A", headers={"traceparent": parent})

@@ -50,6 +50,14 @@ class OpenSaga(Protocol):
 class Execution(Generic[B]):
     """Without `live` it can only replay. `context` has the context variables that its code starts with."""
 
+    __slots__ = (
+        *("_halts", "_home", "_wakings", "abandoned", "app", "block", "context", "count", "current"),
+        *("errors", "fault", "fibers", "id", "live", "main", "output_bytes", "pending", "ready"),
+        *("recorder", "records", "request", "retrying", "returned", "run_id", "runnable", "sagas"),
+        *("schemas", "section", "thread", "time_ms", "timers", "trace", "undone", "version", "waits"),
+        *("workflow",),
+    )
+
     def __init__(
         self,
         app: App,

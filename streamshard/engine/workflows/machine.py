@@ -27,6 +27,8 @@ _get_loop, _set_loop = asyncio._get_running_loop, asyncio._set_running_loop
 
 
 class Machine(Execution[Block]):
+    __slots__ = ()
+
     def replay(self, entries: Iterable[Entry], *, may_end: bool = False) -> None:
         recorder = self.recorder
         for entry in joined(entries):
