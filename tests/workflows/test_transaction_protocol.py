@@ -110,7 +110,8 @@ def test_work_on_a_copy_is_kept_through_a_crash_in_the_middle_of_the_block(sprea
             return await ctx.call(vault.Box.add("b", "entity"))
 
     spread.send(vault.script(script))
-    assert (counted(spread, "calls_on_copies"), vault.contents(spread)) == (2, {})
+    on_copies = 2 if len(spread.regions) > 1 else 0
+    assert (counted(spread, "calls_on_copies"), vault.contents(spread)) == (on_copies, {})
     spread.restart(crash=True, lose_disks=True)
     assert spread.result(vault.run, "script") == ["copy", "entity"]
     assert vault.contents(spread) == {"a": ["copy", "entity"], "b": ["copy", "entity"]}
