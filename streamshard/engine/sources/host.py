@@ -140,15 +140,15 @@ class SourceHost:
         )
         if self._env.is_postponing:
             postpone()
-        last_stamp, timestamp_ms = None, 0
+        last_stamp, last_trace, timestamp_ms, writes = None, None, 0, context.writes
         for raw in records:
             try:
                 trace = options.trace_context(headers) if (headers := raw.headers()) else None
             except UNREADABLE_HEADER:
                 self._fail(intake, raw, UNREADABLE_HEADERS)
             else:
-                if (stamp := raw.timestamp()[1]) != last_stamp or trace is not context.options.trace:
-                    last_stamp, timestamp_ms = stamp, min(intake.time_of(raw), LATEST_MS)
+                if (stamp := raw.timestamp()[1]) != last_stamp or trace is not last_trace:
+                    last_stamp, last_trace, timestamp_ms = stamp, trace, min(intake.time_of(raw), LATEST_MS)
                     context.options = Options(None, None, None, None, timestamp_ms, False, trace)
                 context.key_bytes, context.cause = raw.key(), cause or f"{prefix}{raw.offset()}"
                 try:
@@ -156,12 +156,12 @@ class SourceHost:
                     if (result := handler(context, record)) is not None:
                         refuse_unrun(result, f"The source of {topic}")
                 except (*USER_ERRORS, TryLater) as error:
-                    context.writes.clear()
+                    writes.clear()
                     if isinstance(error, TryLater):
                         raise
                     self._fail(intake, raw, failures.capture(error))
                 else:
-                    publish(context.writes)
+                    publish(writes)
             self._taken += 1
             if budget.halt or variables != unchanged:
                 return not budget.halt

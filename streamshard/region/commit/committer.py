@@ -4,12 +4,12 @@ The polling thread writes the records and captures the group's metadata. The com
 and ends the transaction, while the next batch is processed. At most one batch is in flight.
 """
 
-import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from itertools import chain, islice, repeat
 from typing import Any
 
 from streamshard.catalog import Catalog
@@ -109,7 +109,7 @@ class Committer:
         self.retry_ms = None
         try:
             transactor.begin()
-            records: Iterable[Outgoing] = itertools.chain.from_iterable(e.records for e in batch.effects)
+            records: Iterable[Outgoing] = chain.from_iterable(e.records for e in batch.effects)
             if redirects := self._redirects:
                 records = ((redirects.get(record[0], record[0]), *record[1:]) for record in records)
             transactor.write(records)
@@ -294,15 +294,13 @@ class Committer:
 
 def _write_changes(transactor: Transactor, effects: list[Effects]) -> None:
     """Only a partition's last record is tracked, which is enough to know the store's position."""
+    earlier: list[Iterable[Outgoing]] = []
     last: list[Outgoing] = []
-
-    def all_but_last() -> Iterator[Outgoing]:
-        for each in effects:
-            shard = each.shard
-            for topic, changes in each.changes.items():
-                records: list[Outgoing] = [(topic, value, key, shard, None) for key, value in changes.items()]
-                last.append(records.pop())
-                yield from records
-
-    transactor.write(all_but_last())
+    for each in effects:
+        for topic, changes in each.changes.items():
+            records = zip(repeat(topic), changes.values(), changes, repeat(each.shard), repeat(None))
+            earlier.append(islice(records, len(changes) - 1))
+            key = next(reversed(changes))
+            last.append((topic, changes[key], key, each.shard, None))
+    transactor.write(chain.from_iterable(earlier))
     transactor.write_tracked(last)
