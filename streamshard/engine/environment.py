@@ -83,7 +83,7 @@ class BatchBudget:
     def __init__(self) -> None:
         self.halt = False
         self.is_awaited = False
-        """The batch holds a request or an answer."""
+        """The batch holds a request, an answer or a shard's first checkpoint."""
         self.size = 0
         self.limit = BATCH_BYTES
 

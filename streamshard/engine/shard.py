@@ -63,7 +63,7 @@ class Shard:
         queue.watch = Watch.resume(
             crash_recorder, number, checkpoint.epoch + 1, checkpoint.probation, death, wall_ms, queue
         )
-        self.is_dirty = True
+        self.is_dirty = env.budget.is_awaited = True
         self.on_set_time: Callable[[], None] | None = None
         checkpoint.epoch += 1
         checkpoint.region, checkpoint.released = region, False

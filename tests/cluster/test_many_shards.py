@@ -67,22 +67,23 @@ def test_a_resting_shard_takes_signals_timers_and_transactions(start_cluster):
 def test_idle_shards_take_turns_at_upkeep_and_a_woken_one_is_reported_at_once(start_cluster, monkeypatch):
     monkeypatch.setattr("streamshard.region.process.upkeep._IDLE_AT_ONCE", 8)
     app, Counter, _ = counter_app(48)
-    cluster, swept = start_cluster(app), []
+    cluster, visited = start_cluster(app), []
     (region,) = cluster.regions.values()
 
-    def upkeep():
-        cluster.clock.advance(0.3)
+    def upkeep(after_s=0.3):
+        cluster.clock.advance(after_s)
         region.turn()
         region.turn()
 
     upkeep()
     with monkeypatch.context() as patched:
-        patched.setattr(Shard, "sweep", lambda shard: swept.append(shard.number))
-        cluster.clock.advance(1)
+        patched.setattr(Shard, "pass_markers", lambda shard, _: visited.append(shard.number))
         for rounds in range(1, 7):
             upkeep()
-            assert len(swept) == 8 * rounds
-    assert sorted(swept) == list(range(48))
+            assert len(visited) == 8 * rounds
+        assert sorted(visited) == list(range(48))
+        upkeep(after_s=60)
+        assert sorted(visited[48:]) == list(range(48))
     for count, key in enumerate("abcdef", 1):
         cluster.call(Counter.add(key))
         upkeep()

@@ -22,7 +22,7 @@ from streamshard.wire.reports import COMMIT_BUCKETS_S, LONGEST_HOLD_MS
 log = logging.getLogger("streamshard.region")
 
 _BACKLOG_S, _AWAITED_S = 0.5, 0.1
-"""How long a batch grows while more input waits, and how long if a caller, a step or a task waits for it."""
+"""How long a batch grows while more input waits, and how long if anything waits for its commit."""
 _MOST_RECORDS = 50_000
 _DRAIN_PAUSE_S = 0.01
 

@@ -36,7 +36,7 @@ from streamshard.region.process import reporting
 from streamshard.region.process.broadcasts import Broadcasts
 from streamshard.region.process.resources import Resources
 from streamshard.region.process.scheduler import Scheduler
-from streamshard.region.process.upkeep import ShardUpkeep
+from streamshard.region.process.upkeep import UPKEEP_S, ShardUpkeep
 from streamshard.region.process.waiting import Waiting
 from streamshard.region.resharding import Resharding
 from streamshard.region.retention.purger import Purger
@@ -57,7 +57,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("streamshard.region")
 
 _POLL_RECORDS = 5_000
-_UPKEEP_S = 0.25
 
 
 class Region:
@@ -273,7 +272,7 @@ class Region:
         has_happened |= self._poll(0 if has_happened else self._waiting.wait(wait_s))
         has_happened |= self._tend_shards()
         if not self._format_switch.advance():
-            self.world.clock.sleep(_UPKEEP_S)
+            self.world.clock.sleep(UPKEEP_S)
             return has_happened
         if self._pausing.is_behind:
             return has_happened
@@ -361,7 +360,7 @@ class Region:
         self._membership.update_log(lambda: self.is_ready)
         if now_s < self._upkeep_s and self.latest_report.is_ready == self.is_ready:
             return False
-        self._upkeep_s = now_s + _UPKEEP_S
+        self._upkeep_s = now_s + UPKEEP_S
         self.is_working = True
         left_out = self._upkeep.round(self.world.clock.now_ms(), now_s)
         self.is_working = False
