@@ -6,6 +6,7 @@ Each command gives way between its calls to Kafka, and may be killed at any of t
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 from simulator.bank import app
 from simulator.history import TOPICS, History
@@ -15,6 +16,7 @@ from simulator.teller import Teller
 from streamshard.admin import reset
 from streamshard.admin.backups.archive import Archive
 from streamshard.admin.backups.backup import back_up
+from streamshard.admin.backups.cut import Follower
 from streamshard.admin.backups.restore import Plan, restore
 from streamshard.admin.moving.reshard import reshard
 from streamshard.catalog import Catalog, pauses
@@ -40,11 +42,8 @@ class Operator:
         self._random, self._scheduler, self._clock = stage.random, stage.scheduler, stage.scheduler.clock
         self._kafka = stage.cluster.connect("owner")
         self._calls_left = -1
-        self._is_backing_up = False
 
     def on_call(self, connection: Connection, operation: str, phase: Phase) -> None:
-        if self._is_backing_up and operation == "admin.configs":  # Its first call after a cut.
-            self._end_regions()
         self._calls_left -= 1
         if self._calls_left == 0:
             self._stage.trace.note(f"the command is killed {phase} {operation}", reached="a killed command")
@@ -91,15 +90,21 @@ class Operator:
 
     def _back_up(self, path: str) -> None:
         """It refuses to finish if days pass while it reads, and is then made again."""
-        tool, self._is_backing_up = self._stage.cluster.connect(NAME), True
-        started_s = self._scheduler.now_s
+        tool, started_s, try_cut = self._stage.cluster.connect(NAME), self._scheduler.now_s, Follower._try
+
+        def end_at_cut(follower: Follower, deadline_s: float) -> object:
+            """Before the backup's next call to Kafka, in which a region could commit once more."""
+            if (ends := try_cut(follower, deadline_s)) is not None:
+                self._end_regions()
+            return ends
+
         try:
-            back_up(tool, self._clock, self._catalog(tool), path)
+            with patch.object(Follower, "_try", end_at_cut):
+                back_up(tool, self._clock, self._catalog(tool), path)
         except Unavailable:
             if self._scheduler.now_s - started_s < DAY_S:
                 raise
             self._back_up(path)
-        self._is_backing_up = False
 
     def _end_regions(self) -> None:
         self._stage.is_closed = True
