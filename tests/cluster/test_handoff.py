@@ -305,3 +305,23 @@ def test_shards_that_stay_are_served_while_a_handoff_waits_for_an_operation(stag
     assert all(served[5:])
     stage.advance(4)
     assert all(stage.outputs()[stage.key_on(shard)] == [[1, 1]] for shard in range(4))
+
+
+def test_handoff_does_not_spin_while_signals_catch_up(stage, monkeypatch):
+    stage.share(a := stage.start("a", handoff_timeout=0.2))
+    for shard in range(4):
+        stage.client.send(Call.named("Counter", "slow", stage.key_on(shard), {"number": 1, "seconds": 30}))
+    stage.settle()
+    handoff, passes = a.region._handoff, []
+    keep_working = handoff.keep_working
+
+    def counted():
+        passes.append(None)
+        assert len(passes) < 1000
+        return keep_working()
+
+    monkeypatch.setattr(handoff, "keep_working", counted)
+    monkeypatch.setattr("streamshard.region.commit.local_signals.LocalSignals.is_catching_up", True)
+    with stage._inside():
+        handoff.hand_off([0])
+    assert 0 < len(passes) <= 101

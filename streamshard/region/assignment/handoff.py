@@ -135,7 +135,8 @@ class Handoff:
                 return
             self._hosting.unassign([run.shard.number for run in runs if not run.is_open])
             do_others_stay = len(self.assigned_numbers) > sum(run.is_open for run in runs)
-            if not (do_others_stay and self.keep_working()):
+            # A pass that only waits for signals to catch up counts as work, and would spin.
+            if not (do_others_stay and self.keep_working()) or self._batches.signals.is_catching_up:
                 self._clock.sleep(_PAUSE_S)
 
 
