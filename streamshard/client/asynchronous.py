@@ -18,6 +18,7 @@ from streamshard.client.items import ItemReader
 from streamshard.client.lifetime import Lifetime
 from streamshard.client.link import LOOK_AGAIN_S, Config, Link, Target
 from streamshard.client.operator_methods import AsyncOperatorMethods
+from streamshard.client.threaded_rows import read_on_thread
 from streamshard.client.tracker import FLUSH_TIMEOUT_S, Request, closed
 from streamshard.clock import Clock
 from streamshard.errors import StreamshardError, Unavailable
@@ -207,9 +208,8 @@ class AsyncClient(AsyncWorkflowMethods, AsyncOperatorMethods):
     async def list(self, entity: EntityRef) -> AsyncIterator[tuple[str, Any]]:
         """Every key with its committed state, in the order of keys, for `async for`. It needs no region."""
         entities = (await self._open()).link.entities(entity)
-        while chunk := await asyncio.to_thread(tuple, islice(entities, 200)):
-            for pair in chunk:
-                yield pair
+        async for pair in read_on_thread(entities):
+            yield pair
 
     async def start(self, entity: EntityRef, key: str, *, timeout: Duration = TIMEOUT_S) -> None:
         """Returns once the entity is active."""

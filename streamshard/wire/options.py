@@ -32,7 +32,7 @@ _THE_ID, _THE_DERIVED_ID = f"The header {ID}", f"The header {DERIVED_ID}"
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 _NO_TRACE, _NO_SPAN = b"0" * 32, b"0" * 16
 _TRACEPARENT = b"00-%b-%b-00" % (_NO_TRACE, _NO_SPAN)
-"""Its form, which is checked this way in a third of a regular expression's time."""
+"""Its form, once every hexadecimal digit is a zero."""
 _REPLY = re.compile(rb"(\d{1,6}):([!-~]{1,%d})" % NAME_BYTES)
 _CALLER = msgspec.json.Decoder(tuple[str, str, str, int, int])
 

@@ -261,11 +261,8 @@ class Context(sending.Sender):
         else:
             self._check_unset(commands.timers, name, timer)
             commands.timers.append(change)
-        size = (
-            RECORD_OVERHEAD_BYTES if timer is None else len(timer.send.value or b"") + RECORD_OVERHEAD_BYTES
-        )
-        writes.size = size = writes.size + size
-        if size > OPERATION_OUTPUT_BYTES:
+        writes.size += (len(timer.send.value or b"") if timer else 0) + RECORD_OVERHEAD_BYTES
+        if writes.size > OPERATION_OUTPUT_BYTES:
             raise self._too_much()
 
     def _check_unset(self, earlier: list[TimerChange], name: str, timer: NamedTimer | None) -> None:

@@ -64,7 +64,7 @@ class NamedTimers:
         for change in changes:
             if (name := change.name) is not None:
                 old, new = self.get(key, name), change.timer
-                if not (old and new and (new.every_ms or new.cron) and _is_same_series(old, new)):
+                if old is None or new is None or not _is_same_series(old, new):
                     self._replace(key, name, old, new)
             elif self._store.counts["$named"]:
                 prefix = keys.NAMED_TIMER + self._rest(key, "")
@@ -152,7 +152,7 @@ class NamedTimers:
 
 def _is_same_series(old: NamedTimer, new: NamedTimer) -> bool:
     """A repeating timer that is set again keeps its phase, unless `at` names a time outside it."""
-    if new.every_ms != old.every_ms or new.cron != old.cron:
+    if not (new.every_ms or new.cron) or new.every_ms != old.every_ms or new.cron != old.cron:
         return False
     if new.is_anchored and ((new.due_ms - old.due_ms) % new.every_ms or new.due_ms > old.due_ms):
         return False

@@ -12,10 +12,10 @@ from streamshard.model.call import Call
 from streamshard.model.context import UserHeaders
 from streamshard.model.source import Registered
 from streamshard.wire.limits import (
-    KEY_BYTES,
     NAME_BYTES,
     OPERATION_OUTPUT_BYTES,
     RECORD_BYTES,
+    encode_key,
     encode_text,
     record_size,
     too_large,
@@ -121,7 +121,7 @@ def _route(
                 raise InvalidValue(f"{env.app.name} has no entity type or workflow named {name!r}.")
             if call.signature is not None:
                 env.new_schemas.append(call.signature.arguments.schema)
-    key = encode_text(text, "The key", KEY_BYTES)
+    key = encode_key(text)
     route = (topic, env.partition_for(text, env.app.shards)), key
     if routes is not None:
         if len(routes) >= _MOST_ROUTES:
